@@ -1,0 +1,11 @@
+"""Image captioning for TensorFlow and Keras.
+
+Each name is imported when it is first used, so `import mtsm` does not load TensorFlow.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+# The names are listed in `__init__.pyi`, where editors and type checkers find them too.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,32 @@
+from .config import Settings as Settings
+from .datasets.dataset import Dataset as Dataset
+from .datasets.dataset import Example as Example
+from .datasets.demo import demo_dataset as demo_dataset
+from .datasets.loading import load_dataset as load_dataset
+from .decoding.beam_search import Candidates as Candidates
+from .errors import MtsmError as MtsmError
+from .evaluation import evaluate as evaluate
+from .features.batches import make_batches as make_batches
+from .features.batches import pad_regions as pad_regions
+from .features.extraction import extract_features as extract_features
+from .features.store import FeatureStore as FeatureStore
+from .metrics.scoring import Scores as Scores
+from .metrics.scoring import score as score
+from .models.captioner import Captioner as Captioner
+from .models.image_captioner import Caption as Caption
+from .models.image_captioner import ImageCaptioner as ImageCaptioner
+from .models.loss import CaptionLoss as CaptionLoss
+from .presets import PRESETS as PRESETS
+from .presets import get_preset as get_preset
+from .runs import RunFolder as RunFolder
+from .runs import load as load
+from .runs import save as save
+from .text.vocabulary import Vocabulary as Vocabulary
+from .training.pipeline import train as train
+from .training.schedules import EpochDecay as EpochDecay
+from .training.schedules import Warmup as Warmup
+from .training.validation import ValidationScores as ValidationScores
+from .vision.region_extractor import RegionExtractor as RegionExtractor
+from .vision.regions import Regions as Regions
+
+__version__: str

@@ -1,0 +1,159 @@
+"""Typed, frozen, validated settings. The defaults are the MTSM paper's."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from mtsm.errors import SettingsError
+
+Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
+
+# Stored settings that lack a key take its default, so a released default never changes.
+
+
+class _Frozen(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class FeatureSettings(_Frozen):
+    """How an image becomes regions. A feature store belongs to one set of these."""
+
+    detector: str = "facebook/detr-resnet-50"
+    detector_revision: str = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
+    detector_size: int = Field(800, ge=32)
+    detector_max_size: int = Field(1333, ge=32)
+    threshold: float = Field(0.7, ge=0, le=1)
+    max_regions: int = Field(78, ge=1)
+    whole_image: bool = False
+    backbone: str = "microsoft/resnet-50"
+    backbone_revision: str = "34c2154c194f829b11125337b98c8f5f9965ff19"
+    crop_size: int = Field(224, ge=32)
+    image_size: int = Field(224, ge=32)
+    precision: Precision = "float32"
+
+
+class TextSettings(_Frozen):
+    """Which words the vocabulary keeps, and where training captions are cut."""
+
+    min_count: int = Field(5, ge=1)
+    max_words: int | None = Field(None, ge=1)
+    max_length: int = Field(51, ge=1)
+
+
+class ModelSettings(_Frozen):
+    """The shape of a `Captioner`."""
+
+    feature_width: int = Field(2048, ge=1)
+    width: int = Field(512, ge=2, multiple_of=2)
+    num_heads: int = Field(8, ge=1)
+    inner_width: int = Field(2048, ge=1)
+    encoder_layers: int = Field(6, ge=0)
+    decoder_layers: int = Field(6, ge=1)
+    encoder_mixer: Literal["geometric", "attention"] = "geometric"
+    dropout: float = Field(0.1, ge=0, lt=1)
+    norm_first: bool = False
+    tie_embeddings: bool = False
+    feature_norm: bool = False
+    feature_dropout: float = Field(0.0, ge=0, lt=1)
+
+    @pydantic.model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.num_heads:
+            raise ValueError(f"num_heads ({self.num_heads}) must divide width ({self.width})")
+        return self
+
+
+class TrainSettings(_Frozen):
+    """The cross-entropy stage."""
+
+    epochs: int = Field(30, ge=1)
+    batch_size: int = Field(32, ge=1)
+    learning_rate: float = Field(1e-5, gt=0)
+    schedule: Literal["epoch_decay", "linear"] = "epoch_decay"
+    epoch_decay: float = Field(0.95, gt=0, le=1)
+    warmup: float = Field(0.0, ge=0, lt=1)
+    weight_decay: float = Field(0.0, ge=0)
+    clip_norm: float | None = Field(None, gt=0)
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    patience: int | None = Field(5, ge=1)
+    precision: Precision = "float32"
+    seed: int = Field(0, ge=0, lt=2**31)
+
+
+class DecodeSettings(_Frozen):
+    """How captions are searched for. Lengths count words alone."""
+
+    beam_size: int = Field(5, ge=1)
+    min_length: int = Field(1, ge=0)
+    max_length: int = Field(51, ge=1)
+    length_penalty: float = 0.0
+
+    @pydantic.model_validator(mode="after")
+    def _lengths_in_order(self) -> Self:
+        if self.min_length > self.max_length:
+            raise ValueError(
+                f"min_length ({self.min_length}) must not exceed max_length ({self.max_length})"
+            )
+        return self
+
+
+class Settings(_Frozen):
+    """Every setting of a run, in groups.
+
+    Example:
+
+    ```python
+    settings = mtsm.get_preset("mtsm-small").override({"model.width": 128})
+    ```
+    """
+
+    features: FeatureSettings = FeatureSettings()
+    text: TextSettings = TextSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    decode: DecodeSettings = DecodeSettings()
+
+    def flatten(self) -> dict[str, Any]:
+        """Return every value under its `group.key` name."""
+        groups = self.model_dump().items()
+        return {f"{group}.{key}": value for group, keys in groups for key, value in keys.items()}
+
+    def override(self, changes: Mapping[str, Any]) -> "Settings":
+        """Return a copy with `{"group.key": value}` applied. Values may be given as text."""
+        values = self.model_dump()
+        known = self.flatten()
+        for name, value in changes.items():
+            if name not in known:
+                close = difflib.get_close_matches(name, known, n=1)
+                hint = f"Did you mean {close[0]}?" if close else "`mtsm presets` lists them all."
+                raise SettingsError(f"There is no setting {name!r}. {hint}")
+            group, key = name.split(".")
+            is_none = isinstance(value, str) and value.lower() in ("none", "null")
+            values[group][key] = None if is_none else value
+        try:
+            return Settings.model_validate(values)
+        except pydantic.ValidationError as error:
+            raise SettingsError("\n".join(map(_explain, error.errors()))) from None
+
+    def override_group(self, group: str, changes: Mapping[str, Any]) -> "Settings":
+        """Return a copy with `{"key": value}` applied to one group."""
+        return self.override({f"{group}.{key}": value for key, value in changes.items()})
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """Describe each value that differs, for an error message."""
+    return [
+        f"{name} is {stored[name]!r} there and {value!r} here"
+        for name, value in wanted.items()
+        if stored[name] != value
+    ]
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, error["loc"]))
+    if error["type"] == "value_error":
+        return f"In the {name} settings, {error['ctx']['error']}."
+    return f"{name} cannot be {error['input']!r}. {error['msg']}."

@@ -1,0 +1,33 @@
+"""The errors that a user can put right. Each message names the cause and the remedy."""
+
+
+class MtsmError(Exception):
+    """Base class. The command line prints the message and no traceback."""
+
+
+class SettingsError(MtsmError, ValueError):
+    """A preset, setting or argument is unknown, out of range or at odds with another."""
+
+
+class DatasetError(MtsmError, ValueError):
+    """A caption file, or a file of predictions, cannot be used."""
+
+
+class ImageError(MtsmError, ValueError):
+    """An image is missing or cannot be decoded."""
+
+
+class WeightsError(MtsmError):
+    """Pretrained weights cannot be fetched, or are not of the expected network."""
+
+
+class StoreError(MtsmError):
+    """A feature store is damaged, incomplete or made with other settings."""
+
+
+class RunError(MtsmError):
+    """A run folder cannot be read, written or continued."""
+
+
+class ScoringError(MtsmError):
+    """One of pycocoevalcap's Java programs failed."""

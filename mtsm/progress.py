@@ -1,0 +1,23 @@
+"""Progress bars, on standard error or in a notebook."""
+
+import sys
+
+from tqdm.auto import tqdm
+
+
+def progress_bar(total: int, description: str, unit: str, enabled: bool = True) -> tqdm:
+    """Return a bar with the rate and the time left."""
+    is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    interval = 0.2 if is_live else 15  # A log file keeps every redraw.
+    return tqdm(
+        total=total,
+        desc=description,
+        unit=unit,
+        disable=not enabled or not total,
+        leave=False,
+        smoothing=0.05,
+        dynamic_ncols=True,
+        delay=0 if is_live else interval,
+        mininterval=interval,
+        maxinterval=60,
+    )

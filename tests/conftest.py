@@ -1,0 +1,102 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import mtsm
+from tests import helpers
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    phases=[hypothesis.Phase.generate],  # Shrinking a failure through TensorFlow takes minutes.
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MTSM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def sample_data():
+    """Public data sets, which the repository does not hold."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("MTSM_SAMPLE_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("needs the public sample data; set MTSM_SAMPLE_DATA to its folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_changes(tmp_path_factory):
+    """Settings for small random networks and a small model, as `--set` would give them."""
+    folder = tmp_path_factory.mktemp("networks")
+    return {
+        "features.detector": str(helpers.write_tiny_detr(folder / "detr")),
+        "features.backbone": str(helpers.write_tiny_resnet(folder / "resnet")),
+        "features.detector_size": 32,
+        "features.detector_max_size": 48,
+        "features.crop_size": 32,
+        "features.image_size": 40,
+        "features.threshold": 0.0,
+        "features.max_regions": 3,
+        "text.min_count": 1,
+        "model.feature_width": helpers.FEATURE_WIDTH,
+        "model.width": 16,
+        "model.num_heads": 2,
+        "model.inner_width": 32,
+        "model.decoder_layers": 1,
+        "model.feature_dropout": 0.05,
+        "train.batch_size": 4,
+        "train.learning_rate": 0.02,
+        "decode.max_length": 8,
+    }
+
+
+@pytest.fixture(scope="session")
+def tiny_settings(tiny_changes):
+    return mtsm.get_preset("mtsm-small").override(tiny_changes)
+
+
+@pytest.fixture(scope="session")
+def extractor(tiny_settings):
+    return mtsm.RegionExtractor(tiny_settings.features)
+
+
+@pytest.fixture(scope="session")
+def colours_folder(tmp_path_factory):
+    return helpers.write_colours(tmp_path_factory.mktemp("colours"))
+
+
+@pytest.fixture(scope="session")
+def colours(colours_folder):
+    return mtsm.load_dataset(colours_folder)
+
+
+@pytest.fixture(scope="session")
+def store(colours, extractor):
+    return mtsm.extract_features(colours, extractor, progress=False)
+
+
+@pytest.fixture(scope="session")
+def vocabulary(colours):
+    return mtsm.Vocabulary.build(colours.split("train").captions, min_count=1)
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory, colours, tiny_settings, store):
+    """A finished run that tests may read, and must copy before they change it."""
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    mtsm.train(
+        colours, folder, tiny_settings.override({"train.epochs": 12, "train.patience": None})
+    )
+    return folder

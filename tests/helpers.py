@@ -1,0 +1,155 @@
+"""Small generated networks, data and inputs."""
+
+import json
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image
+
+FEATURE_WIDTH = 32
+COLOURS = {"red": (220, 30, 30), "green": (30, 200, 40), "blue": (30, 40, 220)}
+
+
+class _Weights(dict):
+    """Random tensors under PyTorch's names."""
+
+    random = None
+
+    def linear(self, name, outputs, inputs, *kernel, bias=True):
+        shape = (outputs, inputs, *kernel)
+        self[f"{name}.weight"] = self.random.normal(0, (2 / np.prod(shape[1:])) ** 0.5, shape)
+        if bias:
+            self[f"{name}.bias"] = np.zeros(outputs)
+
+    def norm(self, name, width):
+        self.update({f"{name}.weight": np.ones(width), f"{name}.bias": np.zeros(width)})
+
+    def backbone(self, units):
+        """A stem, and one block: its three convolutions and its shortcut."""
+        shapes = [(8, 3, 7), (8, 8, 1), (8, 8, 3), (FEATURE_WIDTH, 8, 1), (FEATURE_WIDTH, 8, 1)]
+        for (convolution, norm), (outputs, inputs, size) in zip(units, shapes, strict=True):
+            self.linear(convolution, outputs, inputs, size, size, bias=False)
+            self.norm(norm, outputs)
+            self[f"{norm}.running_mean"] = np.zeros(outputs)
+            self[f"{norm}.running_var"] = np.ones(outputs)
+
+    def write(self, folder, config):
+        folder.mkdir()
+        tensors = {name: value.astype("float32") for name, value in self.items()}
+        safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps(config))
+        return folder
+
+
+def _new_weights():
+    weights = _Weights()
+    weights.random = np.random.default_rng(0)
+    return weights
+
+
+def write_tiny_resnet(folder):
+    weights, block = _new_weights(), "resnet.encoder.stages.0.layers.0"
+    names = [
+        "resnet.embedder.embedder",
+        *(f"{block}.{part}" for part in ("layer.0", "layer.1", "layer.2", "shortcut")),
+    ]
+    weights.backbone([(f"{name}.convolution", f"{name}.normalization") for name in names])
+    return weights.write(folder, {"model_type": "resnet"})
+
+
+def write_tiny_detr(folder):
+    weights, root, width = _new_weights(), "model.backbone.conv_encoder.model", 8
+    pairs = [("conv1", "bn1"), *((f"layer1.0.conv{i}", f"layer1.0.bn{i}") for i in (1, 2, 3))]
+    pairs.append(("layer1.0.downsample.0", "layer1.0.downsample.1"))
+    weights.backbone([(f"{root}.{first}", f"{root}.{second}") for first, second in pairs])
+    weights.linear("model.input_projection", width, FEATURE_WIDTH, 1, 1)
+    weights.linear("model.query_position_embeddings", 5, width, bias=False)
+    for side, kinds in ("encoder", ["self_attn"]), ("decoder", ["self_attn", "encoder_attn"]):
+        block = f"model.{side}.layers.0"
+        for kind in kinds:
+            for part in ("q", "k", "v", "out"):
+                weights.linear(f"{block}.{kind}.{part}_proj", width, width)
+            weights.norm(f"{block}.{kind}_layer_norm", width)
+        weights.linear(f"{block}.fc1", width, width)
+        weights.linear(f"{block}.fc2", width, width)
+        weights.norm(f"{block}.final_layer_norm", width)
+    weights.norm("model.decoder.layernorm", width)
+    weights.linear("class_labels_classifier", 3, width)
+    for index, outputs in enumerate((width, width, 4)):
+        weights.linear(f"bbox_predictor.layers.{index}", outputs, width)
+    config = {
+        "model_type": "detr",
+        "id2label": {"0": "cat", "1": "dog"},
+        "num_queries": 5,
+        "d_model": width,
+        "encoder_attention_heads": 2,
+        "encoder_ffn_dim": width,
+        "encoder_layers": 1,
+        "decoder_layers": 1,
+    }
+    return weights.write(folder, config)
+
+
+def noise_image(seed, height=36, width=44, colour=(128, 128, 128)):
+    noise = np.random.default_rng(seed).integers(-25, 25, (height, width, 3))
+    return (noise + colour).astype("uint8")
+
+
+def write_colours(folder):
+    """A data set in the Flickr8k layout, whose captions name each image's colour."""
+    (folder / "images").mkdir(parents=True)
+    lines, lists = [], {"train": [], "dev": [], "test": []}
+    for index, split in enumerate(["train"] * 18 + ["dev"] * 3 + ["test"] * 3):
+        colour = list(COLOURS)[index % 3]
+        name = f"{index:02d}_{colour}.png"
+        Image.fromarray(noise_image(index, colour=COLOURS[colour])).save(folder / "images" / name)
+        captions = [f"A {colour} wall stands there .", f"A {colour} wall stands there today ."]
+        lines += [f"{name}#{i}\t{text}" for i, text in enumerate(captions[: 2 - (index == 4)])]
+        lists[split].append(name)
+    (folder / "Flickr8k.token.txt").write_text("\n".join(lines))
+    for split, names in lists.items():
+        (folder / f"Flickr_8k.{split}Images.txt").write_text("\n".join(names))
+    return folder
+
+
+def random_boxes(random, *shape):
+    corners = np.sort(random.random((*shape, 2, 2)), axis=-2)
+    return corners.reshape(*shape, 4).astype("float32")
+
+
+def random_inputs(seed, region_counts=(3, 5, 1), vocabulary_size=10):
+    """What a Captioner takes, with two captions of random lengths for each image."""
+    random, images, regions = np.random.default_rng(seed), len(region_counts), max(region_counts)
+    token_ids = np.zeros((images, 2, 7), "int32")
+    for row in token_ids.reshape(-1, 7):
+        words = random.integers(3, vocabulary_size, random.integers(1, 6))
+        row[: len(words) + 2] = [1, *words, 2]
+    return {
+        "features": random.normal(size=(images, regions, FEATURE_WIDTH)).astype("float32"),
+        "boxes": random_boxes(random, images, regions),
+        "region_mask": np.arange(regions) < np.array(region_counts)[:, None],
+        "token_ids": token_ids,
+    }
+
+
+def tiny_model(preset="mtsm", num_words=6, **changes):
+    """A preset at a small size, with weights large enough for every part to matter."""
+    import mtsm
+
+    sizes = {"width": 16, "num_heads": 2, "inner_width": 24, "feature_width": FEATURE_WIDTH}
+    sizes |= {"encoder_layers": 1, "decoder_layers": 2}
+    vocabulary = mtsm.Vocabulary(f"w{index}" for index in range(num_words))
+    return randomize(mtsm.Captioner.from_preset(preset, vocabulary, **sizes | changes))
+
+
+def randomize(layer, seed=0):
+    random = np.random.default_rng(seed)
+    layer.set_weights(
+        [random.normal(w.name == "gamma", 0.3, w.shape).astype("float32") for w in layer.weights]
+    )
+    return layer
+
+
+def log_softmax(logits):
+    logits = np.asarray(logits, "float64")
+    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
