@@ -1,0 +1,51 @@
+"""COCO caption JSON: `images` and `annotations`, with the split in the file's name."""
+
+import collections
+import logging
+from pathlib import Path
+from typing import Any
+
+from mtsm.datasets.dataset import ImageId, Record
+from mtsm.datasets.reading import clean_captions, field
+from mtsm.datasets.splits import split_in_name
+
+logger = logging.getLogger(__name__)
+
+
+def matches(document: Any) -> bool:
+    """Say whether this is a caption file, or a list of test images without captions."""
+    if not isinstance(document, dict) or not isinstance(document.get("images"), list):
+        return False
+    annotations = document.get("annotations")
+    if annotations and isinstance(annotations, list):
+        return isinstance(annotations[0], dict) and "caption" in annotations[0]
+    return any(isinstance(image, dict) and "file_name" in image for image in document["images"][:1])
+
+
+def read(document: Any, path: Path) -> list[Record]:
+    """Return a record for each entry of `images`."""
+    captions = read_annotations(document, path) if document.get("annotations") else {}
+    split = split_in_name(path.stem)
+    records = {}
+    for index, image in enumerate(document["images"]):
+        place = f"{path}, images[{index}]"
+        image_id = field(image, "id", (int, str), place)
+        name = field(image, "file_name", (str,), place)
+        records[image_id] = Record(name, image_id, split, captions.get(image_id, ()))
+    if orphans := [image_id for image_id in captions if image_id not in records]:
+        logger.warning(
+            "%s has captions for %d image ids that its 'images' lacks, such as %r. "
+            "They are passed over.",
+            *(path, len(orphans), orphans[0]),
+        )
+    return list(records.values())
+
+
+def read_annotations(document: Any, path: Path) -> dict[ImageId, tuple[str, ...]]:
+    """Return the captions of each image id."""
+    captions = collections.defaultdict(list)
+    for index, annotation in enumerate(field(document, "annotations", (list,), str(path))):
+        place = f"{path}, annotations[{index}]"
+        image_id = field(annotation, "image_id", (int, str), place)
+        captions[image_id].append(field(annotation, "caption", (str,), place))
+    return {image_id: clean_captions(texts) for image_id, texts in captions.items()}

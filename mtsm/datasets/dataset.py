@@ -1,0 +1,99 @@
+"""Images with their captions and splits."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from mtsm.datasets.splits import SPLITS, canonical_split
+from mtsm.errors import DatasetError
+from mtsm.images import image_key
+
+ImageId = int | str
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Record:
+    """One image as a caption file names it, before the image is looked for."""
+
+    name: str
+    image_id: ImageId
+    split: str | None
+    captions: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Example:
+    """One image of a data set.
+
+    Attributes:
+        name: The image's path relative to its image folder.
+        image_id: Its id in a COCO results file: the data set's own, or else its name.
+        split: "train", "val", "test", or None if the data set's lists leave it out.
+        captions: As read, stripped of outer spaces. There may be none.
+        path: Where the file is, or should have been.
+    """
+
+    name: str
+    image_id: ImageId
+    split: str | None
+    captions: tuple[str, ...]
+    path: Path
+
+    def key(self) -> str:
+        """Return the image's key in a feature store."""
+        return image_key(self.path)
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Examples in name order. `mtsm.load_dataset` makes one.
+
+    Example:
+
+    ```python
+    dataset = mtsm.load_dataset("flickr8k/")
+    len(dataset.split("train")), dataset[0].captions
+    ```
+    """
+
+    examples: tuple[Example, ...] = dataclasses.field(repr=False)
+    format: str
+    source: Path
+    image_folder: Path | None = dataclasses.field(default=None, repr=False)  # If one was named.
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __iter__(self) -> Iterator[Example]:
+        return iter(self.examples)
+
+    def __getitem__(self, index: int) -> Example:
+        return self.examples[index]
+
+    @property
+    def captions(self) -> list[str]:
+        """Every caption of every image."""
+        return [caption for example in self for caption in example.captions]
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """The number of images in each split that has any."""
+        counts = collections.Counter(example.split for example in self)
+        return {name: counts[name] for name in SPLITS if counts[name]}
+
+    def split(self, name: str) -> "Dataset":
+        """Return the images of one split."""
+        wanted = canonical_split(name)
+        if wanted not in self.splits:
+            has = ", ".join(self.splits) or "none"
+            raise DatasetError(f"{self.source} has no {name!r} split. Its splits: {has}.")
+        return self.filter(lambda example: example.split == wanted)
+
+    def filter(self, keep: Callable[[Example], object]) -> "Dataset":
+        """Return the images for which `keep` is true."""
+        return dataclasses.replace(self, examples=tuple(filter(keep, self)))
+
+    def take(self, count: int) -> "Dataset":
+        """Return the first `count` images."""
+        return dataclasses.replace(self, examples=self.examples[:count])

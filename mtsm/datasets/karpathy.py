@@ -1,0 +1,45 @@
+"""Karpathy's JSON: `images`, each with its `split` and `sentences`."""
+
+from pathlib import Path
+from typing import Any
+
+from mtsm.datasets.dataset import Record
+from mtsm.datasets.reading import clean_captions, field
+from mtsm.datasets.splits import canonical_split
+from mtsm.errors import DatasetError
+
+
+def matches(document: Any) -> bool:
+    """Say whether the first image has sentences."""
+    images = document.get("images") if isinstance(document, dict) else None
+    return isinstance(images, list) and any(
+        isinstance(image, dict) and "sentences" in image for image in images[:1]
+    )
+
+
+def read(document: Any, path: Path) -> list[Record]:
+    """Return a record for each entry of `images`."""
+    return [_record(image, f"{path}, images[{i}]") for i, image in enumerate(document["images"])]
+
+
+def _record(image: Any, place: str) -> Record:
+    name = field(image, "filename", (str,), place)
+    if image.get("filepath"):
+        name = f"{field(image, 'filepath', (str,), place)}/{name}"
+    split = None
+    if "split" in image:
+        split = canonical_split(field(image, "split", (str,), place))
+        if split is None:
+            raise DatasetError(
+                f"{place} has the split {image['split']!r}. Use train, restval, val or test."
+            )
+    # `imgid` is only a row number; `cocoid` is what COCO's own tools expect.
+    image_id = field(image, "cocoid", (int, str), place) if "cocoid" in image else name
+    sentences = field(image, "sentences", (list,), place)
+    return Record(name, image_id, split, clean_captions([_text(s, place) for s in sentences]))
+
+
+def _text(sentence: Any, place: str) -> str:
+    if isinstance(sentence, dict) and "raw" not in sentence and "tokens" in sentence:
+        return " ".join(map(str, field(sentence, "tokens", (list,), place)))
+    return str(field(sentence, "raw", (str,), f"{place}, a sentence"))

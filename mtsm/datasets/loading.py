@@ -1,0 +1,103 @@
+"""Detect a data set's format and read it."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from mtsm.datasets import coco, flickr8k, karpathy
+from mtsm.datasets.dataset import Dataset, Example, Record
+from mtsm.datasets.image_finder import ImageFinder, image_root
+from mtsm.datasets.reading import read_json
+from mtsm.datasets.splits import seeded_splits
+from mtsm.errors import DatasetError
+
+_FORMATS = "a Flickr8k token file, COCO caption JSON or Karpathy JSON"
+_SUFFIXES = (".json", ".txt", ".token")
+# COCO's other annotations are large, and Flickr8k's lemmatised copy would double each caption.
+_PASSED_OVER = (".", "instances_", "person_keypoints_", "panoptic_", "stuff_", "flickr8k.lemma")
+
+
+class CaptionFile(NamedTuple):
+    """A caption file that has been read."""
+
+    path: Path
+    format: str
+    records: list[Record]
+
+
+def load_dataset(
+    path: str | os.PathLike[str], images: str | os.PathLike[str] | None = None, *, seed: int = 0
+) -> Dataset:
+    """Read a folder or a caption file in any known format. No image is opened.
+
+    Args:
+        path: The data set's folder, or its caption file.
+        images: The folder of images, if they are not beside or under the caption file.
+        seed: Decides the split, if the data set has none of its own.
+    """
+    source = Path(path)
+    if images is not None and not Path(images).is_dir():
+        raise DatasetError(f"The image folder {images} does not exist.")
+    files = read_caption_files(source)
+    usual_root = source if source.is_dir() and files[0].path.parent != source else None
+    finder = ImageFinder(Path(images or usual_root or image_root(files[0].path)))
+    examples = [
+        Example(r.name, r.image_id, r.split, r.captions, finder.find(r.name, r.split))
+        for r in sorted(
+            (record for file in files for record in file.records),
+            key=lambda record: (record.name, record.split or ""),
+        )
+    ]
+    if not examples:
+        raise DatasetError(f"{source} names no images.")
+    if not any(example.split for example in examples):
+        splits = seeded_splits((example.name for example in examples), seed)
+        examples = [dataclasses.replace(one, split=splits[one.name]) for one in examples]
+    return Dataset(tuple(examples), files[0].format, source, Path(images) if images else None)
+
+
+def read_caption_files(source: Path) -> list[CaptionFile]:
+    """Read the caption file, or the set of them, that `source` stands for."""
+    if not source.exists():
+        raise DatasetError(f"{source} does not exist.")
+    if not source.is_dir():
+        if file := _read(source):
+            return [file]
+        raise DatasetError(f"{source} is not {_FORMATS}.")
+
+    files = _read_all(list(source.iterdir())) or _read_all(
+        [path for path in source.glob("*/*") if not path.parent.name.startswith(".")]
+    )
+    if not files:
+        raise DatasetError(f"Found no caption file in {source}. It needs {_FORMATS}.")
+    # COCO has a file for each split. Any other two files are two data sets.
+    splits = {file.records[0].split for file in files if file.format == "coco" and file.records}
+    if len(files) > 1 and len(splits - {None}) < len(files):
+        names = ", ".join(str(file.path) for file in files)
+        raise DatasetError(f"{source} has several data sets: {names}. Name the file to use.")
+    return files
+
+
+def _read_all(paths: list[Path]) -> list[CaptionFile]:
+    candidates = [
+        path
+        for path in paths
+        if path.suffix.lower() in _SUFFIXES
+        and not path.name.lower().startswith(_PASSED_OVER)
+        and path.is_file()
+    ]
+    return [file for path in sorted(candidates) if (file := _read(path))]
+
+
+def _read(path: Path) -> CaptionFile | None:
+    if path.suffix.lower() != ".json":
+        return (
+            CaptionFile(path, "flickr8k", flickr8k.read(path)) if flickr8k.matches(path) else None
+        )
+    document = read_json(path)
+    if karpathy.matches(document):
+        return CaptionFile(path, "karpathy", karpathy.read(document, path))
+    if coco.matches(document):
+        return CaptionFile(path, "coco", coco.read(document, path))
+    return None
