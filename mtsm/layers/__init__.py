@@ -1,0 +1,1 @@
+"""The captioner's Keras layers, written in `keras.ops`."""

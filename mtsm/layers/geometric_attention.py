@@ -1,0 +1,43 @@
+"""The MTSM paper's geometry-aware self-attention."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from mtsm.layers.base import Tensor, dense
+from mtsm.layers.box_geometry import GEOMETRY_WIDTH
+from mtsm.layers.packing import Packing
+from mtsm.layers.self_attention import SelfAttention
+
+MIN_WEIGHT = 1e-6
+
+
+@keras.saving.register_keras_serializable(package="mtsm")
+class GeometricAttention(SelfAttention):
+    """Self-attention whose weights are multiplied by θ_G, a learnt function of the boxes.
+
+    Example:
+
+    ```python
+    geometry = BoxGeometry()(np.array([[[0, 0, 1, 1], [0.2, 0.2, 0.5, 0.9]]]))
+    packing = Packing(np.array([[True, True]]))
+    GeometricAttention(8, 2)(np.ones((2, 8)), packing=packing, geometry=geometry).shape  # (2, 8)
+    ```
+    """
+
+    def __init__(self, width: int, num_heads: int, **kwargs: Any) -> None:
+        super().__init__(width, num_heads, **kwargs)
+        # A pair whose θ_G is cut to zero gets no gradient, so all of them start well above it.
+        self.projection = dense(GEOMETRY_WIDTH, num_heads, "float32", bias_initializer="ones")
+
+    def logit_bias(self, packing: Packing, geometry: Tensor | None) -> Tensor:
+        if geometry is None:
+            raise ValueError("GeometricAttention needs `geometry`, the output of BoxGeometry.")
+        return super().logit_bias(packing, geometry) + self.geometric_bias(geometry)
+
+    def geometric_bias(self, geometry: Tensor) -> Tensor:
+        """Return log θ_G (Equation 1), to add to the attention logits."""
+        weight = ops.relu(self.projection(geometry))  # (images, regions, regions, heads)
+        # A logarithm added before the softmax multiplies after it, which is Equation 2.
+        return ops.log(ops.maximum(ops.transpose(weight, (0, 3, 1, 2)), MIN_WEIGHT))

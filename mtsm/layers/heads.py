@@ -1,0 +1,33 @@
+"""The arithmetic of multi-head attention, without its weights."""
+
+import warnings
+
+from keras import ops
+
+from mtsm.layers.base import Tensor
+
+
+def split_heads(x: Tensor, num_heads: int) -> Tensor:
+    """Reshape (batch, positions, width) to (batch, heads, positions, width / heads)."""
+    batch, positions = ops.shape(x)[:2]
+    x = ops.reshape(x, (batch, positions, num_heads, x.shape[-1] // num_heads))
+    return ops.transpose(x, (0, 2, 1, 3))
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return softmax(QKᵀ/√d_k + bias) V with the heads joined: (batch, queries, width)."""
+    _, num_heads, _, head_width = query.shape
+    logits = ops.matmul(query * head_width**-0.5, ops.swapaxes(key, -1, -2))
+    logits = ops.cast(logits, "float32")  # (batch, heads, queries, keys)
+    with warnings.catch_warnings():
+        # One key is no mistake here: it is an image's only region, or a caption's first word.
+        warnings.filterwarnings("ignore", "You are using a softmax over axis")
+        weights = ops.softmax(logits if bias is None else logits + bias)
+    mixed = ops.transpose(ops.matmul(ops.cast(weights, value.dtype), value), (0, 2, 1, 3))
+    batch, queries = ops.shape(mixed)[:2]
+    return ops.reshape(mixed, (batch, queries, num_heads * head_width))
+
+
+def mask_to_bias(mask: Tensor) -> Tensor:
+    """Return what to add to the logits so that keys where `mask` is false get no weight."""
+    return ops.where(mask, 0.0, -1e9)

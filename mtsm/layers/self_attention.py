@@ -1,0 +1,70 @@
+"""Multi-head self-attention over packed rows."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from mtsm.layers.base import Tensor, dense
+from mtsm.layers.heads import attend, mask_to_bias, split_heads
+from mtsm.layers.packing import Packing
+
+Cache = tuple[Tensor, ...]
+
+
+@keras.saving.register_keras_serializable(package="mtsm")
+class SelfAttention(keras.layers.Layer):
+    """A mixer: the part of a block that lets positions see each other.
+
+    Args:
+        width: Of the rows, in and out.
+        num_heads: Must divide `width`.
+        causal: Whether later positions are hidden, as in a decoder.
+
+    Example:
+
+    ```python
+    packing = Packing(np.array([[True, True], [True, False]]))
+    SelfAttention(8, 2)(np.ones((3, 8)), packing=packing).shape  # (3, 8)
+    ```
+    """
+
+    def __init__(self, width: int, num_heads: int, causal: bool = False, **kwargs: Any) -> None:
+        # Without autocast, the geometry keeps its float32. Each dense layer casts for itself.
+        super().__init__(**kwargs | {"autocast": False})
+        self.width, self.num_heads, self.causal = width, num_heads, causal
+        self.query_key_value = dense(width, 3 * width, self.dtype_policy)
+        self.combine = dense(width, width, self.dtype_policy)
+        self.built = True
+
+    def call(self, x: Tensor, packing: Packing, geometry: Tensor | None = None) -> Tensor:
+        query, key, value = self._split(packing.unpack(self.query_key_value(x)))
+        mixed = attend(query, key, value, self.logit_bias(packing, geometry))
+        return self.combine(packing.pack(mixed))
+
+    def logit_bias(self, packing: Packing, geometry: Tensor | None) -> Tensor:
+        """Return what is added to the logits (batch, heads, queries, keys)."""
+        visible = packing.mask[:, None, None, :]
+        if self.causal:
+            positions = ops.arange(packing.length)
+            visible = ops.logical_and(visible, positions[:, None] >= positions)
+        return mask_to_bias(visible)
+
+    def empty_cache(self, rows: Tensor) -> Cache:
+        """Return the keys and values of no positions yet."""
+        shape = (rows, self.num_heads, 0, self.width // self.num_heads)
+        return ops.zeros(shape, self.compute_dtype), ops.zeros(shape, self.compute_dtype)
+
+    def step(self, x: Tensor, cache: Cache) -> tuple[Tensor, Cache]:
+        """Attend from one new position, `x` (rows, width), and return the longer cache."""
+        query, key, value = self._split(self.query_key_value(x)[:, None])
+        keys = ops.concatenate([cache[0], key], axis=2)
+        values = ops.concatenate([cache[1], value], axis=2)
+        return self.combine(attend(query, keys, values)[:, 0]), (keys, values)
+
+    def get_config(self) -> dict[str, Any]:
+        sizes = {"width": self.width, "num_heads": self.num_heads}
+        return super().get_config() | sizes | {"causal": self.causal}
+
+    def _split(self, projected: Tensor) -> list[Tensor]:
+        return [split_heads(part, self.num_heads) for part in ops.split(projected, 3, axis=-1)]

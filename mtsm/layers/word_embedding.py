@@ -1,0 +1,55 @@
+"""From token ids to rows, and from rows to logits."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from mtsm.layers.base import Tensor, small_normal
+
+
+@keras.saving.register_keras_serializable(package="mtsm")
+class WordEmbedding(keras.layers.Layer):
+    """Scaled word vectors plus sinusoidal positions, and the projection back to the vocabulary.
+
+    Args:
+        vocabulary_size: Special tokens included.
+        width: Of the model; even.
+        tied: Whether `logits` uses the input table rather than one of its own.
+
+    Example:
+
+    ```python
+    embedding = WordEmbedding(100, 8)
+    embedding.logits(embedding(np.array([1, 7, 9]), np.arange(3))).shape  # (3, 100)
+    ```
+    """
+
+    def __init__(self, vocabulary_size: int, width: int, tied: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.vocabulary_size, self.width, self.tied = vocabulary_size, width, tied
+
+        def new_table(name: str) -> keras.Variable:
+            return self.add_weight((vocabulary_size, width), small_normal(), name=name)
+
+        self.table = new_table("table")
+        self.output_table = None if tied else new_table("output_table")
+        self.bias = self.add_weight((vocabulary_size,), "zeros", autocast=False, name="bias")
+        self.built = True
+
+    def call(self, token_ids: Tensor, positions: Tensor) -> Tensor:
+        words = ops.take(self.table, token_ids, axis=0) * self.width**0.5
+        frequencies = (10000.0 ** (-np.arange(0, self.width, 2) / self.width)).astype("float32")
+        angles = ops.cast(positions, "float32")[..., None] * frequencies
+        waves = ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=-1)
+        return ops.cast(words, self.compute_dtype) + ops.cast(waves, self.compute_dtype)
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Return float32 scores (tokens, vocabulary) for rows (tokens, width)."""
+        table = ops.cast(self.table if self.tied else self.output_table, self.compute_dtype)
+        return ops.cast(ops.einsum("tw,vw->tv", x, table), "float32") + self.bias
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"vocabulary_size": self.vocabulary_size, "width": self.width, "tied": self.tied}
+        return super().get_config() | own
