@@ -1,0 +1,160 @@
+"""DETR (Carion et al., 2020), for inference."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from mtsm.layers.base import Tensor, dense, layer_norm
+from mtsm.layers.heads import attend, split_heads
+from mtsm.vision.resnet import ResNet
+
+
+@keras.saving.register_keras_serializable(package="mtsm")
+class Detr(keras.layers.Layer):
+    """A detector that gives a class distribution and a box for each of its queries.
+
+    It takes normalised pixels (images, height, width, 3) and no padding mask, because padding
+    changes its output even when masked. It returns float32 `probabilities` (images, queries,
+    classes + 1), "no object" last, and `boxes` (images, queries, 4) as centre and size in 0…1.
+
+    Example:
+
+    ```python
+    detr = load_detr(Pretrained("facebook/detr-resnet-50", "main"))
+    detr(np.zeros((1, 320, 320, 3), "float32"))["boxes"].shape  # (1, 100, 4)
+    ```
+    """
+
+    def __init__(
+        self,
+        backbone: ResNet,
+        num_classes: int = 91,
+        num_queries: int = 100,
+        width: int = 256,
+        num_heads: int = 8,
+        inner_width: int = 2048,
+        encoder_layers: int = 6,
+        decoder_layers: int = 6,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.backbone = backbone
+        self.num_classes, self.num_queries = num_classes, num_queries
+        self.width, self.num_heads, self.inner_width = width, num_heads, inner_width
+        sizes, policy = (width, num_heads, inner_width), self.dtype_policy
+        self.projection = _dense(backbone.widths[-1], width, policy)
+        self.encoder = [DetrBlock(*sizes, False, dtype=policy) for _ in range(encoder_layers)]
+        self.decoder = [DetrBlock(*sizes, True, dtype=policy) for _ in range(decoder_layers)]
+        self.norm = layer_norm(width, policy, rank=3)
+        self.classifier = _dense(width, num_classes + 1, "float32")
+        self.box_head = [
+            _dense(width, width, "float32", "relu"),
+            _dense(width, width, "float32", "relu"),
+            _dense(width, 4, "float32", "sigmoid"),
+        ]
+
+    def build(self, input_shape: Any = None) -> None:
+        if not self.backbone.built:
+            self.backbone.build(input_shape)
+        self.queries = self.add_weight(shape=(self.num_queries, self.width), initializer="zeros")
+
+    def call(self, pixels: Tensor) -> dict[str, Tensor]:
+        grid = self.projection(self.backbone(pixels))
+        images, rows, columns, _ = ops.shape(grid)
+        memory = ops.reshape(grid, (images, rows * columns, self.width))
+        positions = ops.cast(grid_positions(rows, columns, self.width), self.compute_dtype)
+        for block in self.encoder:
+            memory = block(memory, positions)
+
+        x = ops.zeros((images, self.num_queries, self.width), self.compute_dtype)
+        queries = ops.expand_dims(self.queries, 0)
+        for block in self.decoder:
+            x = block(x, queries, memory + positions, memory)
+        x = boxes = self.norm(x)
+        for layer in self.box_head:
+            boxes = layer(boxes)
+        return {"probabilities": ops.softmax(self.classifier(x)), "boxes": boxes}
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "backbone": keras.layers.serialize(self.backbone),
+            "num_classes": self.num_classes,
+            "num_queries": self.num_queries,
+            "width": self.width,
+            "num_heads": self.num_heads,
+            "inner_width": self.inner_width,
+            "encoder_layers": len(self.encoder),
+            "decoder_layers": len(self.decoder),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Detr":
+        return cls(**config | {"backbone": keras.layers.deserialize(config["backbone"])})
+
+
+class DetrBlock(keras.layers.Layer):
+    """An encoder block, or with `cross_attends` a decoder block. Values get no positions."""
+
+    def __init__(
+        self, width: int, num_heads: int, inner_width: int, cross_attends: bool, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        policy = self.dtype_policy
+        self.self_attention = DetrAttention(width, num_heads, dtype=policy)
+        self.cross_attention = (
+            DetrAttention(width, num_heads, dtype=policy) if cross_attends else None
+        )
+        self.inner = _dense(width, inner_width, policy, "relu")
+        self.outer = _dense(inner_width, width, policy)
+        self.norm = layer_norm(width, policy, rank=3)
+        self.built = True
+
+    def call(
+        self, x: Tensor, positions: Tensor, keys: Tensor | None = None, values: Tensor | None = None
+    ) -> Tensor:
+        placed = x + positions
+        x = self.self_attention(x, placed, placed, x)
+        if self.cross_attention is not None:
+            x = self.cross_attention(x, x + positions, keys, values)
+        return self.norm(x + self.outer(self.inner(x)))
+
+
+class DetrAttention(keras.layers.Layer):
+    """Attention with its residual sum and normalisation."""
+
+    def __init__(self, width: int, num_heads: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_heads = num_heads
+        self.query, self.key, self.value, self.combine = (
+            _dense(width, width, self.dtype_policy) for _ in range(4)
+        )
+        self.norm = layer_norm(width, self.dtype_policy, rank=3)
+        self.built = True
+
+    def call(self, x: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        projected = self.query(queries), self.key(keys), self.value(values)
+        mixed = attend(*(split_heads(part, self.num_heads) for part in projected))
+        return self.norm(x + self.combine(mixed))
+
+
+def grid_positions(rows: Tensor, columns: Tensor, width: int) -> Tensor:
+    """Return DETR's sine code of each cell, (1, rows × columns, width), rows' half first."""
+    half = width // 2
+    frequencies = (10000.0 ** (-np.arange(0, half, 2) / half)).astype("float32")
+
+    def encode(count: Tensor) -> Tensor:
+        places = ops.cast(ops.arange(1, count + 1), "float32")
+        angles = ops.outer(2 * math.pi * places / ops.cast(count, "float32"), frequencies)
+        return ops.reshape(ops.stack([ops.sin(angles), ops.cos(angles)], axis=-1), (count, half))
+
+    shape = (rows, columns, half)
+    by_row = ops.broadcast_to(encode(rows)[:, None], shape)
+    by_column = ops.broadcast_to(encode(columns)[None], shape)
+    return ops.reshape(ops.concatenate([by_row, by_column], axis=-1), (1, rows * columns, width))
+
+
+def _dense(inputs: int, units: int, dtype: Any, activation: str | None = None) -> keras.Layer:
+    return dense(inputs, units, dtype, activation=activation, kernel_initializer="zeros")

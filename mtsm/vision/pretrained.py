@@ -1,0 +1,65 @@
+"""A pretrained model's files, from the Hugging Face Hub or from a folder."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import safetensors
+
+from mtsm.errors import WeightsError
+
+
+class Pretrained:
+    """The `config.json` and `model.safetensors` of one model, fetched when first used.
+
+    Args:
+        name: A Hugging Face repository, or a folder that holds the two files.
+        revision: The repository's commit. A cached commit is read without the network.
+    """
+
+    def __init__(self, name: str, revision: str) -> None:
+        self.name, self.revision = name, revision
+
+    @functools.cached_property
+    def config(self) -> dict[str, Any]:
+        # transformers' AutoConfig reads this same file, but takes seconds to import.
+        return dict(json.loads(self._fetch("config.json").read_text(encoding="utf-8")))
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if key not in self:
+            raise WeightsError(f"{self.name} is not the expected network: it has no {key}.")
+        return np.asarray(self._tensors.get_tensor(key), "float32")
+
+    @functools.cached_property
+    def _keys(self) -> frozenset[str]:
+        return frozenset(self._tensors.keys())
+
+    @functools.cached_property
+    def _tensors(self) -> Any:
+        path = self._fetch("model.safetensors")
+        try:
+            return safetensors.safe_open(path, framework="numpy")
+        except safetensors.SafetensorError as error:
+            raise WeightsError(f"{path} is damaged ({error}). Delete it and try again.") from None
+
+    def _fetch(self, file_name: str) -> Path:
+        if Path(self.name).is_dir():
+            path = Path(self.name, file_name)
+            if not path.is_file():
+                raise WeightsError(f"The model folder {self.name} has no {file_name}.")
+            return path
+        try:
+            cached = huggingface_hub.hf_hub_download(self.name, file_name, revision=self.revision)
+        except Exception as error:  # The Hub's client raises its HTTP library's errors too.
+            raise WeightsError(
+                f"Cannot fetch {file_name} of {self.name}. Check the name and the revision, or "
+                f"run `hf download {self.name} config.json model.safetensors --revision "
+                f"{self.revision}` where there is a network and copy the cache. Cause: {error}"
+            ) from error
+        return Path(cached)

@@ -1,0 +1,140 @@
+"""Images to regions: DETR's boxes, each described by ResNet-50."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtsm.config import FeatureSettings
+from mtsm.images import ImageSource, as_sources, load_image
+from mtsm.iteration import chunked
+from mtsm.presets import get_preset
+from mtsm.vision.preprocessing import WHOLE_IMAGE_ID, crop_pixels, detector_pixels, select_regions
+from mtsm.vision.pretrained import Pretrained
+from mtsm.vision.regions import WHOLE_IMAGE, Regions
+from mtsm.vision.weights import load_detr, load_resnet
+
+IMAGES_AT_ONCE = 16  # Decoded photos held in memory, among which equal sizes are batched.
+
+# Detector pixels in one batch. A CPU slows down once the activations outgrow its cache.
+_CPU_PIXELS = 4 * 320 * 320
+_GPU_PIXELS = 4 * 800 * 800
+
+
+@keras.saving.register_keras_serializable(package="mtsm")
+class RegionExtractor(keras.layers.Layer):
+    """A frozen detector and backbone. Their weights are fetched when they are first needed.
+
+    As a layer it takes uint8 images of one size, (images, height, width, 3), and returns `boxes`,
+    `labels` (class ids), `probabilities` and `features`, padded with zeros, and `num_regions`.
+
+    Args:
+        settings: The `features` group of settings.
+
+    Example:
+
+    ```python
+    extractor = mtsm.RegionExtractor.from_preset("mtsm-small", threshold=0.9)
+    extractor.extract(["dog.jpg"])[0].labels  # ['whole image', 'dog']
+    ```
+    """
+
+    def __init__(self, settings: FeatureSettings | Mapping[str, Any], **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"trainable": False})
+        self.settings = settings = FeatureSettings.model_validate(settings)
+        self._detector_files = Pretrained(settings.detector, settings.detector_revision)
+        self._backbone_files = Pretrained(settings.backbone, settings.backbone_revision)
+
+    @classmethod
+    def from_preset(cls, name: str, **changes: Any) -> "RegionExtractor":
+        """Return a preset's extractor, with any of its `features` settings changed."""
+        return cls(get_preset(name).override_group("features", changes).features)
+
+    def build(self, input_shape: Any = None) -> None:
+        self.detector = load_detr(self._detector_files, self.settings.precision)
+        self.backbone = load_resnet(self._backbone_files, self.settings.precision)
+        self.trainable = False
+
+    def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        settings = self.settings
+        pixels = detector_pixels(images, settings.detector_size, settings.detector_max_size)
+        regions = select_regions(**self.detector(pixels), settings=settings)
+        shape = tf.shape(regions["labels"], tf.int64)
+        is_real = tf.sequence_mask(regions["num_regions"], shape[1])
+        is_whole = regions["labels"] == WHOLE_IMAGE_ID
+
+        places, features = [], []
+        for chosen, size in (is_whole, settings.image_size), (~is_whole, settings.crop_size):
+            place = tf.where(is_real & chosen)  # (crops, 2): an image and a slot
+            boxes = tf.gather_nd(regions["boxes"], place)
+            crops = crop_pixels(images, tf.cast(place[:, 0], tf.int32), boxes, size)
+            places.append(place)
+            features.append(self._pool(crops))
+        padded_shape = [shape[0], shape[1], self.backbone.widths[-1]]
+        padded = tf.scatter_nd(tf.concat(places, 0), tf.concat(features, 0), padded_shape)
+        return regions | {"features": padded}
+
+    def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
+        """Return the regions of each path, encoded image, PIL image or array, in order."""
+        results = []
+        for sources in chunked(as_sources(images), IMAGES_AT_ONCE):
+            arrays = [load_image(source) for source in sources]
+            found: dict[int, Regions] = {}
+            for indices in self._batches(arrays):
+                outputs = self._graph(np.stack([arrays[index] for index in indices]))
+                found.update(zip(indices, self._unpad(outputs), strict=True))
+            results += [found[index] for index in range(len(arrays))]
+        return results
+
+    def label_name(self, label_id: int) -> str:
+        """Return the class name for one of the layer's `labels`."""
+        if label_id == WHOLE_IMAGE_ID:
+            return WHOLE_IMAGE
+        return str(self._detector_files.config["id2label"][str(label_id)])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"settings": self.settings.model_dump()}
+
+    def _batches(self, arrays: list[np.ndarray]) -> Iterator[list[int]]:
+        # Padding changes DETR's output, so only images of one size share a batch.
+        by_shape = collections.defaultdict(list)
+        for index, array in enumerate(arrays):
+            by_shape[array.shape].append(index)
+        budget = _GPU_PIXELS if tf.config.get_visible_devices("GPU") else _CPU_PIXELS
+        for indices in by_shape.values():
+            yield from chunked(indices, max(1, budget // self.settings.detector_size**2))
+
+    def _unpad(self, outputs: dict[str, tf.Tensor]) -> Iterator[Regions]:
+        arrays = {name: tensor.numpy() for name, tensor in outputs.items()}
+        for index, count in enumerate(arrays.pop("num_regions")):
+            parts = {name: array[index, :count].copy() for name, array in arrays.items()}
+            yield Regions(**parts | {"labels": list(map(self.label_name, parts["labels"]))})
+
+    @property
+    def _graph(self) -> Callable[[np.ndarray], dict[str, tf.Tensor]]:
+        if not self.built:
+            self.build(None)
+        return self._traced_call
+
+    @functools.cached_property
+    def _traced_call(self) -> Any:
+        signature = [tf.TensorSpec((None, None, None, 3), tf.uint8)]
+        return tf.function(self.call, input_signature=signature, autograph=False)
+
+    @functools.cached_property
+    def _pool(self) -> Any:
+        def pool(crops: tf.Tensor) -> tf.Tensor:
+            # oneDNN's fused convolution fails on an empty batch.
+            return tf.cond(
+                tf.size(crops) > 0,
+                lambda: tf.reduce_mean(tf.cast(self.backbone(crops), tf.float32), axis=(1, 2)),
+                lambda: tf.zeros((0, self.backbone.widths[-1])),
+            )
+
+        # A function of its own, so that the backbone is traced once for both crop sizes.
+        signature = [tf.TensorSpec((None, None, None, 3))]
+        return tf.function(pool, input_signature=signature, autograph=False)

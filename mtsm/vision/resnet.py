@@ -1,0 +1,106 @@
+"""ResNet with bottleneck blocks, for inference."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from mtsm.layers.base import Tensor
+
+
+@keras.saving.register_keras_serializable(package="mtsm")
+class ResNet(keras.layers.Layer):
+    """ResNet v1.5, with batch normalisation folded into each convolution's kernel and bias.
+
+    Args:
+        depths: Blocks in each stage.
+        widths: Output channels of each stage.
+        stem_width: Channels of the first convolution.
+
+    Example:
+
+    ```python
+    ResNet()(np.zeros((1, 224, 224, 3), "float32")).shape  # (1, 7, 7, 2048)
+    ```
+    """
+
+    def __init__(
+        self,
+        depths: Sequence[int] = (3, 4, 6, 3),
+        widths: Sequence[int] = (256, 512, 1024, 2048),
+        stem_width: int = 64,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.depths, self.widths, self.stem_width = tuple(depths), tuple(widths), stem_width
+        self.stem = _convolution(stem_width, 7, 2, "relu", self.dtype_policy)
+        self.blocks = [
+            Bottleneck(width, 2 if stage and not index else 1, dtype=self.dtype_policy)
+            for stage, (depth, width) in enumerate(zip(depths, widths, strict=True))
+            for index in range(depth)
+        ]
+
+    def build(self, input_shape: Any = None) -> None:
+        self.stem.build((None, None, None, 3))
+        channels = self.stem_width
+        for block in self.blocks:
+            block.build((None, None, None, channels))
+            channels = block.width
+
+    def call(self, pixels: Tensor) -> Tensor:
+        x = self.stem(_pad(pixels, 3))
+        x = ops.max_pool(_pad(x, 1), 3, strides=2, data_format="channels_last")
+        for block in self.blocks:
+            x = block(x)
+        return x  # (images, height / 32, width / 32, channels)
+
+    def get_config(self) -> dict[str, Any]:
+        sizes = {"depths": self.depths, "widths": self.widths, "stem_width": self.stem_width}
+        return super().get_config() | sizes
+
+
+class Bottleneck(keras.layers.Layer):
+    """A residual block that strides in its 3×3 convolution."""
+
+    def __init__(self, width: int, stride: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.width, self.stride = width, stride
+        self.reduce = _convolution(width // 4, 1, 1, "relu", self.dtype_policy)
+        self.spatial = _convolution(width // 4, 3, stride, "relu", self.dtype_policy)
+        self.expand = _convolution(width, 1, 1, None, self.dtype_policy)
+        self.shortcut: keras.layers.Conv2D | None = None
+
+    def build(self, input_shape: Any) -> None:
+        inner_shape = (None, None, None, self.width // 4)
+        self.reduce.build(input_shape)
+        self.spatial.build(inner_shape)
+        self.expand.build(inner_shape)
+        if self.stride != 1 or input_shape[-1] != self.width:
+            self.shortcut = _convolution(self.width, 1, self.stride, None, self.dtype_policy)
+            self.shortcut.build(input_shape)
+
+    def call(self, x: Tensor) -> Tensor:
+        y = self.reduce(x)
+        y = self.expand(self.spatial(y if self.stride == 1 else _pad(y, 1)))
+        return ops.relu(y + (x if self.shortcut is None else self.shortcut(x)))
+
+
+def _convolution(
+    filters: int, size: int, stride: int, activation: str | None, dtype: keras.DTypePolicy
+) -> keras.layers.Conv2D:
+    return keras.layers.Conv2D(
+        filters,
+        size,
+        strides=stride,
+        padding="same" if stride == 1 else "valid",
+        activation=activation,
+        data_format="channels_last",
+        kernel_initializer="zeros",  # Drawing random values would only slow the start.
+        dtype=dtype,
+    )
+
+
+def _pad(x: Tensor, size: int) -> Tensor:
+    # With a stride, "same" pads the end alone; the weights were trained with both sides padded.
+    return ops.pad(x, ((0, 0), (size, size), (size, size), (0, 0)))

@@ -1,0 +1,58 @@
+"""Compare the Keras networks with what `scripts/torch_reference.py photos` wrote.
+
+python scripts/check_parity.py FOLDER
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import mtsm
+
+TOLERANCE = 1e-3
+SURE = 0.9
+MIN_OVERLAP = 0.9
+MIN_FOUND = 0.95
+
+
+def overlaps(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Return the intersection over union of one box with each of several."""
+    sides = np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
+    shared = sides.clip(0).prod(-1)
+    areas = (box[2:] - box[:2]).prod() + (boxes[:, 2:] - boxes[:, :2]).prod(-1)
+    return np.asarray(shared / (areas - shared))
+
+
+def main(folder: Path) -> bool:
+    extractor = mtsm.RegionExtractor.from_preset("mtsm")
+    extractor.build(None)
+    worst = dict.fromkeys(("probabilities", "boxes", "features"), 0.0)
+    found = []
+    files = sorted(folder.glob("*.npz"))
+    for reference in map(np.load, files):
+        ours = extractor.detector(reference["pixels"][None])
+        ours["features"] = np.mean(extractor.backbone(reference["square"][None]), axis=(1, 2))
+        for name in worst:
+            worst[name] = max(worst[name], np.abs(ours[name][0] - reference[name]).max())
+
+        regions = extractor.extract(str(reference["path"]))[0]
+        for classes, box in zip(
+            reference["probabilities"][:, :-1], reference["boxes"], strict=True
+        ):
+            if classes.max() > SURE:
+                corners = np.concatenate([box[:2] - box[2:] / 2, box[:2] + box[2:] / 2]).clip(0, 1)
+                same_class = np.array(regions.labels) == extractor.label_name(classes.argmax())
+                found.append((same_class & (overlaps(corners, regions.boxes) > MIN_OVERLAP)).any())
+
+    print(f"{len(files)} photos. From the same tensors, the largest difference:")
+    for name, difference in worst.items():
+        print(f"  {name:<14}{difference:.1e}")
+    print(f"From the files, {sum(found)} of PyTorch's {len(found)} boxes above {SURE} are found.")
+    return bool(max(worst.values()) <= TOLERANCE and np.mean(found) >= MIN_FOUND)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    raise SystemExit(not main(parser.parse_args().folder))

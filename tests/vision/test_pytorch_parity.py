@@ -1,0 +1,41 @@
+"""The real weights against PyTorch's outputs, which scripts/torch_reference.py stored."""
+
+import importlib.resources
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mtsm
+
+REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
+PHOTOS = importlib.resources.files("skimage") / "data"
+
+
+@pytest.fixture(scope="module")
+def real():
+    extractor = mtsm.RegionExtractor.from_preset("mtsm", whole_image=True)
+    extractor.build(None)
+    return extractor
+
+
+@pytest.mark.parametrize("name", ["astronaut.png", "coffee.png", "chelsea.png"])
+def test_the_same_tensors_give_the_same_outputs(real, name):
+    pixels = np.asarray(Image.open(PHOTOS / name).convert("RGB"))[None, ::2, ::2] / 255
+    pixels = ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype("float32")
+    outputs = real.detector(pixels) | {"features": np.mean(real.backbone(pixels), axis=(1, 2))}
+    for key, value in outputs.items():
+        np.testing.assert_allclose(value[0], REFERENCE[f"{name}/{key}"], atol=1e-3, err_msg=key)
+
+
+def test_the_same_file_gives_the_same_regions(real):
+    regions = real.extract(PHOTOS / "coffee.png")[0]
+    centres, sizes = np.split(REFERENCE["coffee.png/sure_boxes"], 2, axis=1)
+    corners = np.hstack([centres - sizes / 2, centres + sizes / 2]).clip(0, 1)
+    nearest = np.abs(corners[:, None] - regions.boxes[1:]).max(-1).argmin(-1) + 1
+    np.testing.assert_allclose(regions.boxes[nearest], corners, atol=0.01)
+    labels = [regions.labels[index] for index in nearest]
+    assert labels == [real.label_name(i) for i in REFERENCE["coffee.png/sure_labels"]]
+    assert {"cup", "spoon"} <= set(labels)
+    assert np.corrcoef(regions.features[0], REFERENCE["coffee.png/whole_image"])[0, 1] > 0.995
