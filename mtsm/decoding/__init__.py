@@ -1,0 +1,1 @@
+"""Searching for captions, over any function that gives the next word's logits."""

@@ -1,0 +1,1 @@
+"""Extraction, the feature store, and the batches read from it."""

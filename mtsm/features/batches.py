@@ -1,0 +1,122 @@
+"""Batches of regions and captions, streamed from the store."""
+
+import itertools
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from mtsm.datasets.dataset import Dataset
+from mtsm.errors import DatasetError, SettingsError
+from mtsm.features.extraction import stored_key
+from mtsm.features.store import FeatureStore
+from mtsm.text.vocabulary import PAD_ID, Vocabulary
+from mtsm.vision.regions import Regions
+
+logger = logging.getLogger(__name__)
+
+
+def make_batches(
+    dataset: Dataset,
+    store: FeatureStore,
+    vocabulary: Vocabulary,
+    batch_size: int = 32,
+    *,
+    shuffle: bool = True,
+    seed: int = 0,
+    initial_epoch: int = 0,
+) -> tf.data.Dataset:
+    """Return the dictionaries that `Captioner.fit` takes: `batch_size` images with all captions.
+
+    Each pass over the result is one epoch, counted from `initial_epoch`, and its order depends on
+    the seed and the epoch alone. Images without captions or features are left out.
+    """
+    if batch_size < 1:
+        raise SettingsError(f"batch_size must be at least 1, not {batch_size}.")
+    keys, captions = _encode(dataset, store, vocabulary)
+    width = store[keys[0]].features.shape[-1]
+    epochs = itertools.count(initial_epoch)
+
+    def next_order() -> np.ndarray:
+        order = np.arange(len(keys), dtype=np.int64)
+        return np.random.default_rng([seed, next(epochs)]).permutation(order) if shuffle else order
+
+    def read(indices: np.ndarray) -> list[np.ndarray]:
+        regions = pad_regions([store[keys[index]] for index in indices])
+        return [*regions.values(), _pad([captions[index] for index in indices])]
+
+    @tf.autograph.experimental.do_not_convert
+    def epoch(_: tf.Tensor) -> tf.data.Dataset:
+        order = tf.ensure_shape(tf.numpy_function(next_order, [], tf.int64), [len(keys)])
+        return tf.data.Dataset.from_tensor_slices(order).batch(batch_size)
+
+    @tf.autograph.experimental.do_not_convert
+    def batch(indices: tf.Tensor) -> dict[str, tf.Tensor]:
+        dtypes = [tf.float16, tf.float32, tf.bool, tf.int32]
+        features, boxes, region_mask, token_ids = tf.numpy_function(read, [indices], dtypes)
+        return {
+            "features": tf.ensure_shape(tf.cast(features, tf.float32), (None, None, width)),
+            "boxes": tf.ensure_shape(boxes, (None, None, 4)),
+            "region_mask": tf.ensure_shape(region_mask, (None, None)),
+            "token_ids": tf.ensure_shape(token_ids, (None, None, None)),
+        }
+
+    # Not `from_generator`: its finaliser hangs a process that exits in the middle of an epoch.
+    return (
+        tf.data.Dataset.from_tensors(0)
+        .flat_map(epoch)
+        .map(batch)
+        .apply(tf.data.experimental.assert_cardinality(math.ceil(len(keys) / batch_size)))
+        .prefetch(2)
+    )
+
+
+def pad_regions(regions: Sequence[Regions]) -> dict[str, np.ndarray]:
+    """Return `features`, `boxes` and `region_mask` for some images.
+
+    Features are rounded as the store rounds them, so that an image gets the caption that it was
+    evaluated with.
+    """
+    return {
+        "features": _pad([one.features.astype(np.float16, copy=False) for one in regions]),
+        "boxes": _pad([one.boxes.astype(np.float32, copy=False) for one in regions]),
+        "region_mask": _pad([np.ones(len(one), bool) for one in regions]),
+    }
+
+
+def _encode(
+    dataset: Dataset, store: FeatureStore, vocabulary: Vocabulary
+) -> tuple[list[str], list[np.ndarray]]:
+    """Return each usable image's key, and its captions as one array (captions, length)."""
+    captioned = dataset.filter(lambda example: example.captions)
+    encoded = iter(vocabulary.encode_all(captioned.captions))
+    keys, captions, lacking = [], [], []
+    for example in captioned:
+        own = list(itertools.islice(encoded, len(example.captions)))
+        if key := stored_key(example, store):
+            keys.append(key)
+            captions.append(_pad([np.array(ids, np.int32) for ids in own]))
+        else:
+            lacking.append(example.name)
+    if not keys:
+        raise DatasetError(
+            f"No image of {dataset.source} has both captions and features in {store.path}. "
+            "Extract its features into that store first."
+        )
+    if lacking:
+        logger.warning(
+            "%d images have no features in %s and are passed over: %s%s",
+            *(len(lacking), store.path, ", ".join(lacking[:10]), " …" * (len(lacking) > 10)),
+        )
+    return keys, captions
+
+
+def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Stack arrays, filling each axis up to its longest."""
+    shape = map(max, zip(*(array.shape for array in arrays), strict=True))
+    padded = np.full((len(arrays), *shape), PAD_ID, arrays[0].dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return padded

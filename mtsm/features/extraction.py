@@ -1,0 +1,140 @@
+"""Fill a feature store with the regions of a data set's images."""
+
+import dataclasses
+import logging
+import os
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from mtsm.datasets.dataset import Dataset, Example
+from mtsm.errors import DatasetError, ImageError
+from mtsm.features.store import FeatureStore
+from mtsm.images import load_image
+from mtsm.iteration import chunked
+from mtsm.progress import progress_bar
+from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
+from mtsm.vision.regions import WHOLE_IMAGE, Regions
+
+# A shard is closed at whichever comes first. The time bounds what a killed process loses.
+_SHARD_IMAGES = 512
+_SHARD_SECONDS = 30
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class ExtractionSummary:
+    """What a store holds for one data set. The whole-image region does not count as a box."""
+
+    images: int
+    unusable: int
+    boxes_per_image: float
+    share_without_boxes: float
+
+    def __str__(self) -> str:
+        passed_over = f" ({self.unusable:,} passed over)" if self.unusable else ""
+        return (
+            f"{self.images:,} images{passed_over}, {self.boxes_per_image:.1f} boxes an image, "
+            f"{self.share_without_boxes:.1%} with none"
+        )
+
+
+def extract_features(
+    dataset: Dataset,
+    extractor: RegionExtractor,
+    store: FeatureStore | str | os.PathLike[str] | None = None,
+    *,
+    progress: bool = True,
+) -> FeatureStore:
+    """Extract the images that the store lacks, and return the store.
+
+    A missing or unreadable image is named in a warning and passed over. Without `store`, the one
+    in the user's cache folder is used.
+    """
+    store = FeatureStore.open(store, extractor.settings)
+    lacking = _find_lacking(dataset, store, progress)
+    if lacking:
+        logger.info("Extracting the regions of %s images into %s", f"{len(lacking):,}", store.path)
+
+    pending: dict[str, Regions] = {}
+    written_at = time.monotonic()
+    with progress_bar(len(lacking), "Extracting", "image", progress) as bar:
+        try:
+            for count, images in _decode_ahead(chunked(lacking.items(), IMAGES_AT_ONCE)):
+                pending.update(zip(images, extractor.extract(images.values()), strict=True))
+                bar.update(count)
+                if len(pending) >= _SHARD_IMAGES or time.monotonic() > written_at + _SHARD_SECONDS:
+                    store.add(pending)
+                    pending, written_at = {}, time.monotonic()
+        finally:
+            store.add(pending)
+
+    if not any(stored_key(example, store) for example in dataset):
+        raise DatasetError(f"None of the images of {dataset.source} can be decoded.")
+    return store
+
+
+def stored_key(example: Example, store: FeatureStore) -> str | None:
+    """Return the image's key if the store holds it."""
+    try:
+        key = example.key()
+    except ImageError:
+        return None
+    return key if key in store else None
+
+
+def summarize(dataset: Dataset, store: FeatureStore) -> ExtractionSummary:
+    """Count the boxes that the store holds for the images of `dataset`."""
+    keys = [stored_key(example, store) for example in dataset]
+    boxes = np.array([sum(name != WHOLE_IMAGE for name in store.labels(k)) for k in keys if k])
+    return ExtractionSummary(
+        len(boxes), len(keys) - len(boxes), float(boxes.mean()), float((boxes == 0).mean())
+    )
+
+
+def _find_lacking(dataset: Dataset, store: FeatureStore, progress: bool) -> dict[str, Example]:
+    lacking, errors = {}, []
+    with progress_bar(len(dataset), "Checking", "image", progress) as bar:
+        for example in dataset:
+            try:
+                if (key := example.key()) not in store:
+                    lacking[key] = example
+            except ImageError as error:
+                errors.append(str(error))
+            bar.update()
+    if errors and len(errors) == len(dataset):
+        raise DatasetError(
+            f"None of the {len(dataset):,} images of {dataset.source} was found. {errors[0]} "
+            "If they are in another folder, name it with --images."
+        )
+    for message in errors:
+        logger.warning("%s It is passed over.", message)
+    return lacking
+
+
+def _decode_ahead(
+    chunks: Iterable[list[tuple[str, Example]]],
+) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+    """Yield each chunk's size and readable images, decoding the next chunk meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        previous = None
+        for chunk in chunks:
+            current = pool.submit(_decode, chunk)
+            if previous is not None:
+                yield previous.result()
+            previous = current
+        if previous is not None:
+            yield previous.result()
+
+
+def _decode(chunk: list[tuple[str, Example]]) -> tuple[int, dict[str, np.ndarray]]:
+    images = {}
+    for key, example in chunk:
+        try:
+            images[key] = load_image(example.path)
+        except ImageError as error:
+            logger.warning("%s It is passed over.", error)
+    return len(chunk), images

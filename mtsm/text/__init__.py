@@ -1,0 +1,1 @@
+"""Normalisation of captions, and the vocabulary."""

@@ -1,0 +1,102 @@
+"""Words and their token ids."""
+
+import collections
+import itertools
+from collections.abc import Iterable
+from typing import Any, SupportsInt
+
+from mtsm.config import Settings, TextSettings
+from mtsm.errors import DatasetError
+from mtsm.text.normalization import tokenize
+
+PAD_ID, START_ID, END_ID, UNKNOWN_ID = range(4)
+SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unk>")
+
+
+class Vocabulary:
+    """Maps captions to token ids and back. Ids 0 to 3 are padding, start, end and unknown.
+
+    Args:
+        words: The words that get the ids from 4 on.
+        settings: The `text` group of settings.
+
+    Example:
+
+    ```python
+    vocabulary = mtsm.Vocabulary.build(["A dog runs.", "A dog sits."], min_count=2)
+    vocabulary.encode("A dog barks")  # [1, 4, 5, 3, 2]
+    ```
+    """
+
+    def __init__(self, words: Iterable[str], settings: TextSettings | None = None) -> None:
+        self.tokens = (*SPECIAL_TOKENS, *words)
+        self.settings = settings or TextSettings()
+        self._ids = {token: index for index, token in enumerate(self.tokens)}
+        if len(self._ids) != len(self.tokens):
+            raise ValueError("A vocabulary's words must differ from each other.")
+
+    @classmethod
+    def build(cls, captions: Iterable[str], min_count: int = 5, **changes: Any) -> "Vocabulary":
+        """Keep the words seen at least `min_count` times, most frequent first.
+
+        `changes` are the other `text` settings: `max_words` and `max_length`.
+        """
+        settings = Settings().override_group("text", {"min_count": min_count, **changes}).text
+        captions = [captions] if isinstance(captions, str) else captions
+        counts = collections.Counter(itertools.chain.from_iterable(tokenize(captions)))
+        ranked = sorted(counts, key=lambda word: (-counts[word], word))
+        words = [word for word in ranked if counts[word] >= settings.min_count]
+        if not counts:
+            raise DatasetError("The training captions have no words.")
+        if not words:
+            raise DatasetError(
+                f"No word occurs {min_count} times in the training captions. "
+                "Lower text.min_count, to 1 for a small data set."
+            )
+        return cls(words[: settings.max_words], settings)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __contains__(self, word: object) -> bool:
+        return word in self._ids
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.get_config() == other.get_config()
+
+    def __hash__(self) -> int:
+        return hash(self.tokens)
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self.words):,} words>"
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The tokens that are not special."""
+        return self.tokens[len(SPECIAL_TOKENS) :]
+
+    def encode(self, caption: str) -> list[int]:
+        """Return the start token, at most `max_length` words, and the end token."""
+        return self.encode_all([caption])[0]
+
+    def encode_all(self, captions: Iterable[str]) -> list[list[int]]:
+        """Encode many captions, much faster than one at a time."""
+        limit = self.settings.max_length
+        return [
+            [START_ID, *(self._ids.get(word, UNKNOWN_ID) for word in words[:limit]), END_ID]
+            for words in tokenize(captions)
+        ]
+
+    def decode(self, token_ids: Iterable[SupportsInt]) -> str:
+        """Return the words before the first end token."""
+        ids = itertools.takewhile(lambda token_id: token_id != END_ID, map(int, token_ids))
+        return " ".join(self.tokens[index] for index in ids if index not in (PAD_ID, START_ID))
+
+    def get_config(self) -> dict[str, Any]:
+        """Return the vocabulary as JSON values."""
+        return {"words": list(self.words), "settings": self.settings.model_dump()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Vocabulary":
+        """Undo `get_config`."""
+        return cls(config["words"], TextSettings.model_validate(config["settings"]))
