@@ -1,0 +1,70 @@
+"""Caption a split and score it."""
+
+import logging
+import os
+from typing import Any
+
+from mtsm.datasets.dataset import Dataset, ImageId
+from mtsm.errors import DatasetError
+from mtsm.features.extraction import extract_features, stored_key
+from mtsm.features.store import FeatureStore
+from mtsm.iteration import chunked
+from mtsm.metrics.scoring import METRICS, Scores, score
+from mtsm.models.captioner import Captioner
+from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions
+from mtsm.progress import progress_bar
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    captioner: ImageCaptioner,
+    dataset: Dataset,
+    features: FeatureStore | str | os.PathLike[str] | None = None,
+    *,
+    progress: bool = True,
+    **decoding: Any,
+) -> Scores:
+    """Caption every image of `dataset`, and score those that have references.
+
+    Regions come from the store `features`, by default the one in the user's cache, and those that
+    it lacks are extracted first. `decoding` goes to `Captioner.generate`.
+    """
+    store = extract_features(dataset, captioner.extractor, features, progress=progress)
+    captions = caption_dataset(captioner.model, dataset, store, progress=progress, **decoding)
+    references = references_of(dataset)
+    scored = {key: caption for key, caption in captions.items() if references[key]}
+    if not scored:
+        logger.warning("These images have no reference captions, so every score is null.")
+        return Scores(dict.fromkeys(METRICS), {}, captions)
+    if len(scored) < len(captions):
+        logger.warning("%d images have no references to score.", len(captions) - len(scored))
+    scores = score(scored, references)
+    return Scores(scores.overall, scores.per_image, captions)
+
+
+def caption_dataset(
+    model: Captioner, dataset: Dataset, store: FeatureStore, *, progress: bool, **decoding: Any
+) -> dict[ImageId, str]:
+    """Return the caption of each image id whose regions are in the store."""
+    keys = {one.image_id: key for one in dataset if (key := stored_key(one, store))}
+    texts: list[str] = []
+    with progress_bar(len(keys), "Captioning", "image", progress) as bar:
+        for batch in chunked(keys.values(), BATCH_SIZE):
+            captions = caption_regions(model, [store[key] for key in batch], **decoding)
+            texts += [caption.text for caption in captions]
+            bar.update(len(batch))
+    return dict(zip(keys, texts, strict=True))
+
+
+def references_of(dataset: Dataset) -> dict[ImageId, tuple[str, ...]]:
+    """Return the captions of each image id, which must name one image."""
+    examples = {}
+    for example in dataset:
+        if example.image_id in examples:
+            raise DatasetError(
+                f"{dataset.source} uses the image id {example.image_id!r} twice. "
+                "Give each image of a split its own id."
+            )
+        examples[example.image_id] = example.captions
+    return examples

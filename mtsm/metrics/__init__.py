@@ -1,0 +1,1 @@
+"""Caption scores, from pycocoevalcap. Nothing here imports TensorFlow."""

@@ -1,0 +1,115 @@
+"""The Java programs that pycocoevalcap ships: its tokeniser, METEOR and SPICE.
+
+They are run from here because its own wrappers write inside the installed package, print to
+standard output and ignore Java's exit status.
+"""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pycocoevalcap.tokenizer import ptbtokenizer
+
+from mtsm.errors import ScoringError
+
+Result = tuple[float, Sequence[float]]  # Overall, and for each image.
+
+_PACKAGE = Path(ptbtokenizer.__file__).parents[1]
+# METEOR cannot read its own numbers in a locale with a decimal comma.
+_OPTIONS = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
+
+
+def tokenize(captions: Sequence[str]) -> list[str]:
+    """Return each caption as COCO's evaluation tokenises it."""
+    jar = _PACKAGE / "tokenizer" / ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR
+    # Any line separator inside a caption would move every later one to the wrong image.
+    text = "".join(" ".join(caption.split()) + "\n" for caption in captions)
+    program = ["-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer"]
+    lines = _run([*program, "-preserveLines", "-lowerCase"], text).split("\n")[:-1]
+    if len(lines) != len(captions):
+        raise ScoringError(f"Java returned {len(lines)} lines for {len(captions)} captions")
+    return [
+        " ".join(word for word in line.rstrip().split(" ") if word not in ptbtokenizer.PUNCTUATIONS)
+        for line in lines
+    ]
+
+
+def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Result:
+    """Return METEOR for tokenised captions."""
+    jar = _PACKAGE / "meteor" / "meteor-1.5.jar"
+    command = _command(["-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"])
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
+        )
+        assert process.stdin is not None
+        assert process.stdout is not None
+        requests, answers = process.stdin, process.stdout
+
+        def ask(*fields: str, lines: int = 1) -> list[str]:
+            request = " ||| ".join(field.replace("|||", "") for field in fields)
+            requests.write(f"{request}\n".encode())
+            requests.flush()
+            return [answers.readline().decode().strip() for _ in range(lines)]
+
+        try:
+            pairs = zip(captions, references, strict=True)
+            statistics = [ask("SCORE", *truths, caption)[0] for caption, truths in pairs]
+            *each, overall = map(float, ask("EVAL", *statistics, lines=len(captions) + 1))
+        except (OSError, ValueError):
+            log.seek(0)
+            raise _failure(log.read()) from None
+        finally:
+            process.kill()
+            with contextlib.suppress(OSError):
+                process.communicate()
+    return overall, each
+
+
+def spice(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Result:
+    """Return SPICE for tokenised captions, if the user has downloaded its parser."""
+    folder = _PACKAGE / "spice"
+    if not any(folder.glob("lib/stanford-corenlp-*-models.jar")):
+        raise ScoringError(
+            "it needs Stanford CoreNLP, which "
+            "`python -m pycocoevalcap.spice.get_stanford_models` downloads"
+        )
+    pairs = enumerate(zip(captions, references, strict=True))
+    items = [{"image_id": i, "test": caption, "refs": truths} for i, (caption, truths) in pairs]
+    with tempfile.TemporaryDirectory() as scratch:
+        source, target = Path(scratch, "in.json"), Path(scratch, "out.json")
+        source.write_text(json.dumps(items), encoding="utf-8")
+        program = ["-Xmx8G", "-jar", str(folder / "spice-1.0.jar"), str(source)]
+        _run([*program, "-cache", scratch, "-out", str(target), "-subset", "-silent"])
+        results = json.loads(target.read_text(encoding="utf-8"))
+    scores = {int(item["image_id"]): float(item["scores"]["All"]["f"] or 0) for item in results}
+    each = [scores[index] for index in range(len(items))]
+    return sum(each) / len(each), each
+
+
+def _command(arguments: list[str]) -> list[str]:
+    java = shutil.which("java")
+    if java is None:
+        raise ScoringError("Java is not on the PATH")
+    return [java, *_OPTIONS, *arguments]
+
+
+def _run(arguments: list[str], text: str = "") -> str:
+    try:
+        done = subprocess.run(
+            _command(arguments), input=text.encode(errors="replace"), capture_output=True
+        )
+    except OSError as error:
+        raise ScoringError(f"Java cannot be started: {error}") from None
+    if done.returncode:
+        raise _failure(done.stderr or done.stdout)
+    return done.stdout.decode(errors="replace")
+
+
+def _failure(output: bytes) -> ScoringError:
+    first_line = output.decode(errors="replace").strip().partition("\n")[0]
+    return ScoringError(f"Java failed ({first_line or 'no message'})")

@@ -1,0 +1,107 @@
+"""Score captions against references."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from mtsm.datasets.dataset import ImageId
+from mtsm.errors import DatasetError, ScoringError
+from mtsm.metrics import java, tokenizer
+
+METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores(Mapping[str, float | None]):
+    """Scores times 100, as the papers give them. `scores["CIDEr"]` reads from `overall`.
+
+    Attributes:
+        overall: Every metric. One that could not run is None.
+        per_image: The same for each image id that was scored.
+        captions: The caption of each image id.
+    """
+
+    overall: dict[str, float | None]
+    per_image: dict[ImageId, dict[str, float | None]] = dataclasses.field(repr=False)
+    captions: dict[ImageId, str] = dataclasses.field(repr=False)
+
+    def __getitem__(self, metric: str) -> float | None:
+        return self.overall[metric]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.overall)
+
+    def __len__(self) -> int:
+        return len(self.overall)
+
+
+def score(
+    captions: Mapping[ImageId, str],
+    references: Mapping[ImageId, Sequence[str]],
+    *,
+    use_java: bool = True,
+) -> Scores:
+    """Score one caption for each image. `references` may cover other images too.
+
+    Without Java, METEOR and SPICE are None and the rest use the project's own tokeniser.
+    """
+    if not captions:
+        raise DatasetError("There are no captions to score.")
+    if lacking := [image_id for image_id in captions if not references.get(image_id)]:
+        raise DatasetError(
+            f"{len(lacking):,} of the {len(captions):,} predicted images have no references, such "
+            f"as {lacking[0]!r}. Check that the predictions and references are of one data set."
+        )
+    groups = [[caption, *references[image_id]] for image_id, caption in captions.items()]
+    texts, use_java = _tokenize([text for group in groups for text in group], use_java)
+    groups = [list(itertools.islice(texts, len(group))) for group in groups]
+    candidates, truths = [group[0] for group in groups], [group[1:] for group in groups]
+    if not any(map(any, truths)):
+        raise DatasetError("The references have no words.")
+
+    results = _python_metrics(candidates, truths)
+    for name, metric in [("METEOR", java.meteor), ("SPICE", java.spice)] if use_java else []:
+        try:
+            results[name] = metric(candidates, truths)
+        except ScoringError as error:
+            logger.warning("%s is null: %s.", name, error)
+
+    def row(index: int | None) -> dict[str, float | None]:
+        values = {
+            name: 100 * float(overall if index is None else each[index])
+            for name, (overall, each) in results.items()
+        }
+        return {name: values.get(name) for name in METRICS}
+
+    per_image = {image_id: row(index) for index, image_id in enumerate(captions)}
+    return Scores(row(None), per_image, dict(captions))
+
+
+def _tokenize(texts: list[str], use_java: bool) -> tuple[Iterator[str], bool]:
+    if use_java:
+        try:
+            return iter(java.tokenize(texts)), True
+        except ScoringError as error:
+            logger.warning(
+                "%s, so METEOR and SPICE are null and the other scores use mtsm's own tokeniser. "
+                "They can differ slightly from COCO's; install Java for scores to publish.",
+                error,
+            )
+    return map(tokenizer.tokenize, texts), False
+
+
+def _python_metrics(captions: list[str], references: list[list[str]]) -> dict[str, java.Result]:
+    pair = dict(enumerate(references)), {i: [caption] for i, caption in enumerate(captions)}
+    bleu = zip(*Bleu(4).compute_score(*pair, verbose=0), strict=True)
+    results = {f"BLEU-{order}": result for order, result in enumerate(bleu, 1)}
+    return results | {
+        "ROUGE-L": Rouge().compute_score(*pair),
+        "CIDEr": Cider().compute_score(*pair),
+    }

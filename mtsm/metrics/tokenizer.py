@@ -1,0 +1,24 @@
+"""A stand-in for COCO's Java tokeniser, for validation and for machines without Java."""
+
+import re
+
+_TOKEN = re.compile(
+    r"""
+      \d+(?:[.,:]\d+)+            # 3.5, 1,000, 10:30
+    | (?:[a-z]\.){2,}             # u.s.
+    | \w+?(?=n't\b) | n't\b       # is n't
+    | '(?:s|re|ve|ll|d|m)\b       # man 's
+    | \b[od]'\w\w+                # o'clock
+    | \w+(?:[-/]\w+)*             # t-shirt, and/or
+    | [^\w\s.,:;!?'"`\-–—…“”]     # Any other symbol stands alone; punctuation goes.
+    """,
+    re.VERBOSE,
+)
+# COCO's own list of punctuation misses the brackets, once they are in lower case.
+_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+
+
+def tokenize(caption: str) -> str:
+    """Return the caption's tokens, lower case and joined by spaces, by Penn Treebank rules."""
+    text = re.sub("[‘’]", "'", caption.lower()).replace("cannot", "can not")
+    return " ".join(_BRACKETS.get(token, token) for token in _TOKEN.findall(text))

@@ -1,0 +1,85 @@
+"""How a captioning model meets `compile`, `fit` and `evaluate`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from mtsm.layers.base import Tensor
+from mtsm.models.loss import resolve_loss
+
+Inputs = Mapping[str, Tensor]
+Logs = dict[str, Tensor]
+
+
+class TeacherForcedModel(keras.Model):
+    """Derives its targets from its inputs, and hands the loss and metrics real tokens alone."""
+
+    train_function: Any
+    test_function: Any
+
+    def teacher_force(self, inputs: Inputs, training: bool = False) -> tuple[Tensor, Tensor]:
+        """Return target ids (tokens) and the logits that predict them (tokens, vocabulary)."""
+        raise NotImplementedError
+
+    def compile(self, optimizer: Any = "adam", loss: Any = None, *args: Any, **kwargs: Any) -> None:
+        """As Keras's, with masked cross-entropy unless a loss is given, and no XLA unless asked."""
+        # On a GPU Keras would choose XLA, and compile again for every new shape.
+        if kwargs.get("jit_compile", "auto") == "auto":
+            kwargs["jit_compile"] = False
+        super().compile(optimizer, resolve_loss(loss), *args, **kwargs)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras leaves a loaded model uncompiled when `compile` is overridden.
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.build_optimizer()
+
+    def build_optimizer(self) -> None:
+        """Create the optimiser's variables, so that they can be loaded or traced."""
+        if self.optimizer is not None and not self.optimizer.built:
+            self.optimizer.build(self.trainable_weights)
+
+    def train_step(self, data: Any) -> Logs:
+        with tf.GradientTape() as tape:
+            loss, logs = self._measure(data, training=True)
+            loss = self.optimizer.scale_loss(loss)
+        weights = self.trainable_weights
+        self.optimizer.apply(tape.gradient(loss, weights), weights)
+        return logs
+
+    def test_step(self, data: Any) -> Logs:
+        return self._measure(data, training=False)[1]
+
+    def make_train_function(self, force: bool = False) -> None:
+        if self.train_function is None or force:
+            with self.distribute_strategy.scope():
+                self.build_optimizer()  # Variables made during a trace would cost a second one.
+            super().make_train_function(force)
+            self.train_function = self._trace_once(self.train_step, self.train_function)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if self.test_function is None or force:
+            super().make_test_function(force)
+            self.test_function = self._trace_once(self.test_step, self.test_function)
+
+    def _trace_once(self, step: Callable[[Any], Logs], keras_function: Any) -> Any:
+        """Trace a step for the data set's spec. Keras traces again for each axis that varies."""
+        is_plain = not (self.run_eagerly or self.jit_compile or self.steps_per_execution > 1)
+        traced = tf.function(lambda iterator: step(next(iterator)), autograph=False)
+
+        def function(iterator: Any) -> Any:
+            is_local = isinstance(iterator, tf.data.Iterator)  # Not a distributed one.
+            return (traced if is_plain and is_local else keras_function)(iterator)
+
+        return function
+
+    def _measure(self, data: Any, training: bool) -> tuple[Tensor, Logs]:
+        inputs, _, _ = keras.utils.unpack_x_y_sample_weight(data)
+        targets, logits = self.teacher_force(inputs, training)
+        loss = self.compute_loss(inputs, targets, logits, training=training)
+        # Weighted by tokens, an epoch's loss does not depend on how it was cut into batches.
+        tracker = next(metric for metric in self.metrics if metric.name == "loss")
+        tracker.update_state(loss, sample_weight=ops.shape(targets)[0])
+        return loss, self.compute_metrics(inputs, targets, logits)

@@ -1,0 +1,115 @@
+import json
+import shutil
+
+import pytest
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.meteor.meteor import Meteor
+from pycocoevalcap.rouge.rouge import Rouge
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+
+import mtsm
+from mtsm.datasets.results import read_references, read_results
+from mtsm.errors import DatasetError
+from mtsm.metrics import java, tokenizer
+
+needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
+
+CAPTIONS = {7: "A man's dog runs on the grass.", "b": "two cats sleep on a red sofa", 9: ""}
+REFERENCES = {
+    7: ["The man's dog is running on the grass!", "A dog (brown) runs on a lawn"],
+    "b": ["Two cats sleep on a couch.", "A red sofa, with two black-and-white cats"],
+    9: ["A train at 10:30"],
+    "not predicted": ["a dog runs on the grass"],
+}
+AWKWARD = [
+    "A man's T-shirt isn't red; it's \"blue\"... and/or green?",
+    "Two dogs (one brown) cannot swim -- they're 3.5 feet tall & cost $1,000.",
+    "The kids' toys at 10:30, five o'clock, 50% off: a café!",
+]
+
+
+def close(scores, expected):
+    return {name: scores[name] for name in expected} == pytest.approx(expected)
+
+
+@needs_java
+def test_scores_are_pycocoevalcaps_own():
+    truths, captions = (
+        PTBTokenizer().tokenize({key: [{"caption": c} for c in texts(key)] for key in CAPTIONS})
+        for texts in (REFERENCES.get, lambda key: [CAPTIONS[key]])
+    )
+    scorers = {"METEOR": Meteor(), "ROUGE-L": Rouge(), "CIDEr": Cider()}
+    expected = {name: scorer.compute_score(truths, captions) for name, scorer in scorers.items()}
+    bleu = zip(*Bleu(4).compute_score(truths, captions), strict=True)
+    expected |= {f"BLEU-{order}": result for order, result in enumerate(bleu, 1)}
+
+    scores = mtsm.score(CAPTIONS, REFERENCES)
+    assert close(scores, {name: 100 * overall for name, (overall, _) in expected.items()})
+    assert close(
+        scores.per_image["b"], {name: 100 * each[1] for name, (_, each) in expected.items()}
+    )
+
+
+@needs_java
+def test_a_line_break_does_not_move_later_captions():
+    captions = [f"one{separator}two" for separator in "\r\n\x0b\x0c\x85\u2028\u2029"]
+    assert java.tokenize(["", *captions, "...", "Last."]) == ["", *["one two"] * 7, "", "last"]
+
+
+@needs_java
+def test_the_own_tokeniser_follows_cocos():
+    assert list(map(tokenizer.tokenize, AWKWARD)) == java.tokenize(AWKWARD)
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"), [(None, "not on the PATH"), ("echo no heap >&2; exit 1", "no heap")]
+)
+def test_without_a_working_java_meteor_is_null(script, reason, tmp_path, monkeypatch, caplog):
+    if script:
+        (tmp_path / "java").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "java").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    scores = mtsm.score({1: "A dog runs.", 2: "a cat"}, {1: ["a DOG runs"], 2: ["A cat!"]})
+    assert (scores["METEOR"], scores["SPICE"]) == (None, None)
+    assert close(scores, {"BLEU-1": 100, "ROUGE-L": 100})
+    assert reason in caplog.text
+    assert "own tokeniser" in caplog.text
+    with pytest.raises(mtsm.MtsmError, match=reason):
+        java.meteor(["a"], [["a"]])
+
+
+@pytest.mark.parametrize(
+    ("captions", "message"),
+    [({}, "no captions"), ({"x": "a"}, "no references, such as 'x'"), ({1: "a"}, "no words")],
+)
+def test_what_cannot_be_scored_is_an_error(captions, message):
+    with pytest.raises(DatasetError, match=message):
+        mtsm.score(captions, {1: ["..."]}, use_java=False)
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ({"annotations": []}, "predictions come first"),
+        ([{"image_id": 1, "caption": "a"}, {"image_id": "1", "caption": "b"}], "two captions"),
+        ([{"image_id": 1}], "entry 0 has no 'caption'"),
+    ],
+)
+def test_a_bad_results_file_is_named(document, message, tmp_path):
+    (tmp_path / "results.json").write_text(json.dumps(document))
+    with pytest.raises(DatasetError, match=message):
+        read_results(tmp_path / "results.json")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("use_java", "error"), [pytest.param(True, 0.05, marks=needs_java), (False, 0.15)]
+)
+def test_a_published_models_scores(sample_data, use_java, error):
+    captions = read_results(sample_data / "scoring" / "karpathy_test_predictions.json")
+    references = read_references(sample_data / "scoring" / "karpathy_test_references.json")
+    published = {"BLEU-1": 80.6, "BLEU-4": 39.8, "ROUGE-L": 58.4, "CIDEr": 131.1}
+    published["METEOR"] = 28.8 if use_java else None
+    scores = mtsm.score(captions, references, use_java=use_java)
+    assert {name: scores[name] for name in published} == pytest.approx(published, abs=error)
