@@ -1,0 +1,5 @@
+"""`python -m mtsm`."""
+
+from mtsm.cli.main import main
+
+main(prog_name="mtsm")

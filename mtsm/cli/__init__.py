@@ -1,0 +1,1 @@
+"""The commands. Each imports the library inside its function, so that `--help` is instant."""

@@ -1,0 +1,57 @@
+"""What every command does around its work: logging, and errors as messages."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from mtsm.errors import MtsmError, SettingsError
+
+HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
+
+
+class Command(click.Command):
+    """Exits with 2 for a wrong setting and with 1 for failed work, without a traceback."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"context_settings": HELP_OPTIONS})
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # TensorFlow's notes on drivers and instruction sets would bury the messages that matter.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        with _logging_to_stderr():
+            try:
+                return super().invoke(ctx)
+            except SettingsError as error:
+                raise click.UsageError(str(error), ctx) from error
+            except BrokenPipeError:
+                raise  # As in `mtsm inspect --records | head`; click ends quietly.
+            except (MtsmError, OSError) as error:
+                raise click.ClickException(str(error)) from error
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # Above any progress bar.
+
+
+@contextlib.contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("mtsm"), _Handler()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # TensorFlow may give the root logger a handler of its own.
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

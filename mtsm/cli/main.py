@@ -1,0 +1,17 @@
+"""The `mtsm` command."""
+
+import click
+
+from mtsm import __version__
+from mtsm.cli import caption, evaluate, extract, inspect, presets, score, train
+from mtsm.cli.command import HELP_OPTIONS
+
+
+@click.group(context_settings=HELP_OPTIONS)
+@click.version_option(__version__, prog_name="mtsm")
+def main() -> None:
+    """Train image captioners, caption photos and score captions."""
+
+
+for module in (train, extract, caption, evaluate, score, inspect, presets):
+    main.add_command(module.command)

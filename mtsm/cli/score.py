@@ -1,0 +1,30 @@
+"""`mtsm score`."""
+
+import json
+from pathlib import Path
+
+import click
+
+import mtsm
+from mtsm.cli import options
+from mtsm.cli.command import Command
+
+
+@click.command("score", cls=Command)
+@click.argument("predictions", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("references", type=options.EXISTING)
+@options.as_json
+def command(predictions: Path, references: Path, as_json: bool) -> None:
+    """Score a COCO results file against a caption file or a data set."""
+    from mtsm.datasets.results import read_references, read_results
+
+    print_scores(mtsm.score(read_results(predictions), read_references(references)), as_json)
+
+
+def print_scores(scores: "mtsm.Scores", as_json: bool) -> None:
+    """Print one JSON object, or a line for each metric."""
+    if as_json:
+        click.echo(json.dumps(scores.overall))
+        return
+    for name, value in scores.items():
+        click.echo(f"{name:<8}{'null' if value is None else f'{value:.1f}':>6}")

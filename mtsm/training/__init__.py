@@ -1,0 +1,1 @@
+"""Schedules, checkpoints and the cross-entropy stage."""

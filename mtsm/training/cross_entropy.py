@@ -1,0 +1,95 @@
+"""The cross-entropy stage: `model.fit`, kept in a run folder."""
+
+import hashlib
+import json
+import logging
+
+import keras
+import tensorflow as tf
+
+from mtsm.config import Settings
+from mtsm.datasets.dataset import Dataset
+from mtsm.features.batches import make_batches
+from mtsm.features.store import FeatureStore
+from mtsm.models.captioner import Captioner
+from mtsm.models.loss import CaptionLoss
+from mtsm.runs import Record, RunFolder
+from mtsm.text.vocabulary import Vocabulary
+from mtsm.training.checkpoints import Checkpoints
+from mtsm.training.monitoring import EpochProgress, SampleCaptions
+from mtsm.training.run_keeper import RunKeeper, is_out_of_patience
+from mtsm.training.schedules import make_optimizer
+from mtsm.training.validation import ValidationScores
+
+STAGE = "cross_entropy"
+
+_SAMPLES = 3
+
+logger = logging.getLogger(__name__)
+
+
+def train_cross_entropy(
+    run: RunFolder,
+    settings: Settings,
+    dataset: Dataset,
+    store: FeatureStore,
+    vocabulary: Vocabulary,
+    progress: bool,
+) -> list[Record]:
+    """Train from the run's last checkpoint, if it has one, and return the whole history.
+
+    Every image of `dataset` has captions, and features in `store`.
+    """
+    options, training = settings.train, dataset.split("train")
+    keras.utils.set_random_seed(options.seed)
+    model = Captioner(vocabulary, settings.model, settings.decode, dtype=options.precision)
+    steps = -(-len(training) // options.batch_size)
+    model.compile(make_optimizer(options, steps, model), CaptionLoss(options.label_smoothing))
+    checkpoints = Checkpoints(run.checkpoints, _fingerprint(dataset, vocabulary))
+    history = checkpoints.restore(model)
+    run.write_history(history)
+    if len(history) >= options.epochs or is_out_of_patience(history, options.patience):
+        logger.info("%s has finished already.", run.path)
+        return history
+    if history:
+        logger.info("Resuming after epoch %d.", len(history))
+    logger.info(
+        f"Training {model.count_params():,} parameters on {len(training):,} images, "
+        f"{len(training.captions):,} captions and {len(vocabulary.words):,} words, "
+        f"on the {'GPU' if tf.config.get_visible_devices('GPU') else 'CPU'}."
+    )
+
+    watched, validation_batches = training, None
+    callbacks: list[keras.callbacks.Callback] = []
+    if "val" in dataset.splits:
+        watched = dataset.split("val")
+        validation_batches = make_batches(
+            watched, store, vocabulary, options.batch_size, shuffle=False
+        )
+        callbacks.append(ValidationScores(watched, store, progress))
+    else:
+        logger.warning("There is no validation split, so the last epoch's model is kept.")
+    callbacks += [
+        EpochProgress(progress),
+        SampleCaptions(watched.take(_SAMPLES), store, run.logs / "samples"),
+        RunKeeper(run, checkpoints, history, STAGE, options.patience),
+        keras.callbacks.TensorBoard(str(run.logs), write_graph=False),
+    ]
+    done = len(history)
+    model.fit(
+        make_batches(
+            training, store, vocabulary, options.batch_size, seed=options.seed, initial_epoch=done
+        ),
+        validation_data=validation_batches,
+        initial_epoch=done,
+        epochs=options.epochs,
+        callbacks=callbacks,
+        shuffle=False,  # The batches shuffle themselves.
+        verbose=0,
+    )
+    return history
+
+
+def _fingerprint(dataset: Dataset, vocabulary: Vocabulary) -> str:
+    contents = [vocabulary.words, [(one.split, one.key(), one.captions) for one in dataset]]
+    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()

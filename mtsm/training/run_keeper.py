@@ -1,0 +1,75 @@
+"""Keeps the run folder up to date, and decides when to stop."""
+
+import logging
+import math
+import time
+from typing import Any
+
+import keras
+
+from mtsm.errors import RunError
+from mtsm.runs import Record, RunFolder
+from mtsm.training.checkpoints import Checkpoints
+
+logger = logging.getLogger(__name__)
+
+
+class RunKeeper(keras.callbacks.Callback):
+    """After each epoch, saves the model if it is the best, a checkpoint and the history.
+
+    Keras's ModelCheckpoint and EarlyStopping forget their best score when a run resumes. Here it
+    is read from the history.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        checkpoints: Checkpoints,
+        history: list[Record],
+        stage: str,
+        patience: int | None,
+    ) -> None:
+        super().__init__()
+        self.run, self.checkpoints, self.history = run, checkpoints, history
+        self.stage, self.patience = stage, patience
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.started = time.monotonic()
+        self.learning_rate = float(self.model.optimizer.learning_rate)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._require_finite(logs["loss"])
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._require_finite(logs.get("val_loss", logs["loss"]))
+        record: Record = {"stage": self.stage, "epoch": epoch + 1}
+        record |= {name: float(value) for name, value in logs.items()}
+        record |= {"learning_rate": self.learning_rate, "seconds": time.monotonic() - self.started}
+        self.history.append(record)
+        # The checkpoint commits the epoch: until it is there, a resumed run does the epoch again.
+        if best_epoch(self.history) is record:
+            self.run.write_model(self.model)
+        self.checkpoints.save(self.model, self.history)
+        self.run.write_history(self.history)
+        if is_out_of_patience(self.history, self.patience):
+            logger.info("Stopping early: no better model for %d epochs.", self.patience)
+            self.model.stop_training = True
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise RunError(
+                f"The loss became {loss} in epoch {len(self.history) + 1}. What earlier epochs "
+                "saved is intact. Lower train.learning_rate, or set train.clip_norm."
+            )
+
+
+def best_epoch(history: list[Record]) -> Record:
+    """Return the epoch with the highest CIDEr, then the lowest validation loss, then the latest."""
+    return max(history, key=lambda r: (r.get("val_CIDEr", 0), -r.get("val_loss", 0), r["epoch"]))
+
+
+def is_out_of_patience(history: list[Record], patience: int | None) -> bool:
+    """Say whether `patience` epochs have followed the best one."""
+    if not history or patience is None:
+        return False
+    return bool(history[-1]["epoch"] - best_epoch(history)["epoch"] >= patience)

@@ -1,0 +1,41 @@
+"""Caption scores after each epoch."""
+
+from typing import Any
+
+import keras
+
+from mtsm.datasets.dataset import Dataset, ImageId
+from mtsm.evaluation import caption_dataset, references_of
+from mtsm.features.store import FeatureStore
+from mtsm.metrics.scoring import score
+
+
+class ValidationScores(keras.callbacks.Callback):
+    """Adds `val_CIDEr`, `val_BLEU-1` to `val_BLEU-4` and `val_ROUGE-L` to each epoch's logs.
+
+    It needs no Java. Put it before the callbacks that read them.
+
+    Attributes:
+        captions: The latest caption of each image id.
+
+    Example:
+
+    ```python
+    stop = keras.callbacks.EarlyStopping("val_CIDEr", mode="max", patience=3)
+    model.fit(batches, epochs=30, callbacks=[mtsm.ValidationScores(val, store), stop])
+    ```
+    """
+
+    def __init__(self, dataset: Dataset, store: FeatureStore, progress: bool = False) -> None:
+        super().__init__()
+        self.dataset = dataset.filter(lambda example: example.captions)
+        self.store, self.progress = store, progress
+        self.references = references_of(self.dataset)
+        self.captions: dict[ImageId, str] = {}
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.captions = caption_dataset(
+            self.model, self.dataset, self.store, progress=self.progress
+        )
+        scores = score(self.captions, self.references, use_java=False)
+        logs.update({f"val_{name}": value for name, value in scores.items() if value is not None})

@@ -1,0 +1,90 @@
+"""What only a process of its own can show."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mtsm
+
+ROOT = Path(__file__).parents[2]
+SCRIPT = ROOT / "scripts" / "train_mtsm.py"
+
+
+def python(*arguments, cwd, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize("command", ["--help", "presets", "score", "inspect"])
+def test_light_commands_do_not_import_tensorflow(command, colours_folder, tmp_path):
+    (tmp_path / "r.json").write_text(json.dumps([{"image_id": "00_red.png", "caption": "a wall"}]))
+    rest = {"score": ["r.json", colours_folder], "inspect": [colours_folder, "--records"]}
+    done = python(
+        "-X", "importtime", "-m", "mtsm", command, *rest.get(command, []), cwd=tmp_path, PATH=""
+    )
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "click" in imported
+    assert not imported & {"tensorflow", "keras"}
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(mtsm, name) is not None for name in mtsm.__all__)
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_the_process_and_says_how_to_go_on(colours_folder, tiny_changes, tmp_path):
+    changes = tiny_changes | {"train.epochs": 10_000, "train.patience": "none"}
+    options = [f"--set={name}={value}" for name, value in changes.items()]
+    command = [sys.executable, SCRIPT, colours_folder, "--out", tmp_path, *options]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A process started in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        try:
+            next(line for line in process.stderr if "Epoch 2/" in line)
+            process.send_signal(signal.SIGINT)
+            messages = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 1
+    assert "--resume" in messages
+    assert mtsm.RunFolder(tmp_path).read_history()[0]["epoch"] == 1
+
+
+@pytest.mark.slow
+def test_the_demo_and_captioning_work_from_a_wheel(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "runs", "build", "dist", "*.egg-info", "tests")
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+    python("-m", "build", "--wheel", "--outdir", "dist", source, cwd=tmp_path)
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    python("-m", "pip", "install", "--no-deps", "--target", "site", wheel, cwd=tmp_path)
+    # oneDNN is TensorFlow's default on newer processors, and has faults of its own.
+    options = {"cwd": tmp_path, "PYTHONPATH": "site", "TF_ENABLE_ONEDNN_OPTS": "1"}
+    assert "/site/" in python("-c", "import mtsm; print(mtsm.__file__)", **options).stdout
+
+    *lines, summary = python("site/bin/mtsm", "train", **options).stdout.splitlines()
+    captions = dict(line.split("\t") for line in lines)
+    assert summary.startswith("Saved runs/demo-mtsm-small")
+    assert "cat" in captions["chelsea.png"]
+    assert "motorcycle" in captions["motorcycle_left.png"]
+
+    photo = next(one.path for one in mtsm.demo_dataset() if one.name == "coffee.png")
+    done = python("site/bin/mtsm", "caption", photo, "--model", "runs/demo-mtsm-small", **options)
+    assert done.stdout == f"{photo}\t{captions['coffee.png']}\n"

@@ -1,0 +1,103 @@
+import shutil
+
+import filelock
+import h5py
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import mtsm
+from mtsm.errors import RunError, SettingsError
+from mtsm.training.run_keeper import RunKeeper, best_epoch
+
+
+@pytest.fixture
+def run(trained_run, tmp_path):
+    return mtsm.RunFolder(shutil.copytree(trained_run, tmp_path / "copy"))
+
+
+def last_checkpoint(run):
+    names = []
+    with h5py.File(max(run.checkpoints.glob("epoch-*/*.h5"))) as file:
+        file.visit(names.append)
+        return {name: file[name][()] for name in names if isinstance(file[name], h5py.Dataset)}
+
+
+def test_the_run_learns_to_name_the_colours_of_new_images(trained_run, colours):
+    test = colours.split("test")
+    captions = mtsm.load(trained_run).caption(one.path for one in test)
+    assert [caption.text.split()[1] for caption in captions] == ["red", "green", "blue"]
+
+
+def test_the_saved_model_is_the_best_epochs(run, colours, store, vocabulary):
+    history = run.read_history()
+    assert [(r["stage"], r["epoch"]) for r in history] == [
+        ("cross_entropy", n + 1) for n in range(12)
+    ]
+    best, model = best_epoch(history), run.read_model()
+    assert best["val_CIDEr"] == max(record["val_CIDEr"] for record in history)
+    model.compile(loss=mtsm.CaptionLoss(0.1), run_eagerly=True)
+    loss = model.evaluate(mtsm.make_batches(colours.split("val"), store, vocabulary), verbose=0)
+    assert loss == pytest.approx(best["val_loss"], rel=1e-5)
+
+
+def test_tensorboard_gets_losses_scores_and_samples(run):
+    tags = {
+        value.tag
+        for path in run.logs.rglob("events.*")
+        for event in tf.compat.v1.train.summary_iterator(str(path))
+        for value in event.summary.value
+    }
+    assert {"epoch_loss", "epoch_CIDEr", "epoch_learning_rate", "samples"} <= tags
+
+
+def test_a_resumed_run_ends_as_one_left_alone(run, colours, tmp_path, monkeypatch, caplog):
+    settings, stopped = run.read_settings(), mtsm.RunFolder(tmp_path / "stopped")
+
+    def interrupt(keeper, batch, logs):
+        if (len(keeper.history), batch) == (5, 2):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunKeeper, "on_train_batch_end", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            mtsm.train(colours, stopped.path, settings, resume=True)
+    (stopped.checkpoints / "epoch-00005" / "model.weights.h5").write_bytes(b"damaged")
+    history = mtsm.train(colours, stopped.path, settings, resume=True)
+
+    assert "epoch-00005 is damaged" in caplog.text
+    assert [r["loss"] for r in history] == pytest.approx([r["loss"] for r in run.read_history()])
+    expected = last_checkpoint(run)
+    assert any(name.startswith("optimizer") for name in expected)
+    for name, value in last_checkpoint(stopped).items():
+        np.testing.assert_allclose(value, expected[name], atol=1e-6, err_msg=name)
+    assert len(list(stopped.checkpoints.iterdir())) == 2
+
+
+def test_a_run_is_not_overwritten_or_mixed_with_another(run, colours, tmp_path):
+    settings, before = run.read_settings(), (run.model.read_bytes(), run.manifest.read_text())
+    with pytest.raises(RunError, match="--resume"):
+        mtsm.train(colours, run.path, settings)
+    with pytest.raises(SettingsError, match=r"model\.width is 16 there and 32 here"):
+        mtsm.train(colours, run.path, settings.override({"model.width": 32}), resume=True)
+    with pytest.raises(RunError, match="other images or captions"):
+        mtsm.train(colours.take(20), run.path, settings.override({"train.epochs": 13}), resume=True)
+    with filelock.FileLock(run.path / ".lock"), pytest.raises(RunError, match="Another process"):
+        mtsm.train(colours, run.path, settings, resume=True)
+    with pytest.raises(RunError, match="holds other files"):
+        mtsm.train(colours, tmp_path, settings, resume=True)
+    assert (run.model.read_bytes(), run.manifest.read_text()) == before
+
+
+def test_mixed_precision_without_validation_or_java(
+    colours, tiny_settings, store, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("PATH", "")
+    settings = tiny_settings.override({"train.precision": "mixed_float16", "train.epochs": 2})
+    mtsm.train(colours.split("train"), tmp_path, settings)
+    longer = settings.override({"train.epochs": 4})
+    history = mtsm.train(colours.split("train"), tmp_path, longer, resume=True)
+    assert "no validation split" in caplog.text
+    assert len(history) == 4
+    assert history[-1]["loss"] < history[1]["loss"] < history[0]["loss"]
+    assert mtsm.load(tmp_path).model.compute_dtype == "float32"
