@@ -8,6 +8,7 @@ from typing import Any
 from mtsm.datasets.dataset import ImageId, Record
 from mtsm.datasets.reading import clean_captions, field
 from mtsm.datasets.splits import split_in_name
+from mtsm.errors import DatasetError
 
 logger = logging.getLogger(__name__)
 
@@ -26,12 +27,17 @@ def read(document: Any, path: Path) -> list[Record]:
     """Return a record for each entry of `images`."""
     captions = read_annotations(document, path) if document.get("annotations") else {}
     split = split_in_name(path.stem)
-    records = {}
+    records: dict[ImageId, Record] = {}
     for index, image in enumerate(document["images"]):
         place = f"{path}, images[{index}]"
         image_id = field(image, "id", (int, str), place)
         name = field(image, "file_name", (str,), place)
-        records[image_id] = Record(name, image_id, split, captions.get(image_id, ()))
+        record = Record(name, image_id, split, captions.get(image_id, ()))
+        if records.setdefault(image_id, record) != record:
+            raise DatasetError(
+                f"{place} gives {name} the id {image_id!r}, which {records[image_id].name} has. "
+                "Give each image its own id."
+            )
     if orphans := [image_id for image_id in captions if image_id not in records]:
         logger.warning(
             "%s has captions for %d image ids that its 'images' lacks, such as %r. "

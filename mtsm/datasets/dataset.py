@@ -11,6 +11,8 @@ from mtsm.images import image_key
 
 ImageId = int | str
 
+_FEW = 20
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Record:
@@ -87,8 +89,21 @@ class Dataset:
         wanted = canonical_split(name)
         if wanted not in self.splits:
             has = ", ".join(self.splits) or "none"
-            raise DatasetError(f"{self.source} has no {name!r} split. Its splits: {has}.")
+            hint = " A COCO file's name gives its split: name the folder that holds them all."
+            raise DatasetError(
+                f"{self.source} has no {name!r} split. Its splits: {has}."
+                + (hint if self.format == "coco" and self.source.is_file() else "")
+            )
         return self.filter(lambda example: example.split == wanted)
+
+    def require_images(self, unusable: int) -> None:
+        """Raise unless `unusable` images are few enough to pass over."""
+        if unusable and (unusable == len(self) or unusable > max(_FEW, len(self) / 2)):
+            raise DatasetError(
+                f"{unusable:,} of the {len(self):,} images of {self.source} are missing or "
+                "unreadable. If they are in another folder, name it with --images; otherwise "
+                "remove them from the caption file. `mtsm inspect` lists them."
+            )
 
     def filter(self, keep: Callable[[Example], object]) -> "Dataset":
         """Return the images for which `keep` is true."""

@@ -1,21 +1,25 @@
 """Detect a data set's format and read it."""
 
 import dataclasses
+import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from mtsm.datasets import coco, flickr8k, karpathy
 from mtsm.datasets.dataset import Dataset, Example, Record
-from mtsm.datasets.image_finder import ImageFinder, image_root
+from mtsm.datasets.image_finder import ImageFinder, usual_roots
 from mtsm.datasets.reading import read_json
-from mtsm.datasets.splits import seeded_splits
+from mtsm.datasets.splits import seeded_splits, split_in_name
 from mtsm.errors import DatasetError
 
 _FORMATS = "a Flickr8k token file, COCO caption JSON or Karpathy JSON"
 _SUFFIXES = (".json", ".txt", ".token")
 # COCO's other annotations are large, and Flickr8k's lemmatised copy would double each caption.
 _PASSED_OVER = (".", "instances_", "person_keypoints_", "panoptic_", "stuff_", "flickr8k.lemma")
+
+logger = logging.getLogger(__name__)
 
 
 class CaptionFile(NamedTuple):
@@ -40,15 +44,15 @@ def load_dataset(
     if images is not None and not Path(images).is_dir():
         raise DatasetError(f"The image folder {images} does not exist.")
     files = read_caption_files(source)
-    usual_root = source if source.is_dir() and files[0].path.parent != source else None
-    finder = ImageFinder(Path(images or usual_root or image_root(files[0].path)))
-    examples = [
-        Example(r.name, r.image_id, r.split, r.captions, finder.find(r.name, r.split))
-        for r in sorted(
-            (record for file in files for record in file.records),
-            key=lambda record: (record.name, record.split or ""),
-        )
-    ]
+    roots = usual_roots(files[0].path)
+    if images is not None:
+        roots = [Path(images)]
+    elif source.is_dir() and files[0].path.parent != source:
+        roots = [source]
+    records = [record for file in files for record in file.records]
+    records.sort(key=lambda record: (record.name, record.split or ""))
+    finder = ImageFinder(roots, records)
+    examples = [Example(r.name, r.image_id, r.split, r.captions, finder.find(r)) for r in records]
     if not examples:
         raise DatasetError(f"{source} names no images.")
     if not any(example.split for example in examples):
@@ -66,11 +70,12 @@ def read_caption_files(source: Path) -> list[CaptionFile]:
             return [file]
         raise DatasetError(f"{source} is not {_FORMATS}.")
 
-    files = _read_all(list(source.iterdir())) or _read_all(
-        [path for path in source.glob("*/*") if not path.parent.name.startswith(".")]
-    )
+    nested = (path for path in source.glob("*/*") if not path.parent.name.startswith("."))
+    files = _read_all(source.iterdir()) or _read_all(nested)
     if not files:
         raise DatasetError(f"Found no caption file in {source}. It needs {_FORMATS}.")
+    # COCO's lists of test images come several to a split, and are read when they are named.
+    files = [file for file in files if any(record.captions for record in file.records)] or files
     # COCO has a file for each split. Any other two files are two data sets.
     splits = {file.records[0].split for file in files if file.format == "coco" and file.records}
     if len(files) > 1 and len(splits - {None}) < len(files):
@@ -79,7 +84,7 @@ def read_caption_files(source: Path) -> list[CaptionFile]:
     return files
 
 
-def _read_all(paths: list[Path]) -> list[CaptionFile]:
+def _read_all(paths: Iterable[Path]) -> list[CaptionFile]:
     candidates = [
         path
         for path in paths
@@ -87,7 +92,21 @@ def _read_all(paths: list[Path]) -> list[CaptionFile]:
         and not path.name.lower().startswith(_PASSED_OVER)
         and path.is_file()
     ]
-    return [file for path in sorted(candidates) if (file := _read(path))]
+    files, errors = [], []
+    for path in sorted(candidates):
+        try:
+            if file := _read(path):
+                files.append(file)
+        except DatasetError as error:
+            # A stray file must not block the folder, and a broken split must not go unnoticed.
+            if split_in_name(path.stem):
+                raise
+            errors.append(error)
+    if errors and not files:
+        raise errors[0]
+    for unread in errors:
+        logger.warning("%s It is passed over.", unread)
+    return files
 
 
 def _read(path: Path) -> CaptionFile | None:

@@ -64,12 +64,33 @@ def test_coco_takes_splits_from_file_names_and_images_from_their_folders(tmp_pat
     }
     write(tmp_path, files | {"train2017/1.jpg": "", "val2017/1.jpg": "", "test2017/3.jpg": ""})
     dataset = mtsm.load_dataset(tmp_path)
-    expected = [("1.jpg", "train", ["a", "b"]), ("1.jpg", "val", ["c"]), ("3.jpg", "test", [])]
+    expected = [("1.jpg", "train", ["a", "b"]), ("1.jpg", "val", ["c"])]
     assert rows(dataset) == expected
-    assert [one.path.parent.name for one in dataset] == ["train2017", "val2017", "test2017"]
-    assert [one.image_id for one in dataset] == [1, 1, 3]
+    assert [one.path.parent.name for one in dataset] == ["train2017", "val2017"]
+    assert [one.image_id for one in dataset] == [1, 1]
     alone = mtsm.load_dataset(tmp_path / "annotations" / "captions_val2017.json")
     assert alone[0].path == tmp_path / "val2017" / "1.jpg"
+    unlabelled = mtsm.load_dataset(tmp_path / "annotations" / "image_info_test2017.json")
+    assert rows(unlabelled) == [("3.jpg", "test", [])]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"c.txt": "cats/1.jpg#0\tcat\ndogs/1.jpg#0\tdog", "dogs/1.jpg": ""},
+        {"c_train.json": coco({1: ["cat"]}), "c_val.json": coco({1: ["dog"]}), "val/1.jpg": ""},
+    ],
+)
+def test_a_missing_image_does_not_take_anothers_file(tmp_path, files):
+    dataset = mtsm.load_dataset(write(tmp_path, files))
+    assert [one.captions for one in dataset if one.path.exists()] == [("dog",)]
+
+
+def test_images_inside_a_caption_folder_come_before_those_beside_it(tmp_path, caplog):
+    files = {"captioning/c.json": coco({1: ["a"]}), "captioning/in/1.jpg": "", "1.jpg": ""}
+    write(tmp_path, files | {"captioning/notes.json": "{}\n{}"})
+    assert mtsm.load_dataset(tmp_path / "captioning")[0].path.parent.name == "in"
+    assert "notes.json is not valid JSON" in caplog.text
 
 
 def test_karpathy_restval_is_training_data(tmp_path):
@@ -123,6 +144,8 @@ def test_a_split_is_a_whole_word_of_the_name(stem, split):
         ({"a.json": coco({1: [None]})}, r"annotations\[0\]: 'caption' must be text"),
         ({"a.json": coco({1: ["a"]}) | {"images": [{"id": 1}]}}, "has no 'file_name'"),
         ({"a.json": {"images": [{"filename": "a", "split": "x", "sentences": []}]}}, "split 'x'"),
+        ({"a.json": {"images": [{"id": 1, "file_name": n} for n in "xy"]}}, "its own id"),
+        ({"a_train.json": coco({1: ["a"]}), "a_val.json": "{"}, "a_val.json is not valid JSON"),
         ({"a.txt": "a.jpg#0\tfine\nbroken"}, "line 2"),
         ({"a.txt": "a#0\tx", "trainImages.txt": "a", "testImages.txt": "a"}, "split too"),
         ({"a.json": coco({1: ["a"]}), "b.txt": "a.jpg#0\tb"}, "several data sets"),
