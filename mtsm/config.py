@@ -23,41 +23,50 @@ class FeatureSettings(_Frozen):
 
     detector: str = "facebook/detr-resnet-50"
     detector_revision: str = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
-    detector_size: int = Field(800, ge=32)
-    detector_max_size: int = Field(1333, ge=32)
-    threshold: float = Field(0.7, ge=0, le=1)
-    max_regions: int = Field(78, ge=1)
+    detector_size: int = Field(default=800, ge=32)
+    detector_max_size: int = Field(default=1333, ge=32)
+    threshold: float = Field(default=0.7, ge=0, le=1)
+    max_regions: int = Field(default=78, ge=1)
     whole_image: bool = False
     backbone: str = "microsoft/resnet-50"
     backbone_revision: str = "34c2154c194f829b11125337b98c8f5f9965ff19"
-    crop_size: int = Field(224, ge=32)
-    image_size: int = Field(224, ge=32)
+    crop_size: int = Field(default=224, ge=32)
+    image_size: int = Field(default=224, ge=32)
     precision: Precision = "float32"
+
+    @pydantic.model_validator(mode="after")
+    def _sizes_in_order(self) -> Self:
+        if self.detector_size > self.detector_max_size:
+            raise ValueError(
+                f"detector_size ({self.detector_size}) must not exceed detector_max_size "
+                f"({self.detector_max_size})"
+            )
+        return self
 
 
 class TextSettings(_Frozen):
     """Which words the vocabulary keeps, and where training captions are cut."""
 
-    min_count: int = Field(5, ge=1)
-    max_words: int | None = Field(None, ge=1)
-    max_length: int = Field(51, ge=1)
+    min_count: int = Field(default=5, ge=1)
+    max_words: int | None = Field(default=None, ge=1)
+    max_length: int = Field(default=51, ge=1)
 
 
 class ModelSettings(_Frozen):
     """The shape of a `Captioner`."""
 
-    feature_width: int = Field(2048, ge=1)
-    width: int = Field(512, ge=2, multiple_of=2)
-    num_heads: int = Field(8, ge=1)
-    inner_width: int = Field(2048, ge=1)
-    encoder_layers: int = Field(6, ge=0)
-    decoder_layers: int = Field(6, ge=1)
+    feature_width: int = Field(default=2048, ge=1)
+    width: int = Field(default=512, ge=2, multiple_of=2)
+    num_heads: int = Field(default=8, ge=1)
+    inner_width: int = Field(default=2048, ge=1)
+    encoder_layers: int = Field(default=6, ge=0)
+    decoder_layers: int = Field(default=6, ge=1)
     encoder_mixer: Literal["geometric", "attention"] = "geometric"
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     norm_first: bool = False
     tie_embeddings: bool = False
     feature_norm: bool = False
-    feature_dropout: float = Field(0.0, ge=0, lt=1)
+    feature_dropout: float = Field(default=0.0, ge=0, lt=1)
 
     @pydantic.model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -69,26 +78,26 @@ class ModelSettings(_Frozen):
 class TrainSettings(_Frozen):
     """The cross-entropy stage."""
 
-    epochs: int = Field(30, ge=1)
-    batch_size: int = Field(32, ge=1)
-    learning_rate: float = Field(1e-5, gt=0)
+    epochs: int = Field(default=30, ge=1)
+    batch_size: int = Field(default=32, ge=1)
+    learning_rate: float = Field(default=1e-5, gt=0)
     schedule: Literal["epoch_decay", "linear"] = "epoch_decay"
-    epoch_decay: float = Field(0.95, gt=0, le=1)
-    warmup: float = Field(0.0, ge=0, lt=1)
-    weight_decay: float = Field(0.0, ge=0)
-    clip_norm: float | None = Field(None, gt=0)
-    label_smoothing: float = Field(0.0, ge=0, lt=1)
-    patience: int | None = Field(5, ge=1)
+    epoch_decay: float = Field(default=0.95, gt=0, le=1)
+    warmup: float = Field(default=0.0, ge=0, lt=1)
+    weight_decay: float = Field(default=0.0, ge=0)
+    clip_norm: float | None = Field(default=None, gt=0)
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    patience: int | None = Field(default=5, ge=1)
     precision: Precision = "float32"
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
 
 
 class DecodeSettings(_Frozen):
     """How captions are searched for. Lengths count words alone."""
 
-    beam_size: int = Field(5, ge=1)
-    min_length: int = Field(1, ge=0)
-    max_length: int = Field(51, ge=1)
+    beam_size: int = Field(default=5, ge=1)
+    min_length: int = Field(default=1, ge=0)
+    max_length: int = Field(default=51, ge=1)
     length_penalty: float = 0.0
 
     @pydantic.model_validator(mode="after")

@@ -17,6 +17,7 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".avif"}
+    | {".heic", ".heif"}  # Not read, but photos all the same: they get an error, not silence.
 )
 # Pillow would also open EPS, by running Ghostscript on it.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "PPM")
@@ -122,7 +123,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I"):
+    if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
         # Pillow's own conversion clips 16-bit grey at 255, which turns a photo white.
         image = Image.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:

@@ -60,7 +60,7 @@ def normalize(image: Image.Image | np.ndarray) -> np.ndarray:
 
 
 def write_fixtures(reference: Reference) -> None:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name in FIXTURE_PHOTOS:
         image = Image.open(str(importlib.resources.files("skimage") / "data" / name)).convert("RGB")
         # Every second pixel: an input that the test can rebuild exactly, with no resampling.
@@ -74,7 +74,7 @@ def write_fixtures(reference: Reference) -> None:
         square = image.resize((224, 224), Image.Resampling.BICUBIC)
         outputs["whole_image"] = reference.describe(normalize(square))
         arrays |= {f"{name}/{key}": value for key, value in outputs.items()}
-    np.savez_compressed(FIXTURES, **arrays)
+    np.savez_compressed(FIXTURES, allow_pickle=False, **arrays)
 
 
 def write_photos(reference: Reference, folder: Path, out: Path) -> None:

@@ -51,13 +51,13 @@ def tiny_changes(tmp_path_factory):
         "features.max_regions": 3,
         "text.min_count": 1,
         "model.feature_width": helpers.FEATURE_WIDTH,
-        "model.width": 16,
+        "model.width": 24,
         "model.num_heads": 2,
         "model.inner_width": 32,
         "model.decoder_layers": 1,
         "model.feature_dropout": 0.05,
-        "train.batch_size": 4,
-        "train.learning_rate": 0.02,
+        "train.batch_size": 2,
+        "train.learning_rate": 0.01,
         "decode.max_length": 8,
     }
 

@@ -54,6 +54,7 @@ def test_values_may_be_text():
         ({"model.dropout": 1}, "model.dropout .* less than 1"),
         ({"train.learning_rate": "nan"}, "train.learning_rate"),
         ({"model.width": 100}, r"num_heads \(8\) must divide width \(100\)"),
+        ({"features.detector_size": 2000}, "must not exceed detector_max_size"),
         ({"decode.min_length": 60}, "must not exceed max_length"),
     ],
 )

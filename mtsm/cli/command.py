@@ -18,7 +18,8 @@ class Command(click.Command):
     """Exits with 2 for a wrong setting and with 1 for failed work, without a traceback."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"context_settings": HELP_OPTIONS})
+        kwargs["context_settings"] = HELP_OPTIONS
+        super().__init__(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         # TensorFlow's notes on drivers and instruction sets would bury the messages that matter.

@@ -51,6 +51,7 @@ def command(
     else:
         for title, text in _rows(summary):
             click.echo(f"{title:<12}{text}")
+    dataset.require_images(len(summary["missing_images"]) + len(summary["unreadable_images"]))
 
 
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -60,6 +60,8 @@ def command(
         if features is None and Path(data.get("features", "")).joinpath("store.json").is_file():
             features = data.get("features")
     if source is None:
+        if images:
+            raise click.UsageError("--images needs a DATASET that has their captions.")
         settings = settings.override(DEMO_SETTINGS)
     # A resumed run keeps its settings. A preset named again is checked against them.
     settings = (settings if preset else stored or settings).override(changes)

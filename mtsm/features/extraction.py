@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from mtsm.datasets.dataset import Dataset, Example
-from mtsm.errors import DatasetError, ImageError
+from mtsm.errors import ImageError
 from mtsm.features.store import FeatureStore
 from mtsm.images import load_image
 from mtsm.iteration import chunked
@@ -72,8 +72,7 @@ def extract_features(
         finally:
             store.add(pending)
 
-    if not any(stored_key(example, store) for example in dataset):
-        raise DatasetError(f"None of the images of {dataset.source} can be decoded.")
+    dataset.require_images(unusable=sum(not stored_key(example, store) for example in dataset))
     return store
 
 
@@ -105,11 +104,7 @@ def _find_lacking(dataset: Dataset, store: FeatureStore, progress: bool) -> dict
             except ImageError as error:
                 errors.append(str(error))
             bar.update()
-    if errors and len(errors) == len(dataset):
-        raise DatasetError(
-            f"None of the {len(dataset):,} images of {dataset.source} was found. {errors[0]} "
-            "If they are in another folder, name it with --images."
-        )
+    dataset.require_images(unusable=len(errors))
     for message in errors:
         logger.warning("%s It is passed over.", message)
     return lacking

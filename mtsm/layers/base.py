@@ -7,15 +7,16 @@ import keras
 Tensor: TypeAlias = Any  # A tensor of whichever backend Keras runs on.
 
 
-def small_normal() -> keras.initializers.Initializer:
-    """Return the initialiser of every matrix. In a short run, larger values stay on as noise."""
-    return keras.initializers.RandomNormal(stddev=0.02)
+def small_normal(*shape: int) -> keras.initializers.Initializer:
+    """Return a matrix's initialiser: deviation 0.02 at width 256, and the same gain at others."""
+    # A short run never outgrows larger values, which stay on as noise.
+    return keras.initializers.RandomNormal(stddev=0.32 / min(shape) ** 0.5)
 
 
 def dense(inputs: int, units: int, dtype: Any, **kwargs: Any) -> keras.layers.Dense:
     """Return a built dense layer. Every width is known beforehand, so nothing waits for data."""
     layer = keras.layers.Dense(
-        units, dtype=dtype, **{"kernel_initializer": small_normal()} | kwargs
+        units, dtype=dtype, **{"kernel_initializer": small_normal(inputs, units)} | kwargs
     )
     layer.build((None, inputs))
     return layer

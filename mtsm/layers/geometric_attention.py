@@ -29,7 +29,13 @@ class GeometricAttention(SelfAttention):
     def __init__(self, width: int, num_heads: int, **kwargs: Any) -> None:
         super().__init__(width, num_heads, **kwargs)
         # A pair whose θ_G is cut to zero gets no gradient, so all of them start well above it.
-        self.projection = dense(GEOMETRY_WIDTH, num_heads, "float32", bias_initializer="ones")
+        self.projection = dense(
+            GEOMETRY_WIDTH,
+            num_heads,
+            "float32",
+            kernel_initializer=keras.initializers.RandomNormal(stddev=0.02),
+            bias_initializer="ones",
+        )
 
     def logit_bias(self, packing: Packing, geometry: Tensor | None) -> Tensor:
         if geometry is None:

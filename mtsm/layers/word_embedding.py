@@ -31,7 +31,7 @@ class WordEmbedding(keras.layers.Layer):
         self.vocabulary_size, self.width, self.tied = vocabulary_size, width, tied
 
         def new_table(name: str) -> keras.Variable:
-            return self.add_weight((vocabulary_size, width), small_normal(), name=name)
+            return self.add_weight((vocabulary_size, width), small_normal(width), name=name)
 
         self.table = new_table("table")
         self.output_table = None if tied else new_table("output_table")

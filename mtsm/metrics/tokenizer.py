@@ -1,7 +1,10 @@
 """A stand-in for COCO's Java tokeniser, for validation and for machines without Java."""
 
 import re
+import unicodedata
 
+# Python's \w leaves out combining marks, which are part of a word in many scripts.
+_MARKS = "".join(c for c in map(chr, range(0x10000)) if unicodedata.category(c)[0] == "M")
 _TOKEN = re.compile(
     r"""
       \d+(?:[.,:]\d+)+            # 3.5, 1,000, 10:30
@@ -9,9 +12,9 @@ _TOKEN = re.compile(
     | \w+?(?=n't\b) | n't\b       # is n't
     | '(?:s|re|ve|ll|d|m)\b       # man 's
     | \b[od]'\w\w+                # o'clock
-    | \w+(?:[-/]\w+)*             # t-shirt, and/or
+    | LETTER+(?:[-/]LETTER+)*     # t-shirt, and/or
     | [^\w\s.,:;!?'"`\-–—…“”]     # Any other symbol stands alone; punctuation goes.
-    """,
+    """.replace("LETTER", rf"[\w{_MARKS}]"),
     re.VERBOSE,
 )
 # COCO's own list of punctuation misses the brackets, once they are in lower case.

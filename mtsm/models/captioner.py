@@ -229,7 +229,7 @@ class Captioner(TeacherForcedModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Captioner":
-        parts = {
+        parts: dict[str, Any] = {
             "vocabulary": Vocabulary.from_config(config["vocabulary"]),
             "settings": ModelSettings.model_validate(config["settings"]),
             "decoding": DecodeSettings.model_validate(config["decoding"]),

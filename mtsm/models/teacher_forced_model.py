@@ -76,7 +76,9 @@ class TeacherForcedModel(keras.Model):
         return function
 
     def _measure(self, data: Any, training: bool) -> tuple[Tensor, Logs]:
-        inputs, _, _ = keras.utils.unpack_x_y_sample_weight(data)
+        inputs, _, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        if sample_weight is not None:
+            raise ValueError("Sample weights are not supported: every real token counts the same.")
         targets, logits = self.teacher_force(inputs, training)
         loss = self.compute_loss(inputs, targets, logits, training=training)
         # Weighted by tokens, an epoch's loss does not depend on how it was cut into batches.

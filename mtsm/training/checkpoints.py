@@ -1,6 +1,5 @@
 """All that a run needs to go on as if it had never stopped."""
 
-import dataclasses
 import json
 import logging
 import shutil
@@ -19,22 +18,19 @@ _KEPT = 2
 logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass
 class Checkpoints:
-    """A folder with the last few epochs' checkpoints.
+    """A folder with the last few epochs' checkpoints, each in a folder of its own."""
 
-    Attributes:
-        folder: Holds one folder for each checkpoint.
-        data_fingerprint: Identifies the training data, so that a run resumes on the same.
-    """
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
-    folder: Path
-    data_fingerprint: str
+    def exist(self) -> bool:
+        """Say whether there is one to go on from."""
+        return bool(self._newest_first())
 
     def save(self, model: keras.Model, history: list[Record]) -> None:
         """Write the state after the last epoch of `history`, and drop old checkpoints."""
         state = {
-            "data_fingerprint": self.data_fingerprint,
             "history": history,
             "random_state": [variable.numpy().tolist() for variable in _random_state(model)],
         }
@@ -60,11 +56,6 @@ class Checkpoints:
 
     def _load(self, path: Path, model: keras.Model) -> list[Record]:
         state = json.loads((path / _STATE).read_text(encoding="utf-8"))
-        if state["data_fingerprint"] != self.data_fingerprint:
-            raise RunError(
-                f"{self.folder.parent} was trained on other images or captions. "
-                "Resume it with its own data set, or start a new run with another --out."
-            )
         model.build_optimizer()
         model.load_weights(path / _WEIGHTS)
         for variable, value in zip(_random_state(model), state["random_state"], strict=True):

@@ -1,7 +1,5 @@
 """The cross-entropy stage: `model.fit`, kept in a run folder."""
 
-import hashlib
-import json
 import logging
 
 import keras
@@ -45,11 +43,12 @@ def train_cross_entropy(
     model = Captioner(vocabulary, settings.model, settings.decode, dtype=options.precision)
     steps = -(-len(training) // options.batch_size)
     model.compile(make_optimizer(options, steps, model), CaptionLoss(options.label_smoothing))
-    checkpoints = Checkpoints(run.checkpoints, _fingerprint(dataset, vocabulary))
+    checkpoints = Checkpoints(run.checkpoints)
     history = checkpoints.restore(model)
     run.write_history(history)
     if len(history) >= options.epochs or is_out_of_patience(history, options.patience):
-        logger.info("%s has finished already.", run.path)
+        limit = "--epochs" if len(history) >= options.epochs else "train.patience"
+        logger.info("%s has finished already. Raise %s to go on.", run.path, limit)
         return history
     if history:
         logger.info("Resuming after epoch %d.", len(history))
@@ -88,8 +87,3 @@ def train_cross_entropy(
         verbose=0,
     )
     return history
-
-
-def _fingerprint(dataset: Dataset, vocabulary: Vocabulary) -> str:
-    contents = [vocabulary.words, [(one.split, one.key(), one.captions) for one in dataset]]
-    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()

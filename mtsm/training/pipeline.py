@@ -1,22 +1,25 @@
 """From a data set's raw images to a run folder."""
 
 import contextlib
+import hashlib
+import json
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import filelock
 
 from mtsm.config import Settings, differences
 from mtsm.datasets.dataset import Dataset
-from mtsm.errors import DatasetError, RunError, SettingsError
+from mtsm.errors import DatasetError, ImageError, RunError, SettingsError
 from mtsm.features.extraction import extract_features, stored_key, summarize
 from mtsm.features.store import FeatureStore
 from mtsm.files import is_vacant
 from mtsm.presets import DEFAULT_PRESET, get_preset
 from mtsm.runs import Record, RunFolder
 from mtsm.text.vocabulary import Vocabulary
+from mtsm.training.checkpoints import Checkpoints
 from mtsm.training.cross_entropy import train_cross_entropy
 from mtsm.vision.region_extractor import RegionExtractor
 
@@ -53,8 +56,11 @@ def train(
     store = FeatureStore.open(features, settings.features)
 
     with _exclusive(run):
-        earlier = run.read_manifest().get("data") if any(run.checkpoints.glob("*")) else None
-        run.write_manifest(settings.model_dump(), data=earlier or _locations(dataset, store))
+        logger.info("The run folder is %s", run.path)
+        data = _describe_data(wanted, store)
+        if Checkpoints(run.checkpoints).exist():
+            _check_data(run, data)
+        run.write_manifest(settings.model_dump(), data=data)
         extract_features(wanted, RegionExtractor(settings.features), store, progress=progress)
         logger.info("Regions: %s.", summarize(wanted, store))
         usable = wanted.filter(lambda example: stored_key(example, store))
@@ -73,12 +79,16 @@ def _check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
         raise RunError(f"{run.path} holds other files. Choose a new or empty folder with --out.")
     if "data" not in run.read_manifest():
         raise RunError(f"{run.path} holds a model from `mtsm.save`. Choose another --out.")
-    if not run.model.exists() and not any(run.checkpoints.glob("epoch-*")):
+    has_checkpoint = Checkpoints(run.checkpoints).exist()
+    if not run.model.exists() and not has_checkpoint:
         return  # It stopped before its first epoch ended, so there is nothing to lose.
     if not resume:
         raise RunError(f"{run.path} holds a run. Continue it with --resume, or change --out.")
-    if run.read_history() and not any(run.checkpoints.glob("epoch-*")):
+    # An empty history means that the first epoch saved its model but not yet its checkpoint.
+    if not has_checkpoint and (not run.history.exists() or run.read_history()):
         raise RunError(f"{run.path} has no checkpoint to go on from. Choose another --out.")
+    if settings.train.epochs < (done := len(run.read_history())):
+        raise SettingsError(f"{run.path} has done {done} epochs: --epochs cannot be lower.")
     fixed = {k: v for k, v in settings.flatten().items() if k not in _MAY_CHANGE_ON_RESUME}
     if changed := differences(run.read_settings().flatten(), fixed):
         raise SettingsError(
@@ -87,12 +97,24 @@ def _check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
         )
 
 
-def _locations(dataset: Dataset, store: FeatureStore) -> Mapping[str, Any]:
-    """Where the data is, so that `--resume` need not be told again."""
-    paths = {"dataset": dataset.source, "images": dataset.image_folder, "features": store.path}
-    if dataset.format == "demo":
-        paths["dataset"] = None
-    return {name: path and str(path.absolute()) for name, path in paths.items()}
+def _describe_data(dataset: Dataset, store: FeatureStore) -> dict[str, Any]:
+    """Say where the data is, so that `--resume` need not be told again, and what it is."""
+    digest = hashlib.sha256()
+    for example in dataset:
+        with contextlib.suppress(ImageError):  # Extraction names it.
+            digest.update(json.dumps([example.split, example.key(), example.captions]).encode())
+    source = None if dataset.format == "demo" else dataset.source
+    paths = {"dataset": source, "images": dataset.image_folder, "features": store.path}
+    locations = {name: path and str(path.absolute()) for name, path in paths.items()}
+    return locations | {"fingerprint": digest.hexdigest()}
+
+
+def _check_data(run: RunFolder, data: dict[str, Any]) -> None:
+    if run.read_manifest()["data"].get("fingerprint") != data["fingerprint"]:
+        raise RunError(
+            f"{run.path} was trained on other images or captions; an image that was added, "
+            "removed or repaired counts. Resume with the data as it was, or change --out."
+        )
 
 
 @contextlib.contextmanager
@@ -102,7 +124,7 @@ def _exclusive(run: RunFolder) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
-        raise RunError(f"Another process is training in {run.path}.") from None
+        raise RunError(f"Another process is training in {run.path}. Change --out.") from None
     try:
         yield
     finally:

@@ -59,7 +59,8 @@ class RunKeeper(keras.callbacks.Callback):
         if not math.isfinite(loss):
             raise RunError(
                 f"The loss became {loss} in epoch {len(self.history) + 1}. What earlier epochs "
-                "saved is intact. Lower train.learning_rate, or set train.clip_norm."
+                "saved is intact. Start a new run with a lower train.learning_rate, "
+                "or with train.clip_norm."
             )
 
 

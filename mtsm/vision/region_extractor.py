@@ -112,7 +112,8 @@ class RegionExtractor(keras.layers.Layer):
         arrays = {name: tensor.numpy() for name, tensor in outputs.items()}
         for index, count in enumerate(arrays.pop("num_regions")):
             parts = {name: array[index, :count].copy() for name, array in arrays.items()}
-            yield Regions(**parts | {"labels": list(map(self.label_name, parts["labels"]))})
+            labels = list(map(self.label_name, parts.pop("labels")))
+            yield Regions(labels=labels, **parts)
 
     @property
     def _graph(self) -> Callable[[np.ndarray], dict[str, tf.Tensor]]:

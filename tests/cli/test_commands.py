@@ -131,6 +131,7 @@ def test_presets_shows_every_value():
         (["train", "--preset", "huge"], 2, "no preset 'huge'"),
         (["train", "--set", "model.width"], 2, "GROUP.KEY=VALUE"),
         (["train", "--epochs", "-1"], 2, "train.epochs"),
+        (["train", "--images", "."], 2, "needs a DATASET"),
         (["train", "."], 1, "no caption file"),
         (["caption", "a.jpg"], 2, "--model"),
         (["caption", "a.jpg", "--model", "."], 1, "not a run folder"),

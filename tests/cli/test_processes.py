@@ -41,6 +41,11 @@ def test_light_commands_do_not_import_tensorflow(command, colours_folder, tmp_pa
     assert not imported & {"tensorflow", "keras"}
 
 
+def test_keras_alone_loads_a_runs_model(trained_run):
+    script = "import keras, mtsm; print(keras.saving.load_model('model.keras').vocabulary.words)"
+    assert "'wall'" in python("-c", script, cwd=trained_run).stdout
+
+
 def test_every_public_name_resolves():
     assert all(getattr(mtsm, name) is not None for name in mtsm.__all__)
 

@@ -51,7 +51,10 @@ def test_the_whole_image_is_not_counted_as_a_box(colours, extractor, tmp_path):
     assert str(summarize(colours.take(2), store)) == "2 images, 1.5 boxes an image, 50.0% with none"
 
 
-def test_no_images_at_all_is_one_error(colours_folder, extractor, tmp_path, caplog):
-    with pytest.raises(DatasetError, match=r"None of the 24 images.*--images"):
-        mtsm.extract_features(mtsm.load_dataset(colours_folder, images=tmp_path), extractor)
+@pytest.mark.parametrize("present", [0, 2])
+def test_mostly_missing_images_are_one_error(colours, extractor, tmp_path, caplog, present):
+    for example in colours.take(present):
+        shutil.copy(example.path, tmp_path)
+    with pytest.raises(DatasetError, match=rf"{24 - present} of the 24 images.*--images"):
+        mtsm.extract_features(mtsm.load_dataset(colours.source, images=tmp_path), extractor)
     assert not caplog.text

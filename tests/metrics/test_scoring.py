@@ -62,6 +62,10 @@ def test_the_own_tokeniser_follows_cocos():
     assert list(map(tokenizer.tokenize, AWKWARD)) == java.tokenize(AWKWARD)
 
 
+def test_the_own_tokeniser_keeps_combining_marks_in_their_words():
+    assert tokenizer.tokenize("एक कुत्ता, cafe\u0301.") == "एक कुत्ता cafe\u0301"
+
+
 @pytest.mark.parametrize(
     ("script", "reason"), [(None, "not on the PATH"), ("echo no heap >&2; exit 1", "no heap")]
 )

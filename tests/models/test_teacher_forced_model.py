@@ -104,8 +104,7 @@ def test_mixed_precision_learns_and_decodes(policy):
     model.compile(optimizer=keras.optimizers.Adam(0.02))
     # A data set of unknown length, whose end the traced step has to notice.
     data = tf.data.Dataset.from_tensors(INPUTS).repeat(15).filter(lambda _: True)
-    with pytest.warns(UserWarning, match="ran out of data"):
-        losses = model.fit(data, epochs=3, verbose=0).history["loss"]
+    losses = model.fit(data, epochs=3, verbose=0).history["loss"]
     assert losses[-1] < losses[0] / 2
     assert np.isfinite(model.generate(INPUTS, max_length=5).scores).all()
 

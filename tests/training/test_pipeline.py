@@ -78,7 +78,7 @@ def test_a_run_is_not_overwritten_or_mixed_with_another(run, colours, tmp_path):
     settings, before = run.read_settings(), (run.model.read_bytes(), run.manifest.read_text())
     with pytest.raises(RunError, match="--resume"):
         mtsm.train(colours, run.path, settings)
-    with pytest.raises(SettingsError, match=r"model\.width is 16 there and 32 here"):
+    with pytest.raises(SettingsError, match=r"model\.width is 24 there and 32 here"):
         mtsm.train(colours, run.path, settings.override({"model.width": 32}), resume=True)
     with pytest.raises(RunError, match="other images or captions"):
         mtsm.train(colours.take(20), run.path, settings.override({"train.epochs": 13}), resume=True)
@@ -101,3 +101,10 @@ def test_mixed_precision_without_validation_or_java(
     assert len(history) == 4
     assert history[-1]["loss"] < history[1]["loss"] < history[0]["loss"]
     assert mtsm.load(tmp_path).model.compute_dtype == "float32"
+
+
+def test_a_run_trimmed_to_its_model_is_not_trained_over(run, colours):
+    shutil.rmtree(run.checkpoints)
+    run.history.unlink()
+    with pytest.raises(RunError, match="no checkpoint"):
+        mtsm.train(colours, run.path, run.read_settings(), resume=True)
