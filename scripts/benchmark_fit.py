@@ -52,7 +52,7 @@ def step_seconds(preset: str, precision: str, steps: int) -> list[float]:
     model.compile(optimizer=keras.optimizers.Adam(1e-5))
     ends: list[float] = []
 
-    def note_time(*_: Any) -> None:
+    def note_time(batch: int, logs: Any) -> None:
         ends.append(time.perf_counter())
 
     clock = keras.callbacks.LambdaCallback(on_train_batch_end=note_time)
