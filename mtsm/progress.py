@@ -1,11 +1,12 @@
 """Progress bars, on standard error or in a notebook."""
 
 import sys
+from typing import NoReturn
 
 from tqdm.auto import tqdm
 
 
-def progress_bar(total: int, description: str, unit: str, enabled: bool = True) -> tqdm:
+def progress_bar(total: int, description: str, unit: str, enabled: bool = True) -> "tqdm[NoReturn]":
     """Return a bar with the rate and the time left."""
     is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
     interval = 0.2 if is_live else 15  # A log file keeps every redraw.
