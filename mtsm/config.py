@@ -1,4 +1,4 @@
-"""Typed, frozen, validated settings. The defaults are the MTSM paper's."""
+"""Typed, frozen, validated settings. The defaults are the papers'."""
 
 import difflib
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ import pydantic
 from pydantic import Field
 
 from mtsm.errors import SettingsError
+from mtsm.reward_names import CUSTOM_REWARD, parse_reward
 
 Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
 
@@ -26,13 +27,14 @@ class FeatureSettings(_Frozen):
     detector_size: int = Field(default=800, ge=32)
     detector_max_size: int = Field(default=1333, ge=32)
     threshold: float = Field(default=0.7, ge=0, le=1)
-    max_regions: int = Field(default=78, ge=1)
+    max_regions: int | None = Field(default=78, ge=1)
     whole_image: bool = False
     backbone: str = "microsoft/resnet-50"
     backbone_revision: str = "34c2154c194f829b11125337b98c8f5f9965ff19"
     crop_size: int = Field(default=224, ge=32)
     image_size: int = Field(default=224, ge=32)
     precision: Precision = "float32"
+    imported: str | None = Field(default=None, min_length=1)
 
     @pydantic.model_validator(mode="after")
     def _sizes_in_order(self) -> Self:
@@ -42,6 +44,10 @@ class FeatureSettings(_Frozen):
                 f"({self.detector_max_size})"
             )
         return self
+
+    def in_effect(self) -> dict[str, Any]:
+        """Return the values that decide an image's regions."""
+        return self.model_dump(include={"imported", "max_regions"} if self.imported else None)
 
 
 class TextSettings(_Frozen):
@@ -61,7 +67,12 @@ class ModelSettings(_Frozen):
     inner_width: int = Field(default=2048, ge=1)
     encoder_layers: int = Field(default=6, ge=0)
     decoder_layers: int = Field(default=6, ge=1)
-    encoder_mixer: Literal["geometric", "attention"] = "geometric"
+    stem: Literal["linear", "normal", "deep", "autoencoder"] = "linear"
+    encoder_mixer: Literal["geometric", "attention", "fully_connected"] = "geometric"
+    decoder_mixer: Literal["attention", "fully_connected", "deep"] = "attention"
+    cross_attention: Literal["last", "layerwise"] = "last"
+    linked_layers: int | None = Field(default=None, ge=1)
+    look_ahead_mask: bool = True
     dropout: float = Field(default=0.1, ge=0, lt=1)
     norm_first: bool = False
     tie_embeddings: bool = False
@@ -74,11 +85,16 @@ class ModelSettings(_Frozen):
             raise ValueError(f"num_heads ({self.num_heads}) must divide width ({self.width})")
         return self
 
+    @property
+    def sees_ahead(self) -> bool:
+        """Whether a word's output depends on later words. Only attention can look at them."""
+        return self.decoder_mixer == "attention" and not self.look_ahead_mask
+
 
 class TrainSettings(_Frozen):
     """The cross-entropy stage."""
 
-    epochs: int = Field(default=30, ge=1)
+    epochs: int = Field(default=30, ge=0)
     batch_size: int = Field(default=32, ge=1)
     learning_rate: float = Field(default=1e-5, gt=0)
     schedule: Literal["epoch_decay", "linear"] = "epoch_decay"
@@ -92,6 +108,28 @@ class TrainSettings(_Frozen):
     seed: int = Field(default=0, ge=0, lt=2**31)
 
 
+class ScstSettings(_Frozen):
+    """The self-critical stage."""
+
+    epochs: int = Field(default=0, ge=0)
+    batch_size: int = Field(default=10, ge=1)
+    samples: int = Field(default=5, ge=1)
+    temperature: float = Field(default=1.0, gt=0)
+    baseline: Literal["greedy", "mean"] = "greedy"
+    reward: str = "cider"
+    learning_rate: float = Field(default=5e-6, gt=0)
+    clip_norm: float | None = Field(default=None, gt=0)
+    patience: int | None = Field(default=5, ge=1)
+
+    @pydantic.model_validator(mode="after")
+    def _can_be_computed(self) -> Self:
+        if self.baseline == "mean" and self.samples < 2:
+            raise ValueError("the mean of the other samples needs samples of 2 or more")
+        if self.reward != CUSTOM_REWARD:
+            parse_reward(self.reward)
+        return self
+
+
 class DecodeSettings(_Frozen):
     """How captions are searched for. Lengths count words alone."""
 
@@ -99,6 +137,17 @@ class DecodeSettings(_Frozen):
     min_length: int = Field(default=1, ge=0)
     max_length: int = Field(default=51, ge=1)
     length_penalty: float = 0.0
+    no_repeat_ngram: int | None = Field(default=None, ge=1)
+    num_captions: int = Field(default=1, ge=1)
+    temperature: float | None = Field(default=None, gt=0)
+    top_k: int | None = Field(default=None, ge=1)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    seed: int | None = Field(default=None, ge=0, lt=2**31)
+
+    @property
+    def is_sampling(self) -> bool:
+        """Whether captions are drawn at random, instead of searched for."""
+        return any(value is not None for value in (self.temperature, self.top_k, self.top_p))
 
     @pydantic.model_validator(mode="after")
     def _lengths_in_order(self) -> Self:
@@ -123,6 +172,7 @@ class Settings(_Frozen):
     text: TextSettings = TextSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
+    scst: ScstSettings = ScstSettings()
     decode: DecodeSettings = DecodeSettings()
 
     def flatten(self) -> dict[str, Any]:

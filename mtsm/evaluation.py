@@ -6,11 +6,11 @@ from typing import Any
 
 from mtsm.datasets.dataset import Dataset, ImageId
 from mtsm.errors import DatasetError
-from mtsm.features.extraction import extract_features, stored_key
+from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
 from mtsm.iteration import chunked
 from mtsm.metrics.scoring import METRICS, Scores, score
-from mtsm.models.captioner import Captioner
+from mtsm.models.generator import Generator
 from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions
 from mtsm.progress import progress_bar
 
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    captioner: ImageCaptioner,
+    captioner: ImageCaptioner[Any],
     dataset: Dataset,
     features: FeatureStore | str | os.PathLike[str] | None = None,
     *,
@@ -44,10 +44,10 @@ def evaluate(
 
 
 def caption_dataset(
-    model: Captioner, dataset: Dataset, store: FeatureStore, *, progress: bool, **decoding: Any
+    model: Generator, dataset: Dataset, store: FeatureStore, *, progress: bool, **decoding: Any
 ) -> dict[ImageId, str]:
     """Return the caption of each image id whose regions are in the store."""
-    keys = {one.image_id: key for one in dataset if (key := stored_key(one, store))}
+    keys = {one.image_id: key for one in dataset if (key := store.key_of(one))}
     texts: list[str] = []
     with progress_bar(len(keys), "Captioning", "image", progress) as bar:
         for batch in chunked(keys.values(), BATCH_SIZE):

@@ -30,15 +30,47 @@ _SMALL = _PAPER.override(
         "train.weight_decay": 0.05,
         "train.clip_norm": 1.0,
         "train.label_smoothing": 0.1,
+        "scst.batch_size": 32,
+        "scst.baseline": "mean",
+        "scst.learning_rate": 1e-4,
         "decode.beam_size": 3,
     }
 )
+
+_FC = _PAPER.override(
+    {
+        "features.max_regions": 50,
+        "text.max_words": 10_000,
+        "model.encoder_mixer": "fully_connected",
+        "model.cross_attention": "layerwise",
+        "model.linked_layers": 3,
+        "train.batch_size": 10,
+        "train.learning_rate": 1e-4,
+        "scst.epochs": 30,
+    }
+)
+
+
+def _fc(layers: int, stem: str, decoder: str) -> Settings:
+    parts = {"stem": stem, "decoder_mixer": decoder}
+    return _FC.override_group("model", parts | {"encoder_layers": layers, "decoder_layers": layers})
+
 
 PRESETS = MappingProxyType(
     {
         "mtsm-small": _SMALL,
         "mtsm": _PAPER,
         "transformer": _PAPER.override({"model.encoder_mixer": "attention"}),
+        "fc0": _fc(3, "normal", "fully_connected"),
+        "fc1": _fc(6, "normal", "fully_connected"),
+        "fc2": _fc(12, "normal", "fully_connected"),
+        "fc3": _fc(3, "deep", "fully_connected"),
+        "fc4": _fc(3, "normal", "deep"),
+        "fc5": _fc(3, "autoencoder", "fully_connected"),
+        "fc6": _fc(3, "deep", "deep"),
+        "fc7": _fc(6, "deep", "deep"),
+        "fc8": _fc(6, "normal", "deep"),
+        "fc-sa": _fc(3, "normal", "attention").override({"model.encoder_mixer": "attention"}),
     }
 )
 

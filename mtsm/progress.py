@@ -6,15 +6,17 @@ from typing import NoReturn
 from tqdm.auto import tqdm
 
 
-def progress_bar(total: int, description: str, unit: str, enabled: bool = True) -> "tqdm[NoReturn]":
-    """Return a bar with the rate and the time left."""
+def progress_bar(
+    total: int | None, description: str, unit: str, enabled: bool = True
+) -> "tqdm[NoReturn]":
+    """Return a bar with the rate and the time left, if the total is known."""
     is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
     interval = 0.2 if is_live else 15  # A log file keeps every redraw.
     return tqdm(
         total=total,
         desc=description,
         unit=unit,
-        disable=not enabled or not total,
+        disable=not enabled or total == 0,
         leave=False,
         smoothing=0.05,
         dynamic_ncols=True,

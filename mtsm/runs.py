@@ -2,20 +2,24 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from mtsm import __version__
-from mtsm.config import Settings
-from mtsm.errors import RunError
+from mtsm.config import Settings, differences
+from mtsm.errors import RunError, SettingsError
 from mtsm.files import atomic_path, is_vacant, read_manifest, write_json, write_text
 from mtsm.models.captioner import Captioner
+from mtsm.models.ensemble import Ensemble
 from mtsm.models.image_captioner import ImageCaptioner
 from mtsm.vision.region_extractor import RegionExtractor
 
 FORMAT_VERSION = 1
+
+CROSS_ENTROPY, SCST = "cross_entropy", "scst"  # The stages.
 
 Record = dict[str, Any]  # One epoch's line of history.
 
@@ -37,6 +41,8 @@ class RunFolder:
         self.model = self.path / "model.keras"
         self.history = self.path / "history.jsonl"
         self.checkpoints = self.path / "checkpoints"
+        self.before_scst = self.path / "before_scst"  # A run folder itself.
+        self.scst_checkpoints = self.checkpoints / "scst"
         self.logs = self.path / "logs"
         self.results = self.path / "results"
 
@@ -61,10 +67,10 @@ class RunFolder:
         except ValueError as error:
             raise RunError(f"{self.manifest} has settings that mtsm cannot use: {error}") from None
 
-    def read_history(self) -> list[Record]:
-        """Return one record for each finished epoch."""
+    def read_history(self, stage: str | None = None) -> list[Record]:
+        """Return one record for each finished epoch, of one stage or of both."""
         lines = self.history.read_text("utf-8").splitlines() if self.history.exists() else []
-        return [json.loads(line) for line in lines]
+        return [record for record in map(json.loads, lines) if stage in (None, record["stage"])]
 
     def write_history(self, history: list[Record]) -> None:
         """Replace `history.jsonl`."""
@@ -94,9 +100,11 @@ class RunFolder:
             copy.save(scratch)
 
 
-def save(captioner: ImageCaptioner, path: str | os.PathLike[str]) -> None:
+def save(captioner: ImageCaptioner[Captioner], path: str | os.PathLike[str]) -> None:
     """Write a run folder. An earlier `save` there is replaced; anything else is refused."""
     run, model = RunFolder(path), captioner.model
+    if not isinstance(model, Captioner):
+        raise RunError("A run holds one Captioner. Save each model, and use `mtsm.load_ensemble`.")
     if not is_vacant(run.path) and (not run.manifest.is_file() or "data" in run.read_manifest()):
         raise RunError(f"{run.path} holds a training run or other files. Save to another folder.")
     groups = {
@@ -109,10 +117,24 @@ def save(captioner: ImageCaptioner, path: str | os.PathLike[str]) -> None:
     run.write_manifest({name: group.model_dump() for name, group in groups.items()})
 
 
-def load(path: str | os.PathLike[str]) -> ImageCaptioner:
+def load(path: str | os.PathLike[str]) -> ImageCaptioner[Captioner]:
     """Return the best model of a run, with the extractor that it was trained on."""
     run = RunFolder(path)
     settings = run.read_settings()
     model = run.read_model()
     model.decoding = settings.decode
     return ImageCaptioner(RegionExtractor(settings.features), model)
+
+
+def load_ensemble(paths: Iterable[str | os.PathLike[str]]) -> ImageCaptioner[Ensemble]:
+    """Return runs that share a vocabulary and features as one captioner."""
+    members = [(path, load(path)) for path in paths]
+    for path, member in members[1:]:
+        first, theirs = members[0][1].extractor.settings, member.extractor.settings
+        if changed := differences(theirs.model_dump(), first.in_effect()):
+            raise SettingsError(
+                f"{path} was trained on other features than {members[0][0]}: "
+                f"{'; '.join(f'features.{line}' for line in changed)}. An ensemble shares them."
+            )
+    ensemble = Ensemble(member.model for _, member in members)
+    return ImageCaptioner(members[0][1].extractor, ensemble)

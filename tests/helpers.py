@@ -150,6 +150,14 @@ def randomize(layer, seed=0):
     return layer
 
 
+def uncached_scores(model, inputs, captions):
+    """Log-probabilities of (images, captions, length) tokens, from one full forward pass."""
+    starts = np.ones_like(captions[..., :1])
+    logits = model(inputs | {"token_ids": np.concatenate([starts, captions], axis=-1)})
+    each = np.take_along_axis(log_softmax(logits)[..., :-1, :], captions[..., None], -1)[..., 0]
+    return (each * (captions != 0)).sum(-1)
+
+
 def log_softmax(logits):
     logits = np.asarray(logits, "float64")
     return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)

@@ -1,4 +1,4 @@
-"""The paper's model for one image and one caption, written out plainly in float64."""
+"""The papers' models for one image and one caption, written out plainly in float64."""
 
 import math
 
@@ -58,6 +58,13 @@ def cross_attention(layer, x, regions):
     return attention(layer, linear(layer.query, x), key, value, 1.0)
 
 
+def fully_connected(layer, x):
+    """The FC paper's Equation 3."""
+    for each in [*layer.hidden, layer.last]:
+        x = np.maximum(linear(each, x), 0)
+    return x
+
+
 def logits(model, features, boxes, token_ids):
     settings = model.settings
 
@@ -70,14 +77,23 @@ def logits(model, features, boxes, token_ids):
         return linear(block.outer, np.maximum(linear(block.inner, x), 0))
 
     x = norm(model.stem.norm, features) if settings.feature_norm else features
+    for layer in model.stem.hidden:
+        x = np.maximum(linear(layer, x), 0)
     x = linear(model.stem.projection, x)
+    x = x if settings.stem == "linear" else np.maximum(x, 0)
+    encoded = []
     for block in model.encoder:
-        factors = 1.0
-        if settings.encoder_mixer == "geometric":
-            factors = np.maximum(theta_g(block.mixer, boxes), 1e-6)
-        x = residual(block.mixer_residual, x, self_attention, block.mixer, factors)
+        if settings.encoder_mixer != "fully_connected":
+            factors = 1.0
+            if settings.encoder_mixer == "geometric":
+                factors = np.maximum(theta_g(block.mixer, boxes), 1e-6)
+            x = residual(block.mixer_residual, x, self_attention, block.mixer, factors)
+        elif encoded:
+            x = residual(block.mixer_residual, x, fully_connected, block.mixer)
+        else:
+            x = norm(block.mixer_residual.norm, x)
         x = residual(block.feed_forward_residual, x, feed_forward, block)
-    regions = norm(model.encoder_norm, x) if settings.norm_first else x
+        encoded.append(norm(model.encoder_norm, x) if settings.norm_first else x)
 
     *tables, bias = weights(model.embedding)
     positions = np.arange(len(token_ids))[:, None]
@@ -85,9 +101,16 @@ def logits(model, features, boxes, token_ids):
     x = tables[0][token_ids] * math.sqrt(settings.width) + np.hstack(
         [np.sin(angles), np.cos(angles)]
     )
-    for block in model.decoder:
-        x = residual(block.mixer_residual, x, self_attention, block.mixer, np.tri(len(x)))
-        x = residual(block.cross_residual, x, cross_attention, block.cross_attention, regions)
+    for from_top, block in zip(range(-len(model.decoder), 0), model.decoder, strict=True):
+        if settings.decoder_mixer == "attention":
+            visible = np.tri(len(x)) if settings.look_ahead_mask else 1.0
+            x = residual(block.mixer_residual, x, self_attention, block.mixer, visible)
+        else:
+            x = residual(block.mixer_residual, x, fully_connected, block.mixer)
+        if settings.linked_layers is None or -from_top <= settings.linked_layers:
+            paired = encoded[max(from_top, -len(encoded))]
+            regions = paired if settings.cross_attention == "layerwise" else encoded[-1]
+            x = residual(block.cross_residual, x, cross_attention, block.cross_attention, regions)
         x = residual(block.feed_forward_residual, x, feed_forward, block)
     x = norm(model.decoder_norm, x) if settings.norm_first else x
     return x @ tables[0 if settings.tie_embeddings else 1].T + bias

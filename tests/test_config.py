@@ -55,6 +55,9 @@ def test_values_may_be_text():
         ({"train.learning_rate": "nan"}, "train.learning_rate"),
         ({"model.width": 100}, r"num_heads \(8\) must divide width \(100\)"),
         ({"features.detector_size": 2000}, "must not exceed detector_max_size"),
+        ({"scst.baseline": "mean", "scst.samples": 1}, "2 or more"),
+        ({"scst.reward": "cider+-1*bleu4"}, "weights above zero"),
+        ({"decode.top_p": 1.5}, "decode.top_p"),
         ({"decode.min_length": 60}, "must not exceed max_length"),
     ],
 )

@@ -20,20 +20,36 @@ _BATCH_SIZE = 16
 @click.argument("paths", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
 @click.option(
     "--model",
-    "run",
+    "runs",
     type=options.EXISTING_FOLDER,
     metavar="RUN",
     required=True,
-    help="A folder that `mtsm train` wrote.",
+    multiple=True,
+    help="A folder that `mtsm train` wrote. Repeat it for an ensemble.",
 )
 @options.beam_size
+@click.option(
+    "-n",
+    "--num-captions",
+    type=click.IntRange(min=1),
+    help="Print this many captions for each image, best first, with their scores.",
+)
+@click.option("--temperature", type=float, help="Draw captions at random, at this temperature.")
+@click.option("--top-k", type=int, help="Draw each word from the K likeliest.")
+@click.option("--top-p", type=float, help="Draw each word from the likeliest share P.")
+@click.option("--seed", type=int, help="Draw the same captions every time.")
 @options.changes
 @options.as_json
 def command(
-    paths: tuple[str, ...], run: Path, beam_size: int | None, changes: dict[str, str], as_json: bool
+    paths: tuple[str, ...],
+    runs: tuple[Path, ...],
+    changes: dict[str, str],
+    as_json: bool,
+    **decoding: Any,
 ) -> None:
     """Caption images, and the images under folders."""
-    captioner = options.load_run(run, changes, beam_size)
+    captioner = options.load_runs(runs, changes, **decoding)
+    several = decoding["num_captions"] is not None or captioner.model.decoding.num_captions > 1
     failed = False
     for batch in chunked(_load(paths), _BATCH_SIZE):
         readable = [image for _, image in batch if not isinstance(image, ImageError)]
@@ -45,7 +61,10 @@ def command(
                 if as_json:
                     click.echo(json.dumps({"image": name, "error": str(image)}))
             elif as_json:
-                click.echo(json.dumps({"image": name} | _describe(next(captions))))
+                click.echo(json.dumps({"image": name} | _describe(next(captions), several)))
+            elif several:
+                for text, score in next(captions).candidates:
+                    click.echo(f"{click.format_filename(name)}\t{text}\t{score:.3f}")
             else:
                 click.echo(f"{click.format_filename(name)}\t{next(captions).text}")
     if failed:
@@ -67,9 +86,10 @@ def _load(paths: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
                 yield name, error
 
 
-def _describe(caption: "mtsm.Caption") -> dict[str, Any]:
+def _describe(caption: "mtsm.Caption", several: bool) -> dict[str, Any]:
     found = caption.regions
     regions = zip(found.boxes.tolist(), found.labels, found.probabilities.tolist(), strict=True)
+    candidates = [{"caption": text, "score": score} for text, score in caption.candidates]
     return {
         "caption": caption.text,
         "score": caption.score,
@@ -77,4 +97,4 @@ def _describe(caption: "mtsm.Caption") -> dict[str, Any]:
             {"box": box, "label": label, "probability": probability}
             for box, label, probability in regions
         ],
-    }
+    } | ({"candidates": candidates} if several else {})

@@ -14,6 +14,13 @@ from mtsm.cli.score import print_scores
 @click.argument("run", type=options.EXISTING_FOLDER)
 @click.argument("source", metavar="DATASET", type=options.EXISTING)
 @click.option("--split", metavar="NAME", help="[default: test, or val if there is none]")
+@click.option(
+    "--ensemble",
+    type=options.EXISTING_FOLDER,
+    metavar="RUN",
+    multiple=True,
+    help="Another run to decode with. Repeat it for more.",
+)
 @options.features
 @options.images
 @click.option(
@@ -29,6 +36,7 @@ def command(
     run: Path,
     source: Path,
     split: str | None,
+    ensemble: tuple[Path, ...],
     features: Path | None,
     images: Path | None,
     out: Path | None,
@@ -46,12 +54,15 @@ def command(
     dataset = mtsm.load_dataset(source, images)
     dataset = dataset.split(split or ("test" if "test" in dataset.splits else "val"))
     split = dataset[0].split
-    captioner = options.load_run(run, changes, beam_size)
+    captioner = options.load_runs([run, *ensemble], changes, beam_size=beam_size)
+    if captioner.extractor.settings.imported:
+        features = features or options.stored_features(mtsm.RunFolder(run))
     click.echo(f"Evaluating the {split} split: {len(dataset):,} images.", err=True)
     scores = mtsm.evaluate(captioner, dataset, features, progress=progress)
     print_scores(scores, as_json)
 
-    out = out or mtsm.RunFolder(run).results / f"{options.short_name(source)}-{split}.json"
+    name = f"{options.short_name(source)}-{split}{'-ensemble' if ensemble else ''}.json"
+    out = out or mtsm.RunFolder(run).results / name
     try:
         write_results(out, scores.captions)
     except OSError as error:

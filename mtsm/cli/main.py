@@ -3,7 +3,7 @@
 import click
 
 from mtsm import __version__
-from mtsm.cli import caption, evaluate, extract, inspect, presets, score, train
+from mtsm.cli import caption, evaluate, extract, import_features, inspect, presets, score, train
 from mtsm.cli.command import HELP_OPTIONS
 
 
@@ -13,5 +13,5 @@ def main() -> None:
     """Train image captioners, caption photos and score captions."""
 
 
-for module in (train, extract, caption, evaluate, score, inspect, presets):
+for module in (train, extract, import_features, caption, evaluate, score, inspect, presets):
     main.add_command(module.command)

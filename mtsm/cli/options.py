@@ -1,6 +1,8 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -18,15 +20,25 @@ def settings_from(preset: str | None, changes: dict[str, str]) -> "mtsm.Settings
     return mtsm.get_preset(preset or DEFAULT_PRESET).override(changes)
 
 
-def load_run(run: Path, changes: dict[str, str], beam_size: int | None) -> "mtsm.ImageCaptioner":
-    """Load a run, decoding as `--set` and `--beam-size` say."""
+def load_runs(
+    runs: Sequence[Path], changes: dict[str, Any], **flags: Any
+) -> "mtsm.ImageCaptioner[Any]":
+    """Load a run, or several as an ensemble, decoding as `--set` and the `decode` flags say."""
     if others := [name for name in changes if not name.startswith("decode.")]:
         raise click.UsageError(f"Only decode settings apply to a trained model, not {others[0]}.")
-    changes = changes | ({"decode.beam_size": str(beam_size)} if beam_size else {})
-    captioner = mtsm.load(run)
+    changes = changes | {
+        f"decode.{key}": value for key, value in flags.items() if value is not None
+    }
+    captioner = mtsm.load(runs[0]) if len(runs) == 1 else mtsm.load_ensemble(runs)
     model = captioner.model
     model.decoding = mtsm.Settings(decode=model.decoding).override(changes).decode
     return captioner
+
+
+def stored_features(run: "mtsm.RunFolder") -> Path | None:
+    """Return the store that a run was trained on, if it is still there."""
+    path = run.read_manifest().get("data", {}).get("features")
+    return Path(path) if path and Path(path, "store.json").is_file() else None
 
 
 def short_name(dataset: Path) -> str:

@@ -2,16 +2,13 @@
 
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
-
-if TYPE_CHECKING:
-    from mtsm.runs import Record
 
 
 @click.command("train", cls=Command)
@@ -21,6 +18,15 @@ if TYPE_CHECKING:
     "--out", type=options.FOLDER, metavar="RUN", help="The run folder.  [default: under runs/]"
 )
 @click.option("--epochs", type=int, help="Cross-entropy epochs.  [default: the preset's]")
+@click.option("--scst-epochs", type=int, help="Self-critical epochs.  [default: the preset's]")
+@click.option(
+    "--from",
+    "from_run",
+    type=options.EXISTING_FOLDER,
+    metavar="RUN",
+    help="Start with another run's model and settings, its epochs too. With --scst-epochs, "
+    "--epochs defaults to 0.",
+)
 @options.features
 @options.images
 @click.option("--seed", type=int, help="For weights, dropout and the order of batches.")
@@ -32,6 +38,8 @@ def command(
     preset: str | None,
     out: Path | None,
     epochs: int | None,
+    scst_epochs: int | None,
+    from_run: Path | None,
     features: Path | None,
     images: Path | None,
     seed: int | None,
@@ -46,45 +54,70 @@ def command(
     from mtsm.datasets.demo import DEMO_SETTINGS
     from mtsm.presets import DEFAULT_PRESET
 
-    flags = {"train.epochs": epochs, "train.seed": seed}
+    flags = {"train.epochs": epochs, "scst.epochs": scst_epochs, "train.seed": seed}
     changes |= {name: value for name, value in flags.items() if value is not None}
     settings = mtsm.get_preset(preset or DEFAULT_PRESET)
-    out = out or _default_folder(source, preset or DEFAULT_PRESET, resume)
+    out = out or _default_folder(_default_name(source, preset, from_run), resume)
 
+    # A run keeps its settings and data, and hands them on to one that starts from it.
     stored = None
-    if resume and (run := mtsm.RunFolder(out)).manifest.is_file():
-        stored = run.read_settings()
-        data = run.read_manifest().get("data", {})
-        if source is None:
+    if resume and mtsm.RunFolder(out).manifest.is_file():
+        earlier: Path | None = out
+        if preset and not mtsm.RunFolder(out).read_settings().train.epochs:
+            changes.setdefault("train.epochs", 0)
+    else:
+        earlier = from_run
+        if from_run and str(changes.get("scst.epochs", 0)) != "0":
+            changes.setdefault("train.epochs", 0)
+    if earlier is not None:
+        run = mtsm.RunFolder(earlier)
+        stored, data = run.read_settings(), run.read_manifest().get("data")
+        if source is None and data is None and earlier == from_run:
+            raise click.UsageError(f"{from_run} does not name its data set. Give a DATASET.")
+        if source is None and data:
             source, images = data.get("dataset"), images or data.get("images")
-        if features is None and Path(data.get("features", "")).joinpath("store.json").is_file():
-            features = data.get("features")
+        features = features or options.stored_features(run)
     if source is None:
         if images:
             raise click.UsageError("--images needs a DATASET that has their captions.")
         settings = settings.override(DEMO_SETTINGS)
-    # A resumed run keeps its settings. A preset named again is checked against them.
+    # A preset that is named again is checked against the stored settings.
     settings = (settings if preset else stored or settings).override(changes)
 
     dataset = mtsm.demo_dataset() if source is None else mtsm.load_dataset(source, images)
     try:
-        history = mtsm.train(
-            dataset, out, settings, features=features, resume=resume, progress=progress
+        mtsm.train(
+            dataset,
+            out,
+            settings,
+            features=features,
+            resume=resume,
+            from_run=from_run,
+            progress=progress,
         )
     except KeyboardInterrupt:
         click.echo(f"\nTo go on, add --resume, with --out {out}", err=True)
         raise
     if source is None:
         _print_demo_captions(out, dataset.split("train"), features)
-    click.echo(_summary(out, history))
+    click.echo(_summary(mtsm.RunFolder(out)))
 
 
-def _default_folder(source: Path | None, preset: str, resume: bool) -> Path:
-    """Return the first free `runs/DATASET-PRESET[-N]`, or the last used one to resume."""
-    name = options.short_name(source) if source else "demo"
-    numbered = (Path("runs", f"{name}-{preset}-{number}") for number in itertools.count(2))
+def _default_name(source: Path | None, preset: str | None, from_run: Path | None) -> str:
+    from mtsm.presets import DEFAULT_PRESET
+
+    if from_run:
+        folder = from_run.resolve()
+        is_inner = folder == mtsm.RunFolder(folder.parent).before_scst
+        return f"{(folder.parent if is_inner else folder).name}-continued"
+    return f"{options.short_name(source) if source else 'demo'}-{preset or DEFAULT_PRESET}"
+
+
+def _default_folder(name: str, resume: bool) -> Path:
+    """Return the first free `runs/NAME[-N]`, or the last used one to resume."""
+    numbered = (Path("runs", f"{name}-{number}") for number in itertools.count(2))
     previous = None
-    for folder in itertools.chain([Path("runs", f"{name}-{preset}")], numbered):
+    for folder in itertools.chain([Path("runs", name)], numbered):
         if not folder.exists():
             break
         previous = folder
@@ -101,9 +134,14 @@ def _print_demo_captions(run: Path, dataset: "mtsm.Dataset", features: Path | No
     click.echo("The model was trained on these photographs, so this shows no quality.", err=True)
 
 
-def _summary(run: Path, history: list["Record"]) -> str:
+def _summary(run: "mtsm.RunFolder") -> str:
+    from mtsm.runs import SCST
     from mtsm.training.run_keeper import best_epoch
 
-    best = best_epoch(history)
+    if history := run.read_history(SCST):
+        unit, best = "SCST epoch", best_epoch(history, run.read_settings().scst.reward)
+    else:
+        history = run.read_history()
+        unit, best = "epoch", best_epoch(history)
     score = f", validation CIDEr {best['val_CIDEr']:.1f}" if "val_CIDEr" in best else ""
-    return f"Saved {run} (epoch {best['epoch']} of {len(history)}{score})"
+    return f"Saved {run.path} ({unit} {best['epoch']} of {len(history)}{score})"

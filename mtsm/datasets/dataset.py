@@ -96,9 +96,13 @@ class Dataset:
             )
         return self.filter(lambda example: example.split == wanted)
 
+    def can_spare(self, count: int) -> bool:
+        """Say whether `count` images are few enough to pass over."""
+        return not count or (count < len(self) and count <= max(_FEW, len(self) / 2))
+
     def require_images(self, unusable: int) -> None:
         """Raise unless `unusable` images are few enough to pass over."""
-        if unusable and (unusable == len(self) or unusable > max(_FEW, len(self) / 2)):
+        if not self.can_spare(unusable):
             raise DatasetError(
                 f"{unusable:,} of the {len(self):,} images of {self.source} are missing or "
                 "unreadable. If they are in another folder, name it with --images; otherwise "

@@ -1,30 +1,13 @@
 """Batched beam search in one graph. One beam is greedy search."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from mtsm.decoding.constraints import constrain
+from mtsm.decoding.constraints import Limits, constrain
+from mtsm.decoding.stepping import Candidates, StepFunction, run_steps
 from mtsm.text.vocabulary import END_ID, PAD_ID, START_ID
-
-# (last token ids (rows,), position, state) -> (logits (rows, vocabulary), state).
-# A row is one beam of one image, and is the first axis of every tensor in the state.
-StepFunction = Callable[[tf.Tensor, tf.Tensor, Any], tuple[tf.Tensor, Any]]
-
-
-class Candidates(NamedTuple):
-    """Each image's captions, best first.
-
-    Attributes:
-        token_ids: (images, candidates, max_length + 1): words, the end token, then padding.
-        scores: (images, candidates): log-probabilities, end token included. If fewer captions
-            exist than there are beams, the spare candidates are all padding and score -inf.
-    """
-
-    token_ids: tf.Tensor
-    scores: tf.Tensor
 
 
 class _Beams(NamedTuple):
@@ -39,8 +22,7 @@ def beam_search(
     state: Any,
     num_images: tf.Tensor,
     beam_size: tf.Tensor,
-    min_length: tf.Tensor,
-    max_length: tf.Tensor,
+    limits: Limits,
     length_penalty: tf.Tensor,
 ) -> Candidates:
     """Search until every beam has ended.
@@ -55,30 +37,15 @@ def beam_search(
         tf.fill((*shape, 1), START_ID), tf.where(dead, -np.inf, 0.0), tf.zeros(shape), dead
     )
 
-    def is_searching(position: tf.Tensor, beams: _Beams, state: Any) -> tf.Tensor:
-        return (position <= max_length) & ~tf.reduce_all(beams.finished)
-
-    def advance(position: tf.Tensor, beams: _Beams, state: Any) -> tuple[tf.Tensor, _Beams, Any]:
-        logits, state = step(tf.reshape(beams.token_ids[..., -1], [-1]), position, state)
-        allowed = constrain(tf.nn.log_softmax(logits), position, min_length, max_length)
+    def advance(position: tf.Tensor, beams: _Beams, state: Any) -> tuple[_Beams, Any]:
+        so_far = tf.reshape(beams.token_ids, (num_images * beam_size, position + 1))
+        logits, state = step(so_far[:, -1], position, state)
+        allowed = constrain(tf.nn.log_softmax(logits), so_far[:, 1:], limits)
         beams, parents = _extend(beams, allowed, length_penalty)
         rows = tf.reshape(parents + tf.range(num_images)[:, None] * beam_size, [-1])
-        return position + 1, beams, tf.nest.map_structure(lambda x: tf.gather(x, rows), state)
+        return beams, tf.nest.map_structure(lambda x: tf.gather(x, rows), state)
 
-    def growing(x: tf.Tensor) -> tf.TensorShape:
-        width = x.shape[1:][-1:]  # The last axis stays fixed, unless it is the only one.
-        return tf.TensorShape([None] * (x.shape.rank - width.rank)).concatenate(width)
-
-    invariants = (
-        tf.TensorShape([]),
-        _Beams(*(tf.TensorShape([None] * x.shape.rank) for x in start)),
-        tf.nest.map_structure(growing, state),
-    )
-    steps, beams, _ = tf.while_loop(
-        is_searching, advance, (tf.constant(0), start, state), shape_invariants=invariants
-    )
-    token_ids = tf.pad(beams.token_ids[..., 1:], [[0, 0], [0, 0], [0, max_length + 1 - steps]])
-    return Candidates(tf.where(beams.scores[..., None] > -np.inf, token_ids, PAD_ID), beams.scores)
+    return run_steps(advance, start, state, limits.max_length)
 
 
 def _extend(

@@ -1,19 +1,55 @@
 """Which tokens may come next."""
 
+from typing import NamedTuple
+
 import numpy as np
 import tensorflow as tf
 
 from mtsm.text.vocabulary import END_ID, UNKNOWN_ID
 
 
-def constrain(
-    log_probabilities: tf.Tensor, num_words: tf.Tensor, min_length: tf.Tensor, max_length: tf.Tensor
-) -> tf.Tensor:
-    """Give -inf to each token that may not follow `num_words` words.
+class Limits(NamedTuple):
+    """What a caption must keep to. Lengths count words; an n-gram size of 0 allows repeats."""
+
+    min_length: tf.Tensor
+    max_length: tf.Tensor
+    no_repeat_ngram: tf.Tensor
+
+
+def constrain(scores: tf.Tensor, words: tf.Tensor, limits: Limits) -> tf.Tensor:
+    """Give -inf to each token of `scores` (rows, vocabulary) that may not follow the row's `words`.
 
     The rest are not renormalised, so a caption's score stays its probability under the model.
     """
-    ids = tf.range(tf.shape(log_probabilities)[-1])
-    may_end = (ids == END_ID) & (num_words >= min_length)
-    may_go_on = (ids > UNKNOWN_ID) & (num_words < max_length)
-    return tf.where(may_end | may_go_on, log_probabilities, -np.inf)
+    size, num_words, n = tf.shape(scores)[-1], tf.shape(words)[1], limits.no_repeat_ngram
+    allowed = allowed_tokens(size, num_words, limits)
+
+    def without_repeats() -> tf.Tensor:
+        left = allowed & ~_would_repeat(words, n, size)
+        # A caption with no word left to say ends, however short it is.
+        is_stuck = ~tf.reduce_any(left, axis=1, keepdims=True)
+        return left | (is_stuck & (tf.range(size) == END_ID))
+
+    final = tf.cond((n > 0) & (num_words >= n), without_repeats, lambda: allowed[None])
+    return tf.where(final, scores, -np.inf)
+
+
+def allowed_tokens(vocabulary_size: tf.Tensor, num_words: tf.Tensor, limits: Limits) -> tf.Tensor:
+    """Return (..., vocabulary), true where the lengths let a token follow `num_words` (...)."""
+    ids, num_words = tf.range(vocabulary_size), num_words[..., None]
+    may_end = (ids == END_ID) & (num_words >= limits.min_length)
+    may_go_on = (ids > UNKNOWN_ID) & (num_words < limits.max_length)
+    return may_end | may_go_on
+
+
+def _would_repeat(words: tf.Tensor, n: tf.Tensor, vocabulary_size: tf.Tensor) -> tf.Tensor:
+    """Return (rows, vocabulary), true for a token that would complete one of the row's n-grams."""
+    rows, length = tf.unstack(tf.shape(words))
+    count = length - n + 1
+    openings = tf.gather(words, tf.range(count)[:, None] + tf.range(n - 1), axis=1)
+    is_open_again = tf.reduce_all(openings == words[:, None, count:], axis=-1)  # (rows, count)
+    places = tf.range(rows)[:, None] * vocabulary_size + words[:, n - 1 :]
+    hits = tf.scatter_nd(
+        places[..., None], tf.cast(is_open_again, tf.float32), [rows * vocabulary_size]
+    )
+    return tf.reshape(hits, (rows, vocabulary_size)) > 0

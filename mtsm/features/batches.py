@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import DatasetError, SettingsError
-from mtsm.features.extraction import stored_key
 from mtsm.features.store import FeatureStore
 from mtsm.text.vocabulary import PAD_ID, Vocabulary
 from mtsm.vision.regions import Regions
@@ -36,12 +35,11 @@ def make_batches(
     if batch_size < 1:
         raise SettingsError(f"batch_size must be at least 1, not {batch_size}.")
     keys, captions = _encode(dataset, store, vocabulary)
-    width = store[keys[0]].features.shape[-1]
+    width = store.width
     epochs = itertools.count(initial_epoch)
 
     def next_order() -> np.ndarray:
-        order = np.arange(len(keys), dtype=np.int64)
-        return np.random.default_rng([seed, next(epochs)]).permutation(order) if shuffle else order
+        return epoch_order(len(keys), seed, next(epochs)) if shuffle else np.arange(len(keys))
 
     def read(indices: np.ndarray) -> list[np.ndarray]:
         regions = pad_regions([store[keys[index]] for index in indices])
@@ -73,6 +71,11 @@ def make_batches(
     )
 
 
+def epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
+    """Return the order of the images in one epoch."""
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
 def pad_regions(regions: Sequence[Regions]) -> dict[str, np.ndarray]:
     """Return `features`, `boxes` and `region_mask` for some images.
 
@@ -86,20 +89,11 @@ def pad_regions(regions: Sequence[Regions]) -> dict[str, np.ndarray]:
     }
 
 
-def _encode(
-    dataset: Dataset, store: FeatureStore, vocabulary: Vocabulary
-) -> tuple[list[str], list[np.ndarray]]:
-    """Return each usable image's key, and its captions as one array (captions, length)."""
-    captioned = dataset.filter(lambda example: example.captions)
-    encoded = iter(vocabulary.encode_all(captioned.captions))
-    keys, captions, lacking = [], [], []
-    for example in captioned:
-        own = list(itertools.islice(encoded, len(example.captions)))
-        if key := stored_key(example, store):
-            keys.append(key)
-            captions.append(_pad([np.array(ids, np.int32) for ids in own]))
-        else:
-            lacking.append(example.name)
+def usable_images(dataset: Dataset, store: FeatureStore) -> dict[int, str]:
+    """Return the key of each image that has captions and features, by its index in `dataset`."""
+    found = {index: store.key_of(one) for index, one in enumerate(dataset) if one.captions}
+    keys = {index: key for index, key in found.items() if key}
+    lacking = [dataset[index].name for index in found if index not in keys]
     if not keys:
         raise DatasetError(
             f"No image of {dataset.source} has both captions and features in {store.path}. "
@@ -110,7 +104,18 @@ def _encode(
             "%d images have no features in %s and are passed over: %s%s",
             *(len(lacking), store.path, ", ".join(lacking[:10]), " …" * (len(lacking) > 10)),
         )
-    return keys, captions
+    return keys
+
+
+def _encode(
+    dataset: Dataset, store: FeatureStore, vocabulary: Vocabulary
+) -> tuple[list[str], list[np.ndarray]]:
+    """Return each usable image's key, and its captions as one array (captions, length)."""
+    keys = usable_images(dataset, store)
+    texts = [dataset[index].captions for index in keys]
+    encoded = iter(vocabulary.encode_all(itertools.chain.from_iterable(texts)))
+    captions = [_pad([np.array(next(encoded), np.int32) for _ in own]) for own in texts]
+    return list(keys.values()), captions
 
 
 def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from mtsm.datasets.dataset import Dataset, Example
-from mtsm.errors import ImageError
-from mtsm.features.store import FeatureStore
+from mtsm.errors import DatasetError, ImageError
+from mtsm.features.store import FeatureStore, source_ids
 from mtsm.images import load_image
 from mtsm.iteration import chunked
 from mtsm.progress import progress_bar
@@ -52,9 +52,12 @@ def extract_features(
     """Extract the images that the store lacks, and return the store.
 
     A missing or unreadable image is named in a warning and passed over. Without `store`, the one
-    in the user's cache folder is used.
+    in the user's cache folder is used. Imported features are only looked for.
     """
     store = FeatureStore.open(store, extractor.settings)
+    if store.settings.imported:
+        _check_imported(dataset, store)
+        return store
     lacking = _find_lacking(dataset, store, progress)
     if lacking:
         logger.info("Extracting the regions of %s images into %s", f"{len(lacking):,}", store.path)
@@ -72,26 +75,43 @@ def extract_features(
         finally:
             store.add(pending)
 
-    dataset.require_images(unusable=sum(not stored_key(example, store) for example in dataset))
+    dataset.require_images(unusable=sum(not store.key_of(example) for example in dataset))
     return store
-
-
-def stored_key(example: Example, store: FeatureStore) -> str | None:
-    """Return the image's key if the store holds it."""
-    try:
-        key = example.key()
-    except ImageError:
-        return None
-    return key if key in store else None
 
 
 def summarize(dataset: Dataset, store: FeatureStore) -> ExtractionSummary:
     """Count the boxes that the store holds for the images of `dataset`."""
-    keys = [stored_key(example, store) for example in dataset]
+    keys = [store.key_of(example) for example in dataset]
     boxes = np.array([sum(name != WHOLE_IMAGE for name in store.labels(k)) for k in keys if k])
     return ExtractionSummary(
         len(boxes), len(keys) - len(boxes), float(boxes.mean()), float((boxes == 0).mean())
     )
+
+
+def _check_imported(dataset: Dataset, store: FeatureStore) -> None:
+    owners: dict[str, Example] = {}
+    lacking = []
+    for example in dataset:
+        if (key := store.key_of(example)) is None:
+            lacking.append(example)
+        elif others := {other for other in source_ids(example) if other in store} - {key}:
+            raise DatasetError(
+                f"{example.name} could have the features {key} or {others.pop()} of {store.path}. "
+                "In the caption file, give each image the id of its features and a name to match."
+            )
+        elif owners.setdefault(key, example).name != example.name:
+            raise DatasetError(
+                f"{owners[key].name} and {example.name} would both get the features {key} of "
+                f"{store.path}. Give each image an id of its own."
+            )
+    if not dataset.can_spare(len(lacking)):
+        raise DatasetError(
+            f"{store.path} lacks {len(lacking):,} of the {len(dataset):,} images of "
+            f"{dataset.source}, such as {lacking[0].name} with the id {lacking[0].image_id}. Its "
+            f"own ids are like {next(iter(store), None)}. Import the features of these images."
+        )
+    for example in lacking:
+        logger.warning("%s has no features in %s. It is passed over.", example.name, store.path)
 
 
 def _find_lacking(dataset: Dataset, store: FeatureStore, progress: bool) -> dict[str, Example]:

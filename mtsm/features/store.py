@@ -1,12 +1,14 @@
-"""The feature store: immutable safetensors shards of regions, keyed by a hash of the image."""
+"""The feature store: immutable safetensors shards of regions, read at random."""
 
+import copy
 import hashlib
 import json
 import logging
 import os
+import sys
 import uuid
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +17,8 @@ import safetensors
 import safetensors.numpy
 
 from mtsm.config import FeatureSettings, differences
-from mtsm.errors import StoreError
+from mtsm.datasets.dataset import Example
+from mtsm.errors import ImageError, StoreError
 from mtsm.files import atomic_path, is_vacant, read_manifest, write_json
 from mtsm.vision.regions import Regions
 
@@ -34,7 +37,9 @@ class _Entry(NamedTuple):
 
 
 class FeatureStore:
-    """A folder of extracted regions, read at random. It knows nothing of captions.
+    """A folder of regions, read at random. It knows nothing of captions.
+
+    A key is a hash of the image's bytes or, for imported features, their source's id.
 
     Args:
         path: The folder.
@@ -44,7 +49,7 @@ class FeatureStore:
 
     ```python
     store = mtsm.FeatureStore("features/")
-    store[dataset[0].key()].boxes
+    store[store.key_of(dataset[0])].boxes
     ```
     """
 
@@ -52,25 +57,19 @@ class FeatureStore:
         self, path: str | os.PathLike[str], settings: FeatureSettings | None = None
     ) -> None:
         self.path = Path(path)
-        manifest = self.path / _MANIFEST
         if settings is not None and is_vacant(self.path):
-            write_json(
-                manifest, {"format_version": FORMAT_VERSION, "settings": settings.model_dump()}
-            )
-        if not manifest.is_file():
+            manifest = {"format_version": FORMAT_VERSION, "settings": settings.model_dump()}
+            write_json(self.path / _MANIFEST, manifest)
+        stored = stored_settings(self.path)
+        if stored is None:
             raise StoreError(
                 f"{self.path} is not a feature store: it has no {_MANIFEST}. "
-                "Name an existing store, or extract into a new or empty folder."
+                "Name an existing store, or a new or empty folder. Features that were made "
+                "elsewhere go through `mtsm import` first."
             )
-        stored = read_manifest(manifest, FORMAT_VERSION, StoreError).get("settings")
-        try:
-            self.settings = FeatureSettings.model_validate(stored)
-        except ValueError as error:
-            raise StoreError(
-                f"{manifest} has settings that this mtsm cannot use: {error}"
-            ) from None
+        self.settings = stored
         if settings is not None:
-            self._require(settings)
+            self._adopt(settings)
         self._index: dict[str, _Entry] = {}
         for shard in sorted(self.path.glob("shards/*.safetensors")):
             self._index_shard(shard)
@@ -80,18 +79,46 @@ class FeatureStore:
         cls, store: "FeatureStore | str | os.PathLike[str] | None", settings: FeatureSettings
     ) -> "FeatureStore":
         """Return the store for these settings: the one given, or the one in the user's cache."""
-        if not isinstance(store, FeatureStore):
-            return cls(store or default_store_path(settings), settings)
-        store._require(settings)
-        return store
+        if isinstance(store, FeatureStore):
+            # Imported features are cut as they are read, which must not change the caller's store.
+            store = copy.copy(store) if settings.imported else store
+            store._adopt(settings)
+            return store
+        if settings.imported and not (store and stored_settings(store)):
+            raise StoreError(
+                f"This needs the imported features {settings.imported!r}. "
+                "Name the store that `mtsm import` wrote with --features."
+            )
+        return cls(store or default_store_path(settings), settings)
 
-    def _require(self, settings: FeatureSettings) -> None:
-        if changed := differences(self.settings.model_dump(), settings.model_dump()):
+    def _adopt(self, settings: FeatureSettings) -> None:
+        names = {"imported"} if settings.imported or self.settings.imported else None
+        if changed := differences(self.settings.model_dump(), settings.model_dump(include=names)):
             raise StoreError(
                 f"The store {self.path} was made with other settings: "
                 f"{'; '.join(f'features.{line}' for line in changed)}. "
                 "Use its settings, or another folder."
             )
+        self.settings = settings
+
+    @property
+    def width(self) -> int | None:
+        """Of the features, if there are any yet."""
+        return next((self[key].features.shape[-1] for key in self), None)
+
+    def key_of(self, example: Example) -> str | None:
+        """Return the image's key if the store holds it. Imported features need no image file."""
+        if self.settings.imported:
+            keys = source_ids(example)
+        else:
+            try:
+                keys = [example.key()]
+            except ImageError:
+                return None
+        return next((key for key in keys if key in self), None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._index)
 
     def __len__(self) -> int:
         return len(self._index)
@@ -100,13 +127,13 @@ class FeatureStore:
         return key in self._index
 
     def __getitem__(self, key: str) -> Regions:
-        shard, start, labels = self._index[key]
+        (shard, start, _), labels = self._index[key], self.labels(key)
         arrays = {name: shard.get_slice(name)[start : start + len(labels)] for name in _DTYPES}
         return Regions(labels=list(labels), **arrays)
 
     def labels(self, key: str) -> tuple[str, ...]:
         """Return an image's labels from the index, without reading its features."""
-        return self._index[key].labels
+        return self._index[key].labels[: self.settings.max_regions]
 
     def add(self, regions: Mapping[str, Regions]) -> None:
         """Write one new shard that holds these images."""
@@ -132,8 +159,26 @@ class FeatureStore:
             return
         start = 0
         for key, labels in images:
-            self._index[key] = _Entry(shard, start, tuple(labels))
+            self._index[key] = _Entry(shard, start, tuple(map(sys.intern, labels)))
             start += len(labels)
+
+
+def source_ids(example: Example) -> list[str]:
+    """Return the ids that an image's imported features may have, the likeliest first."""
+    name = PurePath(example.name)
+    return [str(example.image_id), example.name, name.name, name.stem]
+
+
+def stored_settings(path: str | os.PathLike[str]) -> FeatureSettings | None:
+    """Return the settings of the store at `path`, if there is one."""
+    manifest = Path(path, _MANIFEST)
+    if not manifest.is_file():
+        return None
+    stored = read_manifest(manifest, FORMAT_VERSION, StoreError).get("settings")
+    try:
+        return FeatureSettings.model_validate(stored)
+    except ValueError as error:
+        raise StoreError(f"{manifest} has settings that this mtsm cannot use: {error}") from None
 
 
 def default_store_path(settings: FeatureSettings) -> Path:

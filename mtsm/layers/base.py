@@ -1,10 +1,13 @@
 """What the layers share."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import keras
 
 Tensor: TypeAlias = Any  # A tensor of whichever backend Keras runs on.
+Cache: TypeAlias = tuple[Tensor, ...]  # What a mixer keeps of the words so far.
 
 
 def small_normal(*shape: int) -> keras.initializers.Initializer:
@@ -20,6 +23,15 @@ def dense(inputs: int, units: int, dtype: Any, **kwargs: Any) -> keras.layers.De
     )
     layer.build((None, inputs))
     return layer
+
+
+def hidden_layers(widths: Sequence[int], dtype: Any) -> list[keras.layers.Dense]:
+    """Return a layer with ReLU from each width to the next."""
+    # With small weights, little of the input would be left after a few of them.
+    return [
+        dense(inputs, units, dtype, activation="relu", kernel_initializer="he_normal")
+        for inputs, units in itertools.pairwise(widths)
+    ]
 
 
 def layer_norm(width: int, dtype: Any, rank: int = 2) -> keras.layers.LayerNormalization:

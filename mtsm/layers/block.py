@@ -12,32 +12,39 @@ class Block(keras.layers.Layer):
     """A mixer first and a position-wise feed-forward layer last, each in a residual connection.
 
     Args:
-        mixer: The layer that lets positions see each other. Its `width` is the block's.
+        mixer: The first sub-module: attention, or fully connected. Its `width` is the block's.
         inner_width: Of the feed-forward layer.
         dropout: On each sub-layer's output.
         norm_first: Normalise before each sub-layer, instead of after each sum.
+        width: Of a block whose mixer is None.
     """
 
     def __init__(
         self,
-        mixer: keras.layers.Layer,
+        mixer: keras.layers.Layer | None,
         inner_width: int,
         dropout: float = 0.0,
         norm_first: bool = False,
+        width: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
-        self.mixer = mixer
+        if mixer is not None:
+            width = mixer.width
+        if width is None:
+            raise ValueError("A block without a mixer needs a `width`.")
+        self.mixer: Any = mixer
+        self.width = width
         self.inner_width, self.dropout, self.norm_first = inner_width, dropout, norm_first
         self.mixer_residual = self.new_residual()
-        self.inner = dense(mixer.width, inner_width, self.dtype_policy, activation="relu")
-        self.outer = dense(inner_width, mixer.width, self.dtype_policy)
+        self.inner = dense(width, inner_width, self.dtype_policy, activation="relu")
+        self.outer = dense(inner_width, width, self.dtype_policy)
         self.feed_forward_residual = self.new_residual()
         self.built = True
 
     def new_residual(self) -> Residual:
         """Return the connection for one more sub-layer."""
-        return Residual(self.mixer.width, self.dropout, self.norm_first, dtype=self.dtype_policy)
+        return Residual(self.width, self.dropout, self.norm_first, dtype=self.dtype_policy)
 
     def feed_forward(self, x: Tensor, training: bool) -> Tensor:
         """Apply the last sub-layer."""
@@ -46,12 +53,13 @@ class Block(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
-            "mixer": keras.layers.serialize(self.mixer),
+            "mixer": keras.saving.serialize_keras_object(self.mixer),
             "inner_width": self.inner_width,
             "dropout": self.dropout,
             "norm_first": self.norm_first,
+            "width": self.width,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**config | {"mixer": keras.layers.deserialize(config["mixer"])})
+        return cls(**config | {"mixer": keras.saving.deserialize_keras_object(config["mixer"])})

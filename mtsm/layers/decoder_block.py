@@ -4,11 +4,10 @@ from typing import Any
 
 import keras
 
-from mtsm.layers.base import Tensor
+from mtsm.layers.base import Cache, Tensor
 from mtsm.layers.block import Block
 from mtsm.layers.cross_attention import CrossAttention, Memory
 from mtsm.layers.packing import Packing
-from mtsm.layers.self_attention import Cache
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
@@ -18,36 +17,54 @@ class DecoderBlock(Block):
     Args:
         mixer: Has `empty_cache` and `step` besides its call, as a causal `SelfAttention` does.
         num_heads: Of the attention to the regions.
+        linked: Whether the block has that attention at all.
 
     Example:
 
     ```python
     block = DecoderBlock(SelfAttention(8, 2, causal=True), num_heads=2, inner_width=32)
-    memory = block.cross_attention.remember(np.ones((3, 8)), Packing(np.ones((1, 3))))
+    memory = block.remember(np.ones((3, 8)), Packing(np.ones((1, 3))))
     x, cache = block.step(np.ones((5, 8)), memory, block.mixer.empty_cache(5))
     ```
     """
 
-    def __init__(self, mixer: keras.layers.Layer, num_heads: int, **kwargs: Any) -> None:
+    def __init__(
+        self, mixer: keras.layers.Layer, num_heads: int, linked: bool = True, **kwargs: Any
+    ) -> None:
         super().__init__(mixer, **kwargs)
-        self.cross_attention = CrossAttention(mixer.width, num_heads, dtype=self.dtype_policy)
-        self.cross_residual = self.new_residual()
+        self.num_heads, self.linked = num_heads, linked
+        if linked:
+            self.cross_attention = CrossAttention(self.width, num_heads, dtype=self.dtype_policy)
+            self.cross_residual = self.new_residual()
 
-    def call(self, x: Tensor, memory: Memory, packing: Packing, training: bool = False) -> Tensor:
+    def remember(self, regions: Tensor, packing: Packing) -> Memory | None:
+        """Return what the block reads of the encoded regions, if it is linked to them."""
+        return self.cross_attention.remember(regions, packing) if self.linked else None
+
+    def call(
+        self, x: Tensor, memory: Memory | None, packing: Packing, training: bool = False
+    ) -> Tensor:
         update = self.mixer(self.mixer_residual.prepare(x), packing=packing)
         return self._after_mixer(x, update, memory, packing, training)
 
-    def step(self, x: Tensor, memory: Memory, cache: Cache) -> tuple[Tensor, Cache]:
+    def step(self, x: Tensor, memory: Memory | None, cache: Cache) -> tuple[Tensor, Cache]:
         """Take one new word for each row, and return the mixer's longer cache too."""
         update, cache = self.mixer.step(self.mixer_residual.prepare(x), cache)
         return self._after_mixer(x, update, memory, None, training=False), cache
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"num_heads": self.cross_attention.num_heads}
+        return super().get_config() | {"num_heads": self.num_heads, "linked": self.linked}
 
     def _after_mixer(
-        self, x: Tensor, update: Tensor, memory: Memory, packing: Packing | None, training: bool
+        self,
+        x: Tensor,
+        update: Tensor,
+        memory: Memory | None,
+        packing: Packing | None,
+        training: bool,
     ) -> Tensor:
         x = self.mixer_residual(x, update, training=training)
-        update = self.cross_attention(self.cross_residual.prepare(x), memory, packing=packing)
-        return self.feed_forward(self.cross_residual(x, update, training=training), training)
+        if self.linked:
+            update = self.cross_attention(self.cross_residual.prepare(x), memory, packing=packing)
+            x = self.cross_residual(x, update, training=training)
+        return self.feed_forward(x, training)

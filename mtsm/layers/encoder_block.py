@@ -11,6 +11,9 @@ from mtsm.layers.packing import Packing
 class EncoderBlock(Block):
     """A `Block` over packed regions, which hands the boxes' geometry to its mixer.
 
+    With no mixer, the stem before the block is its first sub-module, as in the FC paper. That has
+    no residual connection, because its input is wider than its output.
+
     Example:
 
     ```python
@@ -22,5 +25,7 @@ class EncoderBlock(Block):
     def call(
         self, x: Tensor, packing: Packing, geometry: Tensor | None = None, training: bool = False
     ) -> Tensor:
+        if self.mixer is None:
+            return self.feed_forward(self.mixer_residual.norm(x), training)
         update = self.mixer(self.mixer_residual.prepare(x), packing=packing, geometry=geometry)
         return self.feed_forward(self.mixer_residual(x, update, training=training), training)

@@ -1,21 +1,24 @@
 """The encoder's first step."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 
-from mtsm.layers.base import Tensor, dense, layer_norm
+from mtsm.layers.base import Tensor, dense, hidden_layers, layer_norm
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
 class FeatureStem(keras.layers.Layer):
-    """Projects region features to the model's width: the MTSM paper's matrix W.
+    """Brings region features to the model's width. By default it is the MTSM paper's matrix W.
 
     Args:
         feature_width: Of the features.
         width: Of the model.
         normalize: Whether layer normalisation comes first.
         dropout: On the features, before the projection.
+        hidden_widths: Of layers with ReLU before the projection, as in the FC paper's deep stems.
+        relu: Whether the projection ends in ReLU too.
 
     Example:
 
@@ -30,19 +33,28 @@ class FeatureStem(keras.layers.Layer):
         width: int,
         normalize: bool = False,
         dropout: float = 0.0,
+        hidden_widths: Sequence[int] = (),
+        relu: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.feature_width, self.width = feature_width, width
         self.norm = layer_norm(feature_width, self.dtype_policy) if normalize else None
         self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
-        self.projection = dense(feature_width, width, self.dtype_policy)
+        self.relu, widths = relu, (feature_width, *hidden_widths)
+        self.hidden = hidden_layers(widths, self.dtype_policy)
+        self.projection = dense(
+            widths[-1], width, self.dtype_policy, activation="relu" if relu else None
+        )
         self.built = True
 
     def call(self, features: Tensor, training: bool = False) -> Tensor:
         if self.norm is not None:
             features = self.norm(features)
-        return self.projection(self.dropout(features, training=training))
+        x = self.dropout(features, training=training)
+        for layer in self.hidden:
+            x = layer(x)
+        return self.projection(x)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -50,4 +62,6 @@ class FeatureStem(keras.layers.Layer):
             "width": self.width,
             "normalize": self.norm is not None,
             "dropout": self.dropout.rate,
+            "hidden_widths": [layer.units for layer in self.hidden],
+            "relu": self.relu,
         }

@@ -5,11 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from mtsm.layers.base import Tensor, dense
+from mtsm.layers.base import Cache, Tensor, dense
 from mtsm.layers.heads import attend, mask_to_bias, split_heads
 from mtsm.layers.packing import Packing
-
-Cache = tuple[Tensor, ...]
 
 
 @keras.saving.register_keras_serializable(package="mtsm")

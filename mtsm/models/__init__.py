@@ -1,1 +1,1 @@
-"""`Captioner`, from regions to words, and `ImageCaptioner`, from images to text."""
+"""`Captioner` and `Ensemble`, from regions to words, and `ImageCaptioner`, from images to text."""

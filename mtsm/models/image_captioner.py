@@ -1,33 +1,47 @@
 """Images in, captions out."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from mtsm.features.batches import pad_regions
 from mtsm.images import ImageSource, as_sources
 from mtsm.iteration import chunked
-from mtsm.models.captioner import Captioner
+from mtsm.models.generator import Generator
 from mtsm.vision.region_extractor import RegionExtractor
 from mtsm.vision.regions import Regions
 
 BATCH_SIZE = 32
 
+Model = TypeVar("Model", bound=Generator)
+
+
+class Candidate(NamedTuple):
+    """One of an image's captions, and its log-probability with the end token."""
+
+    text: str
+    score: float
+
 
 @dataclasses.dataclass(frozen=True)
 class Caption:
-    """An image's caption, its log-probability with the end token, and the regions it came from."""
+    """An image's caption, its log-probability with the end token, and the regions it came from.
+
+    `candidates` has the best `num_captions` captions, this one first.
+    """
 
     text: str
     score: float
     regions: Regions = dataclasses.field(repr=False, compare=False)
+    candidates: tuple[Candidate, ...] = dataclasses.field(default=(), repr=False)
 
     def __str__(self) -> str:
         return self.text
 
 
-class ImageCaptioner:
-    """An extractor and the model that was trained on its regions.
+class ImageCaptioner(Generic[Model]):
+    """An extractor and the `Captioner`, or `Ensemble` of them, that was trained on its regions.
 
     Example:
 
@@ -37,7 +51,7 @@ class ImageCaptioner:
     ```
     """
 
-    def __init__(self, extractor: RegionExtractor, model: Captioner) -> None:
+    def __init__(self, extractor: RegionExtractor, model: Model) -> None:
         self.extractor, self.model = extractor, model
 
     def caption(
@@ -51,8 +65,14 @@ class ImageCaptioner:
         ]
 
 
-def caption_regions(model: Captioner, regions: Sequence[Regions], **decoding: Any) -> list[Caption]:
+def caption_regions(model: Generator, regions: Sequence[Regions], **decoding: Any) -> list[Caption]:
     """Caption one batch of images whose regions are at hand, as those in a store are."""
-    best = model.generate(pad_regions(regions), **decoding)
-    texts = map(model.vocabulary.decode, best.token_ids[:, 0].numpy())
-    return list(map(Caption, texts, best.scores[:, 0].numpy().tolist(), regions))
+    found = model.generate(pad_regions(regions), **decoding)
+    count = model.decoding_with(**decoding).num_captions
+    token_ids, scores = (x.numpy()[:, :count].tolist() for x in found)
+    captions = []
+    for own_ids, own_scores, own_regions in zip(token_ids, scores, regions, strict=True):
+        best, *others = map(Candidate, map(model.vocabulary.decode, own_ids), own_scores)
+        candidates = best, *(other for other in others if other.score > -math.inf)
+        captions.append(Caption(*best, own_regions, candidates))
+    return captions

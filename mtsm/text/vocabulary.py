@@ -87,6 +87,18 @@ class Vocabulary:
             for words in tokenize(captions)
         ]
 
+    def encode_references(self, captions: Iterable[str]) -> list[list[int]]:
+        """Return each caption's words, uncut, and the end token, for a reward to compare with.
+
+        Each word outside the vocabulary gets an id of its own from `len(self)` on, so that it
+        matches neither the unknown-word token nor another such word.
+        """
+        ids = dict(self._ids)
+        return [
+            [*(ids.setdefault(word, len(ids)) for word in words), END_ID]
+            for words in tokenize(captions)
+        ]
+
     def decode(self, token_ids: Iterable[SupportsInt]) -> str:
         """Return the words before the first end token."""
         ids = itertools.takewhile(lambda token_id: token_id != END_ID, map(int, token_ids))

@@ -1,1 +1,1 @@
-"""Schedules, checkpoints and the cross-entropy stage."""
+"""Schedules, checkpoints, and the cross-entropy and self-critical stages."""

@@ -3,7 +3,6 @@
 import logging
 
 import keras
-import tensorflow as tf
 
 from mtsm.config import Settings
 from mtsm.datasets.dataset import Dataset
@@ -11,17 +10,13 @@ from mtsm.features.batches import make_batches
 from mtsm.features.store import FeatureStore
 from mtsm.models.captioner import Captioner
 from mtsm.models.loss import CaptionLoss
-from mtsm.runs import Record, RunFolder
+from mtsm.runs import CROSS_ENTROPY, Record, RunFolder
 from mtsm.text.vocabulary import Vocabulary
 from mtsm.training.checkpoints import Checkpoints
-from mtsm.training.monitoring import EpochProgress, SampleCaptions
+from mtsm.training.monitoring import EpochProgress, SampleCaptions, device_name
 from mtsm.training.run_keeper import RunKeeper, is_out_of_patience
 from mtsm.training.schedules import make_optimizer
 from mtsm.training.validation import ValidationScores
-
-STAGE = "cross_entropy"
-
-_SAMPLES = 3
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +27,18 @@ def train_cross_entropy(
     dataset: Dataset,
     store: FeatureStore,
     vocabulary: Vocabulary,
+    start: Captioner | None,
     progress: bool,
 ) -> list[Record]:
-    """Train from the run's last checkpoint, if it has one, and return the whole history.
+    """Train from the run's last checkpoint, or else from `start`, and return the stage's history.
 
     Every image of `dataset` has captions, and features in `store`.
     """
     options, training = settings.train, dataset.split("train")
     keras.utils.set_random_seed(options.seed)
     model = Captioner(vocabulary, settings.model, settings.decode, dtype=options.precision)
+    if start is not None:
+        model.set_weights(start.get_weights())
     steps = -(-len(training) // options.batch_size)
     model.compile(make_optimizer(options, steps, model), CaptionLoss(options.label_smoothing))
     checkpoints = Checkpoints(run.checkpoints)
@@ -48,14 +46,15 @@ def train_cross_entropy(
     run.write_history(history)
     if len(history) >= options.epochs or is_out_of_patience(history, options.patience):
         limit = "--epochs" if len(history) >= options.epochs else "train.patience"
-        logger.info("%s has finished already. Raise %s to go on.", run.path, limit)
+        if not settings.scst.epochs:
+            logger.info("%s has finished already. Raise %s to go on.", run.path, limit)
         return history
     if history:
         logger.info("Resuming after epoch %d.", len(history))
     logger.info(
         f"Training {model.count_params():,} parameters on {len(training):,} images, "
         f"{len(training.captions):,} captions and {len(vocabulary.words):,} words, "
-        f"on the {'GPU' if tf.config.get_visible_devices('GPU') else 'CPU'}."
+        f"on the {device_name()}."
     )
 
     watched, validation_batches = training, None
@@ -70,8 +69,8 @@ def train_cross_entropy(
         logger.warning("There is no validation split, so the last epoch's model is kept.")
     callbacks += [
         EpochProgress(progress),
-        SampleCaptions(watched.take(_SAMPLES), store, run.logs / "samples"),
-        RunKeeper(run, checkpoints, history, STAGE, options.patience),
+        SampleCaptions(watched, store, run.logs / "samples"),
+        RunKeeper(run, checkpoints, history, CROSS_ENTROPY, options.patience),
         keras.callbacks.TensorBoard(str(run.logs), write_graph=False),
     ]
     done = len(history)

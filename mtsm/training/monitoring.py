@@ -12,24 +12,36 @@ from mtsm.evaluation import caption_dataset
 from mtsm.features.store import FeatureStore
 from mtsm.progress import progress_bar
 
-_SHOWN = {"loss": ".3f", "val_loss": ".3f", "val_BLEU-4": ".1f", "val_CIDEr": ".1f"}
+_SAMPLES = 3
+_SHOWN = {
+    **dict.fromkeys(["loss", "reward", "baseline", "entropy"], ".3f"),
+    "length": ".1f",
+    "val_loss": ".3f",
+    **dict.fromkeys(["val_BLEU-4", "val_CIDEr"], ".1f"),
+}
 
 logger = logging.getLogger(__name__)
+
+
+def device_name() -> str:
+    """Return what TensorFlow computes on."""
+    return "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
 
 
 class EpochProgress(keras.callbacks.Callback):
     """A bar during each epoch and a line after it. Keras's own bar prints to standard output."""
 
-    def __init__(self, enabled: bool) -> None:
+    def __init__(self, enabled: bool, name: str = "Epoch") -> None:
         super().__init__()
-        self.enabled = enabled
+        self.enabled, self.name = enabled, name
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.title = f"Epoch {epoch + 1}/{self.params['epochs']}"
+        self.title = f"{self.name} {epoch + 1}/{self.params['epochs']}"
         self.bar = progress_bar(self.params["steps"], self.title, "batch", self.enabled)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self.bar.set_postfix(loss=f"{logs['loss']:.3f}", refresh=False)
+        watched = "reward" if "reward" in logs else "loss"
+        self.bar.set_postfix({watched: f"{logs[watched]:.3f}"}, refresh=False)
         self.bar.update()
         if batch + 1 == self.params["steps"]:
             self.bar.close()
@@ -45,7 +57,7 @@ class SampleCaptions(keras.callbacks.Callback):
 
     def __init__(self, dataset: Dataset, store: FeatureStore, log_folder: Path) -> None:
         super().__init__()
-        self.dataset, self.store, self.log_folder = dataset, store, log_folder
+        self.dataset, self.store, self.log_folder = dataset.take(_SAMPLES), store, log_folder
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.writer = tf.summary.create_file_writer(str(self.log_folder))

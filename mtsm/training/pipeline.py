@@ -1,40 +1,41 @@
 """From a data set's raw images to a run folder."""
 
-import contextlib
-import hashlib
-import json
 import logging
 import os
-from collections.abc import Iterator
-from typing import Any
-
-import filelock
+from pathlib import Path
 
 from mtsm.config import Settings, differences
 from mtsm.datasets.dataset import Dataset
-from mtsm.errors import DatasetError, ImageError, RunError, SettingsError
-from mtsm.features.extraction import extract_features, stored_key, summarize
-from mtsm.features.store import FeatureStore
-from mtsm.files import is_vacant
+from mtsm.errors import DatasetError, SettingsError
+from mtsm.features.extraction import extract_features, summarize
+from mtsm.features.store import FeatureStore, stored_settings
+from mtsm.models.captioner import Captioner
 from mtsm.presets import DEFAULT_PRESET, get_preset
-from mtsm.runs import Record, RunFolder
+from mtsm.reward_names import CUSTOM_REWARD
+from mtsm.runs import SCST, Record, RunFolder
 from mtsm.text.vocabulary import Vocabulary
-from mtsm.training.checkpoints import Checkpoints
+from mtsm.training import resuming
 from mtsm.training.cross_entropy import train_cross_entropy
+from mtsm.training.rewards import Reward, reward_name
+from mtsm.training.self_critical import set_aside, train_self_critical
 from mtsm.vision.region_extractor import RegionExtractor
 
-_MAY_CHANGE_ON_RESUME = ("train.epochs", "train.patience")
+PathLike = str | os.PathLike[str]
+
+_MAY_DIFFER_FROM_START = ("model.dropout", "model.feature_dropout")
 
 logger = logging.getLogger(__name__)
 
 
 def train(
     dataset: Dataset,
-    out: str | os.PathLike[str],
+    out: PathLike,
     settings: Settings | str = DEFAULT_PRESET,
     *,
-    features: FeatureStore | str | os.PathLike[str] | None = None,
+    features: FeatureStore | PathLike | None = None,
     resume: bool = False,
+    from_run: PathLike | None = None,
+    reward: Reward | None = None,
     progress: bool = True,
 ) -> list[Record]:
     """Extract what the store lacks, train, and return the history. `mtsm.load(out)` is the result.
@@ -45,87 +46,117 @@ def train(
         settings: Or the name of a preset.
         features: The store. By default, the one in the user's cache folder.
         resume: Go on from the folder's last checkpoint, if it has one.
+        from_run: Another run, whose weights and vocabulary this one starts with.
+        reward: For SCST, what `mtsm.make_reward` takes. By default, the one in the settings.
         progress: Show progress bars.
     """
-    settings = get_preset(settings) if isinstance(settings, str) else settings
-    run = RunFolder(out)
-    _check_folder(run, settings, resume)
     # What can fail in a second comes before the extraction, which takes hours.
-    vocabulary = Vocabulary.build(dataset.split("train").captions, **settings.text.model_dump())
+    settings = get_preset(settings) if isinstance(settings, str) else settings
+    settings, features = _for_imported(_for_reward(settings, reward), features)
+    run = RunFolder(out)
+    resuming.check_folder(run, settings, resume)
+    if from_run is None and resume and run.manifest.is_file():
+        from_run = run.read_manifest().get("from")
+    start = _starting_model(run, from_run, settings)
+    training = dataset.split("train")
+    text = settings.text.model_dump()
+    vocabulary = Vocabulary.build(training.captions, **text) if start is None else start.vocabulary
     wanted = dataset.filter(lambda example: example.split in ("train", "val") and example.captions)
     store = FeatureStore.open(features, settings.features)
 
-    with _exclusive(run):
+    with resuming.exclusive(run):
         logger.info("The run folder is %s", run.path)
-        data = _describe_data(wanted, store)
-        if Checkpoints(run.checkpoints).exist():
-            _check_data(run, data)
-        run.write_manifest(settings.model_dump(), data=data)
-        extract_features(wanted, RegionExtractor(settings.features), store, progress=progress)
-        logger.info("Regions: %s.", summarize(wanted, store))
-        usable = wanted.filter(lambda example: stored_key(example, store))
-        if "train" not in usable.splits:
-            raise DatasetError(f"None of the training images of {dataset.source} can be read.")
-        width = store[usable[0].key()].features.shape[-1]
-        if width != settings.model.feature_width:
-            raise SettingsError(f"The features are {width} wide: set model.feature_width={width}.")
-        return train_cross_entropy(run, settings, usable, store, vocabulary, progress)
+        if settings.scst.epochs:
+            plan = settings.train.epochs, settings.scst.epochs
+            logger.info("Up to %d epochs of cross-entropy, then %d of SCST.", *plan)
+        details = {"data": resuming.describe_data(wanted, store)}
+        resuming.check_data(run, details["data"])
+        origin = {"from": str(Path(from_run).absolute())} if from_run else {}
+        run.write_manifest(settings.model_dump(), **details, **origin)
+        usable = _with_features(wanted, store, settings, progress)
+
+        if not run.before_scst.exists():
+            if start is not None and not settings.train.epochs:
+                run.write_history([])
+                run.write_model(start)
+            else:
+                train_cross_entropy(run, settings, usable, store, vocabulary, start, progress)
+            if settings.scst.epochs:
+                set_aside(run, settings)
+        if settings.scst.epochs:
+            train_self_critical(run, settings, training, usable, store, reward, progress)
+        return run.read_history()
 
 
-def _check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
-    if is_vacant(run.path):
-        return
-    if not run.manifest.is_file():
-        raise RunError(f"{run.path} holds other files. Choose a new or empty folder with --out.")
-    if "data" not in run.read_manifest():
-        raise RunError(f"{run.path} holds a model from `mtsm.save`. Choose another --out.")
-    has_checkpoint = Checkpoints(run.checkpoints).exist()
-    if not run.model.exists() and not has_checkpoint:
-        return  # It stopped before its first epoch ended, so there is nothing to lose.
-    if not resume:
-        raise RunError(f"{run.path} holds a run. Continue it with --resume, or change --out.")
-    # An empty history means that the first epoch saved its model but not yet its checkpoint.
-    if not has_checkpoint and (not run.history.exists() or run.read_history()):
-        raise RunError(f"{run.path} has no checkpoint to go on from. Choose another --out.")
-    if settings.train.epochs < (done := len(run.read_history())):
-        raise SettingsError(f"{run.path} has done {done} epochs: --epochs cannot be lower.")
-    fixed = {k: v for k, v in settings.flatten().items() if k not in _MAY_CHANGE_ON_RESUME}
-    if changed := differences(run.read_settings().flatten(), fixed):
+def _for_reward(settings: Settings, reward: Reward | None) -> Settings:
+    if reward is not None:
+        return settings.override({"scst.reward": reward_name(reward)})
+    if settings.scst.epochs and settings.scst.reward == CUSTOM_REWARD:
         raise SettingsError(
-            f"{run.path} has other settings: {'; '.join(changed)}. "
-            f"Only {' and '.join(_MAY_CHANGE_ON_RESUME)} can change when a run resumes."
+            "scst.reward is custom, and a run stores no code. Pass the function to `mtsm.train` as "
+            "`reward`, or set scst.reward to cider, bleu4 or rouge."
         )
+    return settings
 
 
-def _describe_data(dataset: Dataset, store: FeatureStore) -> dict[str, Any]:
-    """Say where the data is, so that `--resume` need not be told again, and what it is."""
-    digest = hashlib.sha256()
-    for example in dataset:
-        with contextlib.suppress(ImageError):  # Extraction names it.
-            digest.update(json.dumps([example.split, example.key(), example.captions]).encode())
-    source = None if dataset.format == "demo" else dataset.source
-    paths = {"dataset": source, "images": dataset.image_folder, "features": store.path}
-    locations = {name: path and str(path.absolute()) for name, path in paths.items()}
-    return locations | {"fingerprint": digest.hexdigest()}
+def _for_imported(
+    settings: Settings, features: FeatureStore | PathLike | None
+) -> tuple[Settings, FeatureStore | PathLike | None]:
+    """Let a store of imported features name itself and its width in the settings."""
+    stored = None
+    if features is not None:
+        stored = stored_settings(features.path if isinstance(features, FeatureStore) else features)
+    if features is None or stored is None or not stored.imported or settings.features.imported:
+        return settings, features
+    store = FeatureStore.open(features, stored)
+    width = store.width or settings.model.feature_width
+    changes = {"features.imported": stored.imported, "model.feature_width": width}
+    return settings.override(changes), store
 
 
-def _check_data(run: RunFolder, data: dict[str, Any]) -> None:
-    if run.read_manifest()["data"].get("fingerprint") != data["fingerprint"]:
-        raise RunError(
-            f"{run.path} was trained on other images or captions; an image that was added, "
-            "removed or repaired counts. Resume with the data as it was, or change --out."
+def _starting_model(
+    run: RunFolder, from_run: PathLike | None, settings: Settings
+) -> Captioner | None:
+    if not settings.train.epochs and not (from_run and settings.scst.epochs):
+        raise SettingsError("--epochs can be 0 only with --from and --scst-epochs. Raise it.")
+    if from_run is None:
+        return None
+    source = RunFolder(from_run)
+    if resuming.has_state(run):
+        origin = run.read_manifest().get("from")
+        if origin is None or Path(origin).resolve() != source.path.resolve():
+            raise SettingsError(
+                f"{run.path} did not start from {source.path}. Leave out --from to resume it, "
+                "or change --out."
+            )
+        return run.read_model()  # For its vocabulary. The other run may be gone by now.
+    fixed = {
+        name: value
+        for name, value in settings.flatten().items()
+        if name.startswith(("features.", "text.", "model.")) and name not in _MAY_DIFFER_FROM_START
+    }
+    if changed := differences(source.read_settings().flatten(), fixed):
+        raise SettingsError(
+            f"{source.path} has other settings: {'; '.join(changed)}. A run that starts from "
+            "another keeps its features, text and model settings, other than dropout."
         )
+    if source.read_history(SCST):
+        logger.info(
+            "%s has had SCST. To start from before that, use --from %s",
+            *(source.path, source.before_scst),
+        )
+    return source.read_model()
 
 
-@contextlib.contextmanager
-def _exclusive(run: RunFolder) -> Iterator[None]:
-    run.path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(run.path / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise RunError(f"Another process is training in {run.path}. Change --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def _with_features(
+    dataset: Dataset, store: FeatureStore, settings: Settings, progress: bool
+) -> Dataset:
+    """Extract what the store lacks, and return the images that it then holds."""
+    extract_features(dataset, RegionExtractor(settings.features), store, progress=progress)
+    logger.info("Regions: %s.", summarize(dataset, store))
+    usable = dataset.filter(store.key_of)
+    if "train" not in usable.splits:
+        raise DatasetError(f"None of the training images of {dataset.source} can be read.")
+    if (width := store.width) != settings.model.feature_width:
+        raise SettingsError(f"The features are {width} wide: set model.feature_width={width}.")
+    return usable

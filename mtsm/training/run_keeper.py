@@ -3,12 +3,14 @@
 import logging
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 
 from mtsm.errors import RunError
-from mtsm.runs import Record, RunFolder
+from mtsm.reward_names import CUSTOM_REWARD, parse_reward
+from mtsm.runs import SCST, Record, RunFolder
 from mtsm.training.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
@@ -19,6 +21,11 @@ class RunKeeper(keras.callbacks.Callback):
 
     Keras's ModelCheckpoint and EarlyStopping forget their best score when a run resumes. Here it
     is read from the history.
+
+    Args:
+        history: Of this stage. Each epoch is appended to it.
+        reward: What the best epoch is chosen by, as `scst.reward` names it.
+        earlier: The history of the stage before.
     """
 
     def __init__(
@@ -28,10 +35,13 @@ class RunKeeper(keras.callbacks.Callback):
         history: list[Record],
         stage: str,
         patience: int | None,
+        reward: str = "cider",
+        earlier: Sequence[Record] = (),
     ) -> None:
         super().__init__()
         self.run, self.checkpoints, self.history = run, checkpoints, history
         self.stage, self.patience = stage, patience
+        self.reward, self.earlier = reward, earlier
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.started = time.monotonic()
@@ -47,30 +57,41 @@ class RunKeeper(keras.callbacks.Callback):
         record |= {"learning_rate": self.learning_rate, "seconds": time.monotonic() - self.started}
         self.history.append(record)
         # The checkpoint commits the epoch: until it is there, a resumed run does the epoch again.
-        if best_epoch(self.history) is record:
+        if best_epoch(self.history, self.reward) is record:
             self.run.write_model(self.model)
         self.checkpoints.save(self.model, self.history)
-        self.run.write_history(self.history)
-        if is_out_of_patience(self.history, self.patience):
+        self.run.write_history([*self.earlier, *self.history])
+        if is_out_of_patience(self.history, self.patience, self.reward):
             logger.info("Stopping early: no better model for %d epochs.", self.patience)
             self.model.stop_training = True
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
+            group, start = "train", ""
+            if self.stage == SCST:
+                group, start = "scst", f" --from {self.run.before_scst}"
             raise RunError(
                 f"The loss became {loss} in epoch {len(self.history) + 1}. What earlier epochs "
-                "saved is intact. Start a new run with a lower train.learning_rate, "
-                "or with train.clip_norm."
+                f"saved is intact. Start a new run{start} with a lower {group}.learning_rate, "
+                f"or with {group}.clip_norm."
             )
 
 
-def best_epoch(history: list[Record]) -> Record:
-    """Return the epoch with the highest CIDEr, then the lowest validation loss, then the latest."""
-    return max(history, key=lambda r: (r.get("val_CIDEr", 0), -r.get("val_loss", 0), r["epoch"]))
+def merit(record: Record, reward: str = "cider") -> float:
+    """Return an epoch's validation scores, weighted as the reward weighs them."""
+    if reward == CUSTOM_REWARD:  # It knows the training images alone.
+        return float(record.get("reward", 0))
+    weights = parse_reward(reward)
+    return float(sum(weight * record.get(f"val_{name}", 0) for name, weight in weights.items()))
 
 
-def is_out_of_patience(history: list[Record], patience: int | None) -> bool:
+def best_epoch(history: list[Record], reward: str = "cider") -> Record:
+    """Return the epoch with the highest merit, then the lowest validation loss, then the latest."""
+    return max(history, key=lambda r: (merit(r, reward), -r.get("val_loss", 0), r["epoch"]))
+
+
+def is_out_of_patience(history: list[Record], patience: int | None, reward: str = "cider") -> bool:
     """Say whether `patience` epochs have followed the best one."""
     if not history or patience is None:
         return False
-    return bool(history[-1]["epoch"] - best_epoch(history)["epoch"] >= patience)
+    return bool(history[-1]["epoch"] - best_epoch(history, reward)["epoch"] >= patience)

@@ -1,4 +1,4 @@
-"""Learning-rate schedules, and the optimiser that the `train` settings describe."""
+"""Learning-rate schedules, and the optimisers that the settings describe."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import keras
 from keras import ops
 from keras.optimizers.schedules import LearningRateSchedule
 
-from mtsm.config import TrainSettings
+from mtsm.config import ScstSettings, TrainSettings
 from mtsm.layers.base import Tensor
 
 
@@ -84,3 +84,8 @@ def make_optimizer(
     )
     optimizer.exclude_from_weight_decay([w for w in model.trainable_weights if w.ndim < 2])
     return optimizer
+
+
+def make_scst_optimizer(settings: ScstSettings) -> keras.optimizers.Optimizer:
+    """Return Adam at a constant rate."""
+    return keras.optimizers.Adam(settings.learning_rate, global_clipnorm=settings.clip_norm)

@@ -1,13 +1,15 @@
-"""Caption scores after each epoch."""
+"""Caption scores and the loss after each epoch."""
 
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from mtsm.datasets.dataset import Dataset, ImageId
 from mtsm.evaluation import caption_dataset, references_of
 from mtsm.features.store import FeatureStore
 from mtsm.metrics.scoring import score
+from mtsm.models.generator import Generator
 
 
 class ValidationScores(keras.callbacks.Callback):
@@ -34,8 +36,21 @@ class ValidationScores(keras.callbacks.Callback):
         self.captions: dict[ImageId, str] = {}
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.captions = caption_dataset(
-            self.model, self.dataset, self.store, progress=self.progress
-        )
+        logs.update(self.measure(self.model))
+
+    def measure(self, model: Generator) -> dict[str, float]:
+        """Return a model's scores."""
+        self.captions = caption_dataset(model, self.dataset, self.store, progress=self.progress)
         scores = score(self.captions, self.references, use_java=False)
-        logs.update({f"val_{name}": value for name, value in scores.items() if value is not None})
+        return {f"val_{name}": value for name, value in scores.items() if value is not None}
+
+
+class ValidationLoss(keras.callbacks.Callback):
+    """Adds `val_loss` to each epoch's logs, in a loop that is not `model.fit`."""
+
+    def __init__(self, batches: tf.data.Dataset) -> None:
+        super().__init__()
+        self.batches = batches
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs["val_loss"] = self.model.evaluate(self.batches, verbose=0)

@@ -54,7 +54,8 @@ def select_regions(
     # The whole image stands first, and is stepped over where it is not wanted.
     found = tf.reduce_sum(tf.cast(best >= settings.threshold, tf.int32), axis=1)
     has_whole = tf.cast(tf.logical_or(settings.whole_image, found == 0), tf.int32)
-    slots = tf.range(min(settings.max_regions, queries + settings.whole_image))
+    most = queries + settings.whole_image
+    slots = tf.range(min(settings.max_regions or most, most))
     count = tf.minimum(found + has_whole, tf.size(slots))
     sources = slots + 1 - has_whole[:, None]  # (images, slots)
     is_real = slots < count[:, None]

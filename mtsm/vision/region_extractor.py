@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtsm.config import FeatureSettings
+from mtsm.errors import ImageError
 from mtsm.images import ImageSource, as_sources, load_image
 from mtsm.iteration import chunked
 from mtsm.presets import get_preset
@@ -55,6 +56,12 @@ class RegionExtractor(keras.layers.Layer):
         return cls(get_preset(name).override_group("features", changes).features)
 
     def build(self, input_shape: Any = None) -> None:
+        if self.settings.imported:
+            raise ImageError(
+                f"This model was trained on imported features ({self.settings.imported!r}), and "
+                "mtsm lacks the network that made them, so it cannot take raw images. Import "
+                "their features, and use `mtsm evaluate --features`; or train on images."
+            )
         self.detector = load_detr(self._detector_files, self.settings.precision)
         self.backbone = load_resnet(self._backbone_files, self.settings.precision)
         self.trainable = False

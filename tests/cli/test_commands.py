@@ -1,6 +1,9 @@
 import json
+import re
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -118,10 +121,84 @@ def test_inspect(colours_folder, tmp_path):
 
 
 def test_presets_shows_every_value():
-    rows = {line.split()[0]: line.split()[1:] for line in call("presets").stdout.splitlines()}
-    assert rows.pop("setting") == list(mtsm.PRESETS)
-    assert rows.keys() == mtsm.Settings().flatten().keys()
-    assert rows["model.width"] == ["256", "512", "512"]
+    shown = {name: {} for name in mtsm.PRESETS}
+    for table in call("presets").stdout.split("\n\n"):
+        (_, *names), *rows = map(str.split, table.splitlines())
+        for key, *cells in rows:
+            for name, cell in zip(names, cells, strict=True):
+                for each in shown if name == "all" else [name]:
+                    shown[each][key] = cell
+    for name, preset in mtsm.PRESETS.items():
+        assert shown[name] == {key: str(value) for key, value in preset.flatten().items()}
+    assert ["model.decoder_mixer", "deep"] in map(
+        str.split, call("presets", "fc4").stdout.split("\n")
+    )
+
+
+def test_scst_from_a_finished_run_and_both_as_an_ensemble(trained_run, colours_folder, colours):
+    options = ["--scst-epochs", 1, "--set", "scst.reward=bleu4"]
+    result = call("train", "--from", trained_run, *options)
+    assert result.stdout.startswith("Saved runs/run-continued (SCST epoch 1 of 1")
+    assert re.search("SCST epoch 1/1: .*reward .*baseline .*entropy .*length", result.stderr)
+    run = mtsm.RunFolder("runs/run-continued")
+    assert [record["stage"] for record in run.read_history()] == ["scst"]
+
+    models = ["--model", run.path, "--model", run.before_scst]
+    assert "a red wall" in call("caption", colours[0].path, *models).stdout
+    call("evaluate", run.path, colours_folder, "--ensemble", trained_run, "--beam-size", 1)
+    assert len(list(run.results.glob("*-test-ensemble.json"))) == 1
+
+
+def test_caption_gives_the_n_best(trained_run, colours):
+    (line,) = json_lines(
+        call("caption", colours[0].path, "--model", trained_run, "-n", 4, "--json")
+    )
+    assert line["candidates"][0] == {"caption": line["caption"], "score": line["score"]}
+    assert len({candidate["caption"] for candidate in line["candidates"]}) == 4
+    scores = [candidate["score"] for candidate in line["candidates"]]
+    assert scores == sorted(scores, reverse=True)
+
+
+def test_caption_draws_samples(trained_run, colours):
+    options = ["--model", trained_run, "-n", 5, "--temperature", 5, "--top-k", 4, "--seed", 0]
+    lines = call("caption", colours[0].path, *options).stdout.splitlines()
+    names, texts, scores = zip(*(line.split("\t") for line in lines), strict=True)
+    assert names == (str(colours[0].path),) * 5
+    assert len(set(texts)) > 1
+    assert max(map(float, scores)) < 0
+
+
+def test_imported_features_need_no_images(colours_folder, colours, store, tiny, tmp_path):
+    folder = shutil.copytree(colours_folder, "walls", ignore=shutil.ignore_patterns("images"))
+    (tmp_path / "arrays").mkdir()
+    for one in colours:
+        regions = store[one.key()]
+        np.savez(
+            tmp_path / "arrays" / one.path.stem, feat=regions.features[:, :20], boxes=regions.boxes
+        )
+    result = call("import", "arrays", "--out", "store")
+    assert result.stdout == "store: 24 images, 3.0 regions an image, 20 wide\n"
+    options = ["--features", "store", "--out", "run", "--epochs", 8, "--set=train.patience=none"]
+    call("train", folder, *tiny, *options)
+    assert json_lines(call("evaluate", "run", folder, "--json"))[0]["BLEU-1"] == pytest.approx(100)
+    refusal = call("caption", colours[0].path, "--model", "run", status=1).stderr
+    assert "imported features ('bottom-up')" in refusal
+    other = call("evaluate", "run", folder, "--features", store.path, status=1).stderr
+    assert "features.imported is None there" in other
+
+
+@pytest.mark.slow
+def test_fc4_takes_both_stages_on_bottom_up_features(sample_data):
+    formats = sample_data / "formats"
+    captions = shutil.copy(next(formats.glob("karpathy/*.json")), ".")  # Without its images.
+    assert "5 images" in call("import", formats / "bottom_up", "--out", "store").stdout
+    options = ["--preset", "fc4", "--epochs", 3, "--scst-epochs", 2, "--set", "text.min_count=1"]
+    call("train", captions, "--features", "store", "--out", "run", *options)
+    history = mtsm.RunFolder("run").read_history()
+    assert [record["stage"] for record in history] == ["cross_entropy"] * 3 + ["scst"] * 2
+    assert history[2]["loss"] < history[0]["loss"]
+    call("evaluate", "run", captions, "--out", "results.json")
+    assert [one["image_id"] for one in json.loads(Path("results.json").read_text())] == [391895]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +208,11 @@ def test_presets_shows_every_value():
         (["train", "--preset", "huge"], 2, "no preset 'huge'"),
         (["train", "--set", "model.width"], 2, "GROUP.KEY=VALUE"),
         (["train", "--epochs", "-1"], 2, "train.epochs"),
+        (["train", "--epochs", "0"], 2, "only with --from"),
+        (["train", "--from", "."], 1, "not a run folder"),
+        (["train", "--set", "scst.reward=spice"], 2, "cider, bleu4, rouge"),
+        (["train", "--scst-epochs", "1", "--set", "scst.reward=custom"], 2, "stores no code"),
+        (["import", ".", "--out", "store"], 1, "is not a folder of .npy"),
         (["train", "--images", "."], 2, "needs a DATASET"),
         (["train", "."], 1, "no caption file"),
         (["caption", "a.jpg"], 2, "--model"),

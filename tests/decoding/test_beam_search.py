@@ -9,41 +9,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtsm.decoding.beam_search import beam_search
-from tests.helpers import log_softmax
-
-SIZE, WORDS, END, IMAGES, PREFIXES = 7, (4, 5, 6), 2, 3, 1009
-
-
-def make_tables(seed):
-    tables = np.random.default_rng(seed).normal(0, 2, (IMAGES, PREFIXES, SIZE))
-    tables[..., [0, 1, 3]] += 3  # The forbidden tokens are the likeliest.
-    return tables.astype("float32")
+from mtsm.decoding.constraints import Limits
+from tests.decoding.tables import END, IMAGES, WORDS, make_tables, repeats, score, table_model
 
 
 @tf.function(autograph=False)
-def traced_search(tables, beam_size, *limits):
-    def step(token_ids, position, prefixes):
-        # The prefix is known through the state alone, which must follow its beam.
-        prefixes = (prefixes * SIZE + token_ids) % PREFIXES
-        return tf.gather_nd(tables, tf.stack([images, prefixes], axis=1)), prefixes
-
-    images = tf.repeat(tf.range(IMAGES), beam_size)
-    return beam_search(step, tf.zeros_like(images), tf.constant(IMAGES), beam_size, *limits)
+def traced_search(tables, beam_size, limits, penalty):
+    step, state = table_model(tables, beam_size)
+    return beam_search(step, state, tf.constant(IMAGES), beam_size, limits, penalty)
 
 
-def search(tables, beam_size, min_length, max_length, penalty):
-    found = traced_search(*map(tf.constant, (tables, beam_size, min_length, max_length, penalty)))
+def search(tables, beam_size, min_length, max_length, penalty, ngram):
+    limits = Limits(*map(tf.constant, (min_length, max_length, ngram)))
+    found = traced_search(tf.constant(tables), tf.constant(beam_size), limits, tf.constant(penalty))
     assert found.token_ids.shape == (IMAGES, beam_size, max_length + 1)
     tokens = [[tuple(np.trim_zeros(row, "b")) for row in rows] for rows in found.token_ids.numpy()]
     return tokens, found.scores.numpy()
-
-
-def score(table, tokens):
-    total, prefix = 0.0, 1
-    for token in tokens:
-        total += log_softmax(table[prefix])[token]
-        prefix = (prefix * SIZE + token) % PREFIXES
-    return total
 
 
 def ranked(table, captions, penalty):
@@ -54,15 +35,17 @@ SETTINGS = {
     "seed": st.integers(0, 2**20),
     "min_length": st.integers(0, 3),
     "penalty": st.sampled_from([0.0, 0.6, 1.0, 2.0]),
+    "ngram": st.integers(0, 3),
 }
 
 
 @given(**SETTINGS)
-def test_a_wide_beam_is_exhaustive_search(seed, min_length, penalty):
+def test_a_wide_beam_is_exhaustive_search(seed, min_length, penalty, ngram):
     tables = make_tables(seed)
     lengths = range(min_length, 4)
     every = [(*words, END) for n in lengths for words in itertools.product(WORDS, repeat=n)]
-    tokens, scores = search(tables, 45, min_length, 3, penalty)
+    every = [caption for caption in every if not repeats(caption[:-1], ngram)]
+    tokens, scores = search(tables, 45, min_length, 3, penalty, ngram)
     for table, found, found_scores in zip(tables, tokens, scores, strict=True):
         expected, spare = ranked(table, every, penalty), 45 - len(every)
         assert found == expected + [()] * spare
@@ -72,14 +55,21 @@ def test_a_wide_beam_is_exhaustive_search(seed, min_length, penalty):
 
 @pytest.mark.parametrize("beam_size", [1, 2, 3])
 @given(**SETTINGS)
-def test_a_narrow_beam_is_the_textbook_search(beam_size, seed, min_length, penalty):
+def test_a_narrow_beam_is_the_textbook_search(beam_size, seed, min_length, penalty, ngram):
     tables, max_length = make_tables(seed), 6
-    tokens, _ = search(tables, beam_size, min_length, max_length, penalty)
+    tokens, _ = search(tables, beam_size, min_length, max_length, penalty, ngram)
     for table, found in zip(tables, tokens, strict=True):
         beams = [()]
         for length in range(max_length + 1):
             allowed = WORDS * (length < max_length) + (END,) * (length >= min_length)
             frozen = [beam for beam in beams if END in beam]
             longer = [(*beam, token) for beam in beams if END not in beam for token in allowed]
+            longer = [beam for beam in longer if not repeats(beam, ngram)]
             beams = ranked(table, frozen + longer, penalty)[:beam_size]
         assert found == beams
+
+
+def test_a_caption_with_no_word_left_ends_below_its_minimum_length():
+    tokens, scores = search(make_tables(0), 2, 5, 6, 0.0, ngram=1)
+    assert {tuple(sorted(caption)) for own in tokens for caption in own} == {(END, *WORDS)}
+    assert np.isfinite(scores).all()

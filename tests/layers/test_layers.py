@@ -9,6 +9,7 @@ from mtsm.layers.cross_attention import CrossAttention
 from mtsm.layers.decoder_block import DecoderBlock
 from mtsm.layers.encoder_block import EncoderBlock
 from mtsm.layers.feature_stem import FeatureStem
+from mtsm.layers.fully_connected import FullyConnected
 from mtsm.layers.geometric_attention import GeometricAttention
 from mtsm.layers.packing import Packing
 from mtsm.layers.residual import Residual
@@ -42,6 +43,16 @@ CASES = {
     "CrossAttention": (lambda **k: CrossAttention(8, 2, **k), cross),
     "EncoderBlock": (lambda **k: EncoderBlock(GeometricAttention(8, 2, **k), 12, 0.1, **k), mix),
     "DecoderBlock": (decoder_block, cross),
+    "FullyConnected": (lambda **k: FullyConnected(8, (12, 12), **k), mix),
+    "EncoderBlock after a stem": (lambda **k: EncoderBlock(None, 12, width=8, **k), mix),
+    "DecoderBlock, unlinked": (
+        lambda **k: DecoderBlock(FullyConnected(8, **k), 2, linked=False, inner_width=12, **k),
+        lambda x, packing: x(ROWS, memory=None, packing=packing),
+    ),
+    "FeatureStem, deep": (
+        lambda **k: FeatureStem(8, 4, hidden_widths=[6, 8], relu=True, **k),
+        lambda x, _: x(ROWS),
+    ),
     "Residual": (lambda **k: Residual(8, 0.1, False, **k), lambda x, _: x(ROWS, ROWS[::-1])),
     "FeatureStem": (lambda **k: FeatureStem(8, 4, True, 0.1, **k), lambda x, _: x(ROWS)),
     "WordEmbedding": (

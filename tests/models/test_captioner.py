@@ -1,7 +1,6 @@
 import functools
 import itertools
 
-import keras
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,32 +8,11 @@ from hypothesis import strategies as st
 
 import mtsm
 from mtsm.errors import SettingsError
-from tests import numpy_reference
-from tests.helpers import log_softmax, random_inputs, tiny_model
+from tests.helpers import log_softmax, random_inputs, tiny_model, uncached_scores
 
 model_for = functools.cache(tiny_model)
-every_preset = pytest.mark.parametrize("preset", mtsm.PRESETS)
-
-
-def uncached_scores(model, inputs, captions):
-    """Log-probabilities of (images, captions, length) tokens, from one full forward pass."""
-    starts = np.ones_like(captions[..., :1])
-    logits = model(inputs | {"token_ids": np.concatenate([starts, captions], axis=-1)})
-    each = np.take_along_axis(log_softmax(logits)[..., :-1, :], captions[..., None], -1)[..., 0]
-    return (each * (captions != 0)).sum(-1)
-
-
-@every_preset
-def test_logits_equal_the_model_written_out_in_numpy(preset):
-    model, inputs = model_for(preset), random_inputs(0)
-    logits = np.asarray(model(inputs))
-    assert logits.shape == (3, 2, 7, len(model.vocabulary))
-    for image, caption in itertools.product(range(3), range(2)):
-        real = inputs["region_mask"][image]
-        token_ids = np.trim_zeros(inputs["token_ids"][image, caption])
-        regions = inputs["features"][image, real], inputs["boxes"][image, real]
-        expected = numpy_reference.logits(model, *regions, token_ids)
-        np.testing.assert_allclose(logits[image, caption, : len(token_ids)], expected, atol=2e-4)
+# Tracing is slow, so these stand for the rest, which test_presets.py takes one by one.
+every_kind = pytest.mark.parametrize("preset", ["mtsm-small", "mtsm", "fc4"])
 
 
 def test_the_papers_model_has_the_size_that_its_description_gives():
@@ -47,19 +25,7 @@ def test_the_papers_model_has_the_size_that_its_description_gives():
     assert model.count_params() == expected
 
 
-@every_preset
-def test_cached_steps_give_the_uncached_logits(preset):
-    model, inputs = model_for(preset), random_inputs(1)
-    token_ids = inputs["token_ids"].reshape(6, 7)
-    expected = np.reshape(model(inputs), (6, 7, -1))
-    memories, caches = model.encode(inputs), model.empty_caches(6)
-    for position, column in enumerate(token_ids.T):
-        logits, caches = model.step(memories, column, position, caches)
-        real = column != 0
-        np.testing.assert_allclose(np.asarray(logits)[real], expected[real, position], atol=1e-4)
-
-
-@every_preset
+@every_kind
 def test_generate_finds_what_uncached_exhaustive_search_finds(preset):
     model, inputs = model_for(preset), random_inputs(2)
     every = [words for n in (1, 2) for words in itertools.product(range(4, 10), repeat=n)]
@@ -72,7 +38,7 @@ def test_generate_finds_what_uncached_exhaustive_search_finds(preset):
     np.testing.assert_array_equal(found.token_ids[:, :5], best)
 
 
-@every_preset
+@every_kind
 def test_long_captions_have_their_uncached_scores(preset):
     model, inputs = model_for(preset), random_inputs(3)
     found = model.generate(inputs, beam_size=4, min_length=9, max_length=12)
@@ -82,7 +48,7 @@ def test_long_captions_have_their_uncached_scores(preset):
     np.testing.assert_allclose(found.scores, uncached_scores(model, inputs, token_ids), atol=1e-3)
 
 
-@every_preset
+@every_kind
 @given(
     seed=st.integers(0, 2**20),
     counts=st.lists(st.integers(1, 6), min_size=2, max_size=5),
@@ -121,16 +87,41 @@ def test_one_graph_serves_every_shape_and_setting():
     model = model_for("mtsm")
     model.generate(random_inputs(0, [2]), beam_size=1)
     model.generate(random_inputs(0, [4, 1]), beam_size=2, max_length=5, length_penalty=1)
+    model.generate(random_inputs(0, [3]), no_repeat_ngram=2, num_captions=7)
     assert model._search.experimental_get_tracing_count() == 1
 
 
-@every_preset
-def test_survives_a_keras_file(preset, tmp_path):
-    model, inputs = model_for(preset), random_inputs(6)
-    model.save(tmp_path / "model.keras")
-    copy = keras.saving.load_model(tmp_path / "model.keras")
-    assert (copy.vocabulary, copy.decoding) == (model.vocabulary, model.decoding)
-    np.testing.assert_array_equal(copy(inputs), model(inputs))
+@every_kind
+def test_samples_come_best_first_with_their_uncached_scores(preset):
+    model, inputs = model_for(preset), random_inputs(7)
+    options = {"num_captions": 6, "max_length": 7, "temperature": 2, "seed": 1}
+    token_ids, scores = map(np.asarray, model.generate(inputs, **options))
+    np.testing.assert_allclose(scores, uncached_scores(model, inputs, token_ids), atol=1e-3)
+    assert (np.diff(scores) <= 0).all()
+    np.testing.assert_array_equal(model.generate(inputs, **options).token_ids, token_ids)
+    for other in {"seed": 2}, {"seed": None}:
+        assert (model.generate(inputs, **options | other).token_ids != token_ids).numpy().any()
+    greedy = model.generate(inputs, beam_size=1, max_length=7).token_ids
+    np.testing.assert_array_equal(model.generate(inputs, top_k=1, max_length=7).token_ids, greedy)
+    assert model._sample.experimental_get_tracing_count() == 1
+
+
+def test_an_ensemble_takes_the_mean_of_each_words_probabilities():
+    models, inputs = [model_for("mtsm"), model_for("fc4")], random_inputs(8)
+    token_ids, scores = map(np.asarray, mtsm.Ensemble(models).generate(inputs, 3, 6, 4))
+    whole = inputs | {"token_ids": np.pad(token_ids, [(0, 0), (0, 0), (1, 0)], constant_values=1)}
+    mean = np.mean([np.exp(log_softmax(model(whole))) for model in models], axis=0)
+    each = np.log(np.take_along_axis(mean[:, :, :-1], token_ids[..., None], -1)[..., 0])
+    np.testing.assert_allclose(scores, (each * (token_ids != 0)).sum(-1), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"num_words": 7}, "another vocabulary"), ({"feature_width": 8}, "8 wide")],
+)
+def test_an_ensemble_refuses_a_model_that_does_not_fit(changes, message):
+    with pytest.raises(SettingsError, match=f"Model 2 .*{message}"):
+        mtsm.Ensemble([model_for("mtsm"), tiny_model(**changes)])
 
 
 def test_wrong_arguments_are_named():

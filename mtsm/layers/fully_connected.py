@@ -1,0 +1,53 @@
+"""The FC paper's stand-in for self-attention."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from mtsm.layers.base import Cache, Tensor, dense, hidden_layers
+from mtsm.layers.packing import Packing
+
+
+@keras.saving.register_keras_serializable(package="mtsm")
+class FullyConnected(keras.layers.Layer):
+    """Dense layers with ReLU after each (Equations 2 and 3), in the place of a block's mixer.
+
+    It treats each position alone, so it needs no mask and has nothing to cache.
+
+    Args:
+        width: Of the rows, in and out.
+        hidden_widths: Of the layers in between.
+
+    Example:
+
+    ```python
+    FullyConnected(8, hidden_widths=(32, 32, 32))(np.ones((3, 8))).shape  # (3, 8)
+    ```
+    """
+
+    def __init__(self, width: int, hidden_widths: Sequence[int] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.width, widths = width, (width, *hidden_widths)
+        self.hidden = hidden_layers(widths, self.dtype_policy)
+        self.last = dense(widths[-1], width, self.dtype_policy, activation="relu")
+        self.built = True
+
+    def call(
+        self, x: Tensor, packing: Packing | None = None, geometry: Tensor | None = None
+    ) -> Tensor:
+        for layer in self.hidden:
+            x = layer(x)
+        return self.last(x)
+
+    def empty_cache(self, rows: Tensor) -> Cache:
+        """Return the state before the first word."""
+        return ()
+
+    def step(self, x: Tensor, cache: Cache) -> tuple[Tensor, Cache]:
+        """Take one new position, `x` (rows, width)."""
+        return self(x), cache
+
+    def get_config(self) -> dict[str, Any]:
+        hidden_widths = [layer.units for layer in self.hidden]
+        return super().get_config() | {"width": self.width, "hidden_widths": hidden_widths}

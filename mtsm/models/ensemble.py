@@ -1,0 +1,65 @@
+"""Several captioners that choose each word together."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from keras import ops
+
+from mtsm.errors import SettingsError
+from mtsm.layers.base import Tensor
+from mtsm.models.captioner import Captioner
+from mtsm.models.generator import Generator
+from mtsm.models.teacher_forced_model import Inputs
+
+
+class Ensemble(Generator):
+    """Decodes with the mean of its models' next-word probabilities, and the first one's settings.
+
+    Args:
+        models: Of any presets, with the same words, trained on the same kind of features.
+
+    Example:
+
+    ```python
+    mtsm.ImageCaptioner(extractor, mtsm.Ensemble([first, second])).caption(["dog.jpg"])
+    ```
+    """
+
+    def __init__(self, models: Iterable[Captioner]) -> None:
+        self.models = tuple(models)
+        if not self.models:
+            raise SettingsError("An ensemble needs at least one model.")
+        first = self.models[0]
+        self.vocabulary, self.decoding = first.vocabulary, first.decoding
+        for number, model in enumerate(self.models, 1):
+            if model.vocabulary.tokens != self.vocabulary.tokens:
+                raise SettingsError(
+                    f"Model {number} of the ensemble has another vocabulary than the first. "
+                    "Train them on the same captions, with the same text settings."
+                )
+            if model.feature_width != self.feature_width:
+                raise SettingsError(
+                    f"Model {number} of the ensemble takes features {model.feature_width} wide, "
+                    f"and the first {self.feature_width}. Train them on the same features."
+                )
+
+    @property
+    def feature_width(self) -> int:
+        return self.models[0].feature_width
+
+    def encode(self, inputs: Inputs) -> list[Any]:
+        return [model.encode(inputs) for model in self.models]
+
+    def empty_caches(self, rows: Tensor) -> list[Any]:
+        return [model.empty_caches(rows) for model in self.models]
+
+    def step(
+        self, memories: list[Any], token_ids: Tensor, position: Tensor, caches: list[Any]
+    ) -> tuple[Tensor, list[Any]]:
+        steps = [
+            model.step(memory, token_ids, position, cache)
+            for model, memory, cache in zip(self.models, memories, caches, strict=True)
+        ]
+        each = ops.stack([ops.log_softmax(logits) for logits, _ in steps])
+        return ops.logsumexp(each, axis=0) - math.log(len(steps)), [cache for _, cache in steps]

@@ -1,0 +1,135 @@
+"""`generate`, for anything that can encode regions and take a step."""
+
+import functools
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from keras import ops
+
+from mtsm.config import DecodeSettings, Settings
+from mtsm.decoding.beam_search import beam_search
+from mtsm.decoding.constraints import Limits
+from mtsm.decoding.sampling import Sampler, sample
+from mtsm.decoding.stepping import Candidates
+from mtsm.layers.base import Tensor
+from mtsm.models.teacher_forced_model import Inputs
+from mtsm.text.vocabulary import Vocabulary
+
+_INTEGER, _FLOAT = tf.TensorSpec((), tf.int32), tf.TensorSpec(())
+
+
+class Generator:
+    """What `Captioner` and `Ensemble` share: beam search and sampling, each traced once."""
+
+    vocabulary: Vocabulary
+    decoding: DecodeSettings
+
+    @property
+    def feature_width(self) -> int:
+        """The width of the features that it takes."""
+        raise NotImplementedError
+
+    def encode(self, inputs: Inputs) -> Any:
+        """Return what `step` reads of the images."""
+        raise NotImplementedError
+
+    def empty_caches(self, rows: Tensor) -> Any:
+        """Return the decoding state before the first word."""
+        raise NotImplementedError
+
+    def step(
+        self, memories: Any, token_ids: Tensor, position: Tensor, caches: Any
+    ) -> tuple[Tensor, Any]:
+        """Take one token for each row, and return the next one's logits and the new state."""
+        raise NotImplementedError
+
+    def generate(
+        self,
+        inputs: Inputs,
+        beam_size: int | None = None,
+        max_length: int | None = None,
+        min_length: int | None = None,
+        length_penalty: float | None = None,
+        **changes: Any,
+    ) -> Candidates:
+        """Return each image's captions, best first. What is left out comes from `decoding`.
+
+        `changes` are the other `decode` settings. The search returns all its beams, of which there
+        are at least `num_captions`. With `temperature`, `top_k` or `top_p`, `num_captions` captions
+        are drawn at random instead.
+        """
+        decoding = self.decoding_with(
+            beam_size=beam_size,
+            max_length=max_length,
+            min_length=min_length,
+            length_penalty=length_penalty,
+            **changes,
+        )
+        regions = {
+            "features": self.checked_features(inputs),
+            "boxes": ops.cast(inputs["boxes"], "float32"),
+            "region_mask": ops.cast(inputs["region_mask"], "bool"),
+        }
+        limits = Limits(decoding.min_length, decoding.max_length, decoding.no_repeat_ngram or 0)
+        if not decoding.is_sampling:
+            beams = max(decoding.beam_size, decoding.num_captions)
+            return self._search(regions, beams, limits, decoding.length_penalty)
+        seed = tf.constant([secrets.randbits(31) if decoding.seed is None else decoding.seed, 0])
+        sampler = Sampler(
+            seed, decoding.temperature or 1.0, decoding.top_k or 0, decoding.top_p or 1.0
+        )
+        return self._sample(regions, decoding.num_captions, limits, sampler)
+
+    def decoding_with(self, **changes: Any) -> DecodeSettings:
+        """Return `decoding` with the changes that are not None."""
+        given = {key: value for key, value in changes.items() if value is not None}
+        return Settings(decode=self.decoding).override_group("decode", given).decode
+
+    def checked_features(self, inputs: Inputs) -> Tensor:
+        """Return the features in float32, if they are of the right width."""
+        features = ops.cast(inputs["features"], "float32")
+        if features.shape[-1] != self.feature_width:
+            raise ValueError(
+                f"The features are {features.shape[-1]} wide, and model.feature_width is "
+                f"{self.feature_width}."
+            )
+        return features
+
+    def run_decoder(
+        self, decoder: Callable[..., Candidates], regions: Inputs, count: Tensor, *arguments: Any
+    ) -> Candidates:
+        """Encode the regions, and run `beam_search` or `sample` for `count` captions an image."""
+        images = tf.shape(regions["features"])[0]
+        step = functools.partial(self.step, self.encode(regions))
+        return decoder(step, self.empty_caches(images * count), images, count, *arguments)
+
+    def region_specs(self) -> dict[str, tf.TensorSpec]:
+        """Return the signature of any batch of regions."""
+        return {
+            "features": tf.TensorSpec((None, None, self.feature_width)),
+            "boxes": tf.TensorSpec((None, None, 4)),
+            "region_mask": tf.TensorSpec((None, None), tf.bool),
+        }
+
+    @functools.cached_property
+    def _search(self) -> Callable[..., Candidates]:
+        def search(regions: Inputs, beams: Tensor, limits: Limits, penalty: Tensor) -> Candidates:
+            return self.run_decoder(beam_search, regions, beams, limits, penalty)
+
+        return self._trace(search, _FLOAT)
+
+    @functools.cached_property
+    def _sample(self) -> Callable[..., Candidates]:
+        def draw(regions: Inputs, count: Tensor, limits: Limits, sampler: Sampler) -> Candidates:
+            token_ids, scores = self.run_decoder(sample, regions, count, limits, sampler)
+            scores, order = tf.math.top_k(scores, count)
+            return Candidates(tf.gather(token_ids, order, batch_dims=1), scores)
+
+        return self._trace(draw, Sampler(tf.TensorSpec((2,), tf.int32), _FLOAT, _INTEGER, _FLOAT))
+
+    def _trace(self, function: Callable[..., Candidates], last: Any) -> Any:
+        # Every size is a tensor, so one trace serves all batches and settings.
+        signature = [self.region_specs(), _INTEGER, Limits(*[_INTEGER] * 3), last]
+        return tf.function(function, input_signature=signature, autograph=False)

@@ -1,0 +1,95 @@
+"""What keeps a run folder from being overwritten, or continued as another run."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from typing import Any
+
+import filelock
+
+from mtsm.config import Settings, differences
+from mtsm.datasets.dataset import Dataset
+from mtsm.errors import ImageError, RunError, SettingsError
+from mtsm.features.store import FeatureStore
+from mtsm.files import is_vacant
+from mtsm.runs import CROSS_ENTROPY, SCST, RunFolder
+from mtsm.training.checkpoints import Checkpoints
+
+
+def has_state(run: RunFolder) -> bool:
+    """Say whether there is something to go on from."""
+    return Checkpoints(run.checkpoints).exist() or run.before_scst.exists()
+
+
+def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
+    """Raise unless training in the folder with these settings loses nothing."""
+    if is_vacant(run.path):
+        return
+    if not run.manifest.is_file():
+        raise RunError(f"{run.path} holds other files. Choose a new or empty folder with --out.")
+    if "data" not in run.read_manifest():
+        raise RunError(f"{run.path} holds a model from `mtsm.save`. Choose another --out.")
+    if not run.model.exists() and not has_state(run):
+        return  # It stopped before its first epoch ended, so there is nothing to lose.
+    if not resume:
+        raise RunError(f"{run.path} holds a run. Continue it with --resume, or change --out.")
+
+    in_scst, has_scst = run.before_scst.exists(), Checkpoints(run.scst_checkpoints).exist()
+    # An empty history means that the first epoch saved its model but not yet its checkpoint.
+    is_trimmed = not run.history.exists() or (not has_state(run) and run.read_history())
+    if is_trimmed or (run.read_history(SCST) and not (in_scst and has_scst)):
+        raise RunError(
+            f"{run.path} has no checkpoint to go on from. Start a new run from it with --from."
+        )
+    stages = (CROSS_ENTROPY, settings.train, "--epochs"), (SCST, settings.scst, "--scst-epochs")
+    for stage, options, flag in stages:
+        if options.epochs < (done := len(run.read_history(stage))):
+            raise SettingsError(f"{run.path} has done {done} epochs: {flag} cannot be lower.")
+
+    free = [] if in_scst else ["train.epochs", "train.patience"]
+    free += ["scst.epochs", "scst.patience"] if has_scst else ["scst.*"]
+    fixed = {k: v for k, v in settings.flatten().items() if not any(fnmatch(k, f) for f in free)}
+    if changed := differences(run.read_settings().flatten(), fixed):
+        raise SettingsError(
+            f"{run.path} has other settings: {'; '.join(changed)}. When it resumes, only "
+            f"{', '.join(free)} can change. For more, start a new run from it with --from."
+        )
+
+
+def describe_data(dataset: Dataset, store: FeatureStore) -> dict[str, Any]:
+    """Say where the data is, so that `--resume` need not be told again, and what it is."""
+    digest = hashlib.sha256()
+    for example in dataset:
+        with contextlib.suppress(ImageError):  # Extraction names it.
+            key = store.key_of(example) if store.settings.imported else example.key()
+            digest.update(json.dumps([example.split, key, example.captions]).encode())
+    source = None if dataset.format == "demo" else dataset.source
+    paths = {"dataset": source, "images": dataset.image_folder, "features": store.path}
+    locations = {name: path and str(path.absolute()) for name, path in paths.items()}
+    return locations | {"fingerprint": digest.hexdigest()}
+
+
+def check_data(run: RunFolder, data: dict[str, Any]) -> None:
+    """Raise if the run has begun on other data."""
+    if has_state(run) and run.read_manifest()["data"].get("fingerprint") != data["fingerprint"]:
+        raise RunError(
+            f"{run.path} was trained on other images or captions; an image that was added, "
+            "removed or repaired counts. Resume with the data as it was, or change --out."
+        )
+
+
+@contextlib.contextmanager
+def exclusive(run: RunFolder) -> Iterator[None]:
+    """Hold the folder against other processes."""
+    run.path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(run.path / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise RunError(f"Another process is training in {run.path}. Change --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,179 @@
+"""Self-critical sequence training, as a loop that drives Keras's callbacks."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from mtsm.config import ScstSettings, Settings
+from mtsm.datasets.dataset import Dataset
+from mtsm.errors import SettingsError
+from mtsm.features.batches import epoch_order, pad_regions, usable_images
+from mtsm.features.store import FeatureStore
+from mtsm.iteration import chunked
+from mtsm.models.captioner import Captioner
+from mtsm.presets import get_preset
+from mtsm.reward_names import CUSTOM_REWARD
+from mtsm.text.vocabulary import UNKNOWN_ID
+from mtsm.training.monitoring import EpochProgress
+from mtsm.training.policy_gradient import PolicyGradient
+from mtsm.training.rewards import Reward, make_reward
+from mtsm.training.schedules import make_scst_optimizer
+from mtsm.training.validation import ValidationScores
+
+
+class SelfCriticalTrainer:
+    """Raises the reward of a trained model's captions.
+
+    A step draws captions with the cache and no gradients, scores them, and learns from one
+    teacher-forced pass over them.
+
+    Args:
+        model: It is changed in place. Whatever it was compiled with stays as it is.
+        dataset: The training images, whose captions are the references.
+        store: Their features.
+        settings: The `scst` group of settings. By default, the FC paper's.
+        reward: What `mtsm.make_reward` takes. By default, the one in the settings.
+        optimizer: By default, Adam with the settings' rate.
+        seed: For the order of the images, and for the samples.
+        **changes: Any of the `scst` settings, such as `baseline="mean"`. How long to train is
+            up to `fit`.
+
+    Example:
+
+    ```python
+    trainer = mtsm.SelfCriticalTrainer.from_preset("mtsm-small", model, train, store)
+    trainer.fit(epochs=4, validation_data=val).history["val_CIDEr"]
+    ```
+    """
+
+    def __init__(
+        self,
+        model: Captioner,
+        dataset: Dataset,
+        store: FeatureStore,
+        settings: ScstSettings | None = None,
+        *,
+        reward: Reward | None = None,
+        optimizer: keras.optimizers.Optimizer | None = None,
+        seed: int = 0,
+        **changes: Any,
+    ) -> None:
+        self.model, self.dataset, self.store, self.seed = model, dataset, store, seed
+        if changes.keys() & {"epochs", "patience"}:
+            raise SettingsError(
+                "Give `fit` the epochs, and for patience an EarlyStopping callback."
+            )
+        given = Settings(scst=settings or ScstSettings())
+        self.settings = given.override_group("scst", changes).scst
+        if reward is None and self.settings.reward == CUSTOM_REWARD:
+            raise SettingsError("scst.reward is custom: pass the function as `reward`, in Python.")
+        self._keys = usable_images(dataset, store)
+        chosen = self.settings.reward if reward is None else reward
+        self.reward = make_reward(chosen, dataset, model.vocabulary)
+
+        optimizer = optimizer or make_scst_optimizer(self.settings)
+        is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+        if model.compute_dtype == "float16" and not is_scaled:
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        if not optimizer.built:
+            optimizer.build(model.trainable_weights)
+        self.optimizer = optimizer
+        self.policy = PolicyGradient(model, optimizer, self.settings)
+        self._epochs_done = 0
+
+    @classmethod
+    def from_preset(
+        cls, name: str, model: Captioner, dataset: Dataset, store: FeatureStore, **arguments: Any
+    ) -> Self:
+        """Return a trainer with a preset's `scst` settings."""
+        return cls(model, dataset, store, get_preset(name).scst, **arguments)
+
+    def train_step(self, images: Sequence[int], seed: Sequence[int]) -> dict[str, float]:
+        """Learn from the images at these indices of the data set. `seed` is two integers."""
+        regions = pad_regions([self.store[self._keys[index]] for index in images])
+        regions["features"] = self.model.checked_features(regions)
+        drawn = self.policy.draw(regions, np.array(seed, np.int32)).numpy()
+        owners = np.repeat(images, drawn.shape[1])
+        scores = self.reward(drawn.reshape(len(owners), -1), owners).reshape(drawn.shape[:2])
+        rewards, baselines = self.policy.with_baselines(scores)
+        samples = drawn[:, self.policy.num_greedy :]
+        loss, entropy = self.policy.learn(regions, samples, np.float32(rewards - baselines))
+        return {
+            "loss": float(loss),
+            "reward": float(rewards.mean()),
+            "baseline": float(baselines.mean()),
+            "length": float((samples > UNKNOWN_ID).sum(axis=-1).mean()),
+            "entropy": float(entropy),
+        }
+
+    def fit(
+        self,
+        epochs: int = 1,
+        *,
+        validation_data: Dataset | None = None,
+        callbacks: Iterable[keras.callbacks.Callback] = (),
+        initial_epoch: int | None = None,
+        progress: bool = True,
+    ) -> keras.callbacks.History:
+        """Train, and return the history as `model.fit` does.
+
+        Args:
+            epochs: How many more to run; with `initial_epoch`, the one to end after, as in Keras.
+            validation_data: Images in the store, whose scores are added to each epoch's logs.
+            callbacks: Keras's own, or any others. Their `model` is the captioner.
+            initial_epoch: The number of epochs that an earlier trainer has done.
+            progress: Show a progress bar.
+        """
+        if initial_epoch is None:
+            initial_epoch, epochs = self._epochs_done, self._epochs_done + epochs
+        history = keras.callbacks.History()
+        first: list[keras.callbacks.Callback] = [EpochProgress(progress, "SCST epoch")]
+        if validation_data is not None:
+            first.insert(0, ValidationScores(validation_data, self.store, progress))
+        steps = math.ceil(len(self._keys) / self.settings.batch_size)
+        with self._lend_optimizer():
+            hooks = keras.callbacks.CallbackList(
+                [*first, *callbacks, history], model=self.model, epochs=epochs, steps=steps
+            )
+            self.model.stop_training, logs = False, {}
+            hooks.on_train_begin()
+            for epoch in range(initial_epoch, epochs):
+                hooks.on_epoch_begin(epoch)
+                logs = self._run_epoch(epoch, hooks)
+                self._epochs_done = epoch + 1
+                hooks.on_epoch_end(epoch, logs)
+                if self.model.stop_training:
+                    break
+            hooks.on_train_end(logs)
+        return history
+
+    def _run_epoch(self, epoch: int, hooks: keras.callbacks.CallbackList) -> dict[str, float]:
+        order = np.array(list(self._keys))[epoch_order(len(self._keys), self.seed, epoch)]
+        means: dict[str, float] = {}
+        seen = 0
+        for step, images in enumerate(chunked(order.tolist(), self.settings.batch_size)):
+            hooks.on_train_batch_begin(step)
+            # The samples depend on these three alone, so a checkpoint needs no random state.
+            seed = np.random.default_rng([self.seed, epoch, step]).integers(2**31, size=2)
+            seen += len(images)
+            for name, value in self.train_step(images, seed.tolist()).items():
+                mean = means.get(name, 0.0)
+                means[name] = mean + (value - mean) * len(images) / seen
+            hooks.on_train_batch_end(step, dict(means))
+            if self.model.stop_training:
+                break
+        return means
+
+    @contextlib.contextmanager
+    def _lend_optimizer(self) -> Iterator[None]:
+        """Callbacks look for the optimiser on the model."""
+        own = getattr(self.model, "optimizer", None)
+        self.model.optimizer = self.optimizer
+        try:
+            yield
+        finally:
+            self.model.optimizer = own
