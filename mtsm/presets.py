@@ -31,6 +31,7 @@ _SMALL = _PAPER.override(
         "train.clip_norm": 1.0,
         "train.label_smoothing": 0.1,
         "scst.batch_size": 32,
+        "scst.temperature": 0.7,  # Label smoothing leaves a tenth of the mass on random words.
         "scst.baseline": "mean",
         "scst.learning_rate": 1e-4,
         "decode.beam_size": 3,
