@@ -27,7 +27,7 @@ DEVIATION = np.array([0.229, 0.224, 0.225], "float32")
 class Reference:
     """The two networks and DETR's own preprocessing."""
 
-    def __init__(self) -> None:
+    def __init__(self, float64: bool = False) -> None:
         detector = {"revision": SETTINGS.detector_revision}
         self.processor = transformers.DetrImageProcessor.from_pretrained(
             SETTINGS.detector, **detector
@@ -38,10 +38,13 @@ class Reference:
         self.resnet = transformers.ResNetForImageClassification.from_pretrained(
             SETTINGS.backbone, revision=SETTINGS.backbone_revision
         ).resnet.eval()
+        self.dtype = torch.float64 if float64 else torch.float32
+        self.detr.to(self.dtype)
 
     @torch.inference_mode()
     def detect(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        output = self.detr(pixel_values=torch.from_numpy(pixels).permute(2, 0, 1)[None])
+        batch = torch.from_numpy(pixels).permute(2, 0, 1)[None]
+        output = self.detr(pixel_values=batch.to(self.dtype))
         probabilities = output.logits.softmax(-1)[0].numpy()
         return {"probabilities": probabilities, "boxes": output.pred_boxes[0].numpy()}
 
@@ -100,8 +103,9 @@ if __name__ == "__main__":
     photos = commands.add_parser("photos")
     photos.add_argument("folder", type=Path)
     photos.add_argument("out", type=Path)
+    photos.add_argument("--float64", action="store_true", help="DETR without float32's rounding")
     arguments = parser.parse_args()
     if arguments.command == "fixtures":
         write_fixtures(Reference())
     else:
-        write_photos(Reference(), arguments.folder, arguments.out)
+        write_photos(Reference(arguments.float64), arguments.folder, arguments.out)
