@@ -46,7 +46,7 @@ def main(dataset: Path, images: int, samples: int) -> None:
     random, batches = np.random.default_rng(0), []
     for _ in range(BATCHES):
         owners = random.choice(len(train), images, replace=False).repeat(samples)
-        references = [vocabulary.encode_references(train[index].captions) for index in owners]
+        references = [vocabulary.encode_references(train[int(index)].captions) for index in owners]
         drawn = [own[random.integers(len(own))] for own in references]
         token_ids = np.array([[*ids, *[0] * (max(map(len, drawn)) - len(ids))] for ids in drawn])
         is_replaced = (token_ids > END_ID) & (random.random(token_ids.shape) < 1 / 3)

@@ -107,7 +107,9 @@ def measure(point: Point, **model_changes: Any) -> Point:
     model.compile(optimizer="adam")
     model.build_optimizer()
     train = tf.function(model.train_step, autograph=False)
-    encode = tf.function(lambda x: [m.keys[0, 0, 0] + m.values[0, 0, 0] for m in model.encode(x)])
+    encode = tf.function(
+        lambda x: [m.keys[0, 0, 0] + m.values[0, 0, 0] for m in model.encode(x) if m]
+    )
     if point["length_factor"] == 1:
         found["step_seconds"] = median_seconds(lambda: float(train(batch)["loss"]))
     else:
@@ -179,7 +181,7 @@ def write_report(results: Results, out: Path) -> None:
     (out / "cost.md").write_text(text, encoding="utf-8")
 
     figure = Figure(figsize=(12, 6), layout="constrained")
-    panels = [
+    panels: list[tuple[str, str, Sequence[float], Any]] = [
         ("Tensors' peak, GB", "Batch", BATCH_SIZES, memory["Tensors"]),
         ("Training step, s", "Batch", BATCH_SIZES, steps["Seconds"]),
         ("Encoder, s", "Batch", BATCH_SIZES, encoder["Seconds"]),
