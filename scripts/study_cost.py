@@ -108,7 +108,8 @@ def measure(point: Point, **model_changes: Any) -> Point:
     model.build_optimizer()
     train = tf.function(model.train_step, autograph=False)
     encode = tf.function(
-        lambda x: [m.keys[0, 0, 0] + m.values[0, 0, 0] for m in model.encode(x) if m]
+        lambda x: [m.keys[0, 0, 0] + m.values[0, 0, 0] for m in model.encode(x) if m],
+        autograph=False,
     )
     if point["length_factor"] == 1:
         found["step_seconds"] = median_seconds(lambda: float(train(batch)["loss"]))
