@@ -49,6 +49,10 @@ def training(preset: str, batch_size: int = USUAL_BATCH, length_factor: float = 
     return {"work": "train", "preset": preset} | sizes
 
 
+def stretched(preset: str, length_factor: float) -> Point:
+    return training(preset, USUAL_BATCH, length_factor) | {"work": "memory"}
+
+
 def decoding(preset: str) -> Point:
     return training(preset, 10) | {"work": "decode"}
 
@@ -57,7 +61,7 @@ def all_points() -> list[Point]:
     # The two presets take turns, so that a drift in the machine's speed falls on both.
     points = [training(preset, size) for size in BATCH_SIZES for preset in PRESETS]
     points += map(decoding, PRESETS)
-    return points + [training(p, length_factor=f) for f in LENGTH_FACTORS[1:] for p in PRESETS]
+    return points + [stretched(p, f) for f in LENGTH_FACTORS for p in PRESETS]
 
 
 def make_batch(images: int, length_factor: float) -> dict[str, np.ndarray]:
@@ -111,14 +115,14 @@ def measure(point: Point, **model_changes: Any) -> Point:
         lambda x: [m.keys[0, 0, 0] + m.values[0, 0, 0] for m in model.encode(x) if m],
         autograph=False,
     )
-    if point["length_factor"] == 1:
+    if point["work"] == "train":
         found["step_seconds"] = median_seconds(lambda: float(train(batch)["loss"]))
     else:
         float(train(batch)["loss"])
     found["tensor_gigabytes"] = tf.config.experimental.get_memory_info(device)["peak"] / 1e9
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     found["process_gigabytes"] = resident / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    if point["length_factor"] == 1:
+    if point["work"] == "train":
         found["encoder_seconds"] = median_seconds(lambda: np.array(encode(batch)))
     return found
 
@@ -137,9 +141,7 @@ def write_report(results: Results, out: Path) -> None:
         return [column(name, [training(p, size) for size in BATCH_SIZES]) for p in PRESETS]
 
     def by_length(name: str) -> list[list[float]]:
-        return [
-            column(name, [training(p, length_factor=f) for f in LENGTH_FACTORS]) for p in PRESETS
-        ]
+        return [column(name, [stretched(p, f) for f in LENGTH_FACTORS]) for p in PRESETS]
 
     def paper(name: str) -> list[Sequence[float]]:
         return [PAPER[preset][name] for preset in PRESETS]
