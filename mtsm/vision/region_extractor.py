@@ -3,6 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -24,6 +25,7 @@ IMAGES_AT_ONCE = 16  # Decoded photos held in memory, among which equal sizes ar
 # Detector pixels in one batch. A CPU slows down once the activations outgrow its cache.
 _CPU_PIXELS = 4 * 320 * 320
 _GPU_PIXELS = 4 * 800 * 800
+_BATCHES_AT_ONCE = 2  # One's convolutions use the cores that the other's small ops leave idle.
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
@@ -90,10 +92,12 @@ class RegionExtractor(keras.layers.Layer):
         results = []
         for sources in chunked(as_sources(images), IMAGES_AT_ONCE):
             arrays = [load_image(source) for source in sources]
+            batches = list(self._batches(arrays))
+            pixels = [np.stack([arrays[index] for index in indices]) for indices in batches]
             found: dict[int, Regions] = {}
-            for indices in self._batches(arrays):
-                outputs = self._graph(np.stack([arrays[index] for index in indices]))
-                found.update(zip(indices, self._unpad(outputs), strict=True))
+            with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+                for indices, outputs in zip(batches, pool.map(self._graph, pixels), strict=True):
+                    found.update(zip(indices, self._unpad(outputs), strict=True))
             results += [found[index] for index in range(len(arrays))]
         return results
 
@@ -131,7 +135,7 @@ class RegionExtractor(keras.layers.Layer):
     @functools.cached_property
     def _traced_call(self) -> Any:
         signature = [tf.TensorSpec((None, None, None, 3), tf.uint8)]
-        return tf.function(self.call, input_signature=signature, autograph=False)
+        return tf.function(self.call, autograph=False).get_concrete_function(*signature)
 
     @functools.cached_property
     def _pool(self) -> Any:
