@@ -143,11 +143,12 @@ class DetrAttention(keras.layers.Layer):
 def grid_positions(rows: Tensor, columns: Tensor, width: int) -> Tensor:
     """Return DETR's sine code of each cell, (1, rows × columns, width), rows' half first."""
     half = width // 2
-    frequencies = (10000.0 ** (-np.arange(0, half, 2) / half)).astype("float32")
+    wavelengths = (10000.0 ** (np.arange(0, half, 2) / half)).astype("float32")
 
     def encode(count: Tensor) -> Tensor:
-        places = ops.cast(ops.arange(1, count + 1), "float32")
-        angles = ops.outer(2 * math.pi * places / ops.cast(count, "float32"), frequencies)
+        # The checkpoint was trained with this epsilon, and a rare query magnifies it 1,000 times.
+        places = ops.cast(ops.arange(1, count + 1), "float32") / (ops.cast(count, "float32") + 1e-6)
+        angles = (places * (2 * math.pi))[:, None] / wavelengths
         return ops.reshape(ops.stack([ops.sin(angles), ops.cos(angles)], axis=-1), (count, half))
 
     shape = (rows, columns, half)

@@ -121,7 +121,7 @@ def _fold(pretrained: Pretrained, unit: _Unit) -> list[np.ndarray]:
     """Return the kernel and bias that do a convolution and its normalisation in one."""
     convolution, norm = unit
     variance = pretrained[f"{norm}.running_var"]
-    scale = pretrained[f"{norm}.weight"] / np.sqrt(variance + _BATCH_NORM_EPSILON)
+    scale = pretrained[f"{norm}.weight"] * (1 / np.sqrt(variance + _BATCH_NORM_EPSILON))
     kernel = pretrained[f"{convolution}.weight"].transpose(2, 3, 1, 0) * scale
     return [kernel, pretrained[f"{norm}.bias"] - pretrained[f"{norm}.running_mean"] * scale]
 
