@@ -202,13 +202,13 @@ class Settings(_Frozen):
         return self.override({f"{group}.{key}": value for key, value in changes.items()})
 
 
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """Describe each value that differs, for an error message."""
-    return [
-        f"{name} is {stored[name]!r} there and {value!r} here"
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str = "") -> str:
+    """Describe each value that differs, for an error message. Empty if none does."""
+    return "; ".join(
+        f"{prefix}{name} is {stored[name]!r} there and {value!r} here"
         for name, value in wanted.items()
         if stored[name] != value
-    ]
+    )
 
 
 def _explain(error: Mapping[str, Any]) -> str:

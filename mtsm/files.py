@@ -11,6 +11,8 @@ from typing import Any
 
 from mtsm.errors import MtsmError
 
+PathLike = str | os.PathLike[str]
+
 _SCRATCH_PREFIX = ".writing-"
 
 

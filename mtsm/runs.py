@@ -1,7 +1,6 @@
 """The run folder: its format, saving and loading."""
 
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import keras
 from mtsm import __version__
 from mtsm.config import Settings, differences
 from mtsm.errors import RunError, SettingsError
-from mtsm.files import atomic_path, is_vacant, read_manifest, write_json, write_text
+from mtsm.files import PathLike, atomic_path, is_vacant, read_manifest, write_json, write_text
 from mtsm.models.captioner import Captioner
 from mtsm.models.ensemble import Ensemble
 from mtsm.models.image_captioner import ImageCaptioner
@@ -35,7 +34,7 @@ class RunFolder:
     ```
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self.manifest = self.path / "run.json"
         self.model = self.path / "model.keras"
@@ -100,7 +99,7 @@ class RunFolder:
             copy.save(scratch)
 
 
-def save(captioner: ImageCaptioner[Captioner], path: str | os.PathLike[str]) -> None:
+def save(captioner: ImageCaptioner[Captioner], path: PathLike) -> None:
     """Write a run folder. An earlier `save` there is replaced; anything else is refused."""
     run, model = RunFolder(path), captioner.model
     if not isinstance(model, Captioner):
@@ -117,7 +116,7 @@ def save(captioner: ImageCaptioner[Captioner], path: str | os.PathLike[str]) -> 
     run.write_manifest({name: group.model_dump() for name, group in groups.items()})
 
 
-def load(path: str | os.PathLike[str]) -> ImageCaptioner[Captioner]:
+def load(path: PathLike) -> ImageCaptioner[Captioner]:
     """Return the best model of a run, with the extractor that it was trained on."""
     run = RunFolder(path)
     settings = run.read_settings()
@@ -126,15 +125,15 @@ def load(path: str | os.PathLike[str]) -> ImageCaptioner[Captioner]:
     return ImageCaptioner(RegionExtractor(settings.features), model)
 
 
-def load_ensemble(paths: Iterable[str | os.PathLike[str]]) -> ImageCaptioner[Ensemble]:
+def load_ensemble(paths: Iterable[PathLike]) -> ImageCaptioner[Ensemble]:
     """Return runs that share a vocabulary and features as one captioner."""
     members = [(path, load(path)) for path in paths]
     for path, member in members[1:]:
         first, theirs = members[0][1].extractor.settings, member.extractor.settings
-        if changed := differences(theirs.model_dump(), first.in_effect()):
+        if changed := differences(theirs.model_dump(), first.in_effect(), "features."):
             raise SettingsError(
-                f"{path} was trained on other features than {members[0][0]}: "
-                f"{'; '.join(f'features.{line}' for line in changed)}. An ensemble shares them."
+                f"{path} was trained on other features than {members[0][0]}: {changed}. "
+                "An ensemble shares them."
             )
     ensemble = Ensemble(member.model for _, member in members)
     return ImageCaptioner(members[0][1].extractor, ensemble)

@@ -1,8 +1,11 @@
 """Small generated networks, data and inputs."""
 
+import contextlib
 import json
+from unittest import mock
 
 import numpy as np
+import pytest
 import safetensors.numpy
 from PIL import Image
 
@@ -161,3 +164,27 @@ def uncached_scores(model, inputs, captions):
 def log_softmax(logits):
     logits = np.asarray(logits, "float64")
     return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+
+
+def tensorboard_tags(folder):
+    import tensorflow as tf
+
+    return {
+        value.tag
+        for path in folder.rglob("events.*")
+        for event in tf.compat.v1.train.summary_iterator(str(path))
+        for value in event.summary.value
+    }
+
+
+@contextlib.contextmanager
+def interrupted(epochs_done, batch):
+    """Press Ctrl-C after that batch of a run, and expect the run to stop there."""
+
+    def check(keeper, index, logs):
+        if (len(keeper.history), index) == (epochs_done, batch):
+            raise KeyboardInterrupt
+
+    target = "mtsm.training.run_keeper.RunKeeper.on_train_batch_end"
+    with mock.patch(target, check), pytest.raises(KeyboardInterrupt):
+        yield

@@ -60,18 +60,15 @@ def command(
     out = out or _default_folder(_default_name(source, preset, from_run), resume)
 
     # A run keeps its settings and data, and hands them on to one that starts from it.
-    stored = None
-    if resume and mtsm.RunFolder(out).manifest.is_file():
-        earlier: Path | None = out
-        if preset and not mtsm.RunFolder(out).read_settings().train.epochs:
-            changes.setdefault("train.epochs", 0)
-    else:
-        earlier = from_run
-        if from_run and str(changes.get("scst.epochs", 0)) != "0":
-            changes.setdefault("train.epochs", 0)
+    is_resumed = resume and mtsm.RunFolder(out).manifest.is_file()
+    earlier, stored = out if is_resumed else from_run, None
     if earlier is not None:
         run = mtsm.RunFolder(earlier)
         stored, data = run.read_settings(), run.read_manifest().get("data")
+        adds_scst = str(changes.get("scst.epochs", 0)) != "0"
+        is_scst_alone = not stored.train.epochs if is_resumed else adds_scst
+        if is_scst_alone:
+            changes.setdefault("train.epochs", 0)
         if source is None and data is None and earlier == from_run:
             raise click.UsageError(f"{from_run} does not name its data set. Give a DATASET.")
         if source is None and data:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ import numpy as np
 from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError, ImageError
 from mtsm.features.store import FeatureStore, source_ids
+from mtsm.files import PathLike
 from mtsm.images import load_image
 from mtsm.iteration import chunked
 from mtsm.progress import progress_bar
@@ -45,7 +45,7 @@ class ExtractionSummary:
 def extract_features(
     dataset: Dataset,
     extractor: RegionExtractor,
-    store: FeatureStore | str | os.PathLike[str] | None = None,
+    store: FeatureStore | PathLike | None = None,
     *,
     progress: bool = True,
 ) -> FeatureStore:

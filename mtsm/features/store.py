@@ -19,7 +19,7 @@ import safetensors.numpy
 from mtsm.config import FeatureSettings, differences
 from mtsm.datasets.dataset import Example
 from mtsm.errors import ImageError, StoreError
-from mtsm.files import atomic_path, is_vacant, read_manifest, write_json
+from mtsm.files import PathLike, atomic_path, is_vacant, read_manifest, write_json
 from mtsm.vision.regions import Regions
 
 FORMAT_VERSION = 1
@@ -53,9 +53,7 @@ class FeatureStore:
     ```
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], settings: FeatureSettings | None = None
-    ) -> None:
+    def __init__(self, path: PathLike, settings: FeatureSettings | None = None) -> None:
         self.path = Path(path)
         if settings is not None and is_vacant(self.path):
             manifest = {"format_version": FORMAT_VERSION, "settings": settings.model_dump()}
@@ -76,7 +74,7 @@ class FeatureStore:
 
     @classmethod
     def open(
-        cls, store: "FeatureStore | str | os.PathLike[str] | None", settings: FeatureSettings
+        cls, store: "FeatureStore | PathLike | None", settings: FeatureSettings
     ) -> "FeatureStore":
         """Return the store for these settings: the one given, or the one in the user's cache."""
         if isinstance(store, FeatureStore):
@@ -93,10 +91,10 @@ class FeatureStore:
 
     def _adopt(self, settings: FeatureSettings) -> None:
         names = {"imported"} if settings.imported or self.settings.imported else None
-        if changed := differences(self.settings.model_dump(), settings.model_dump(include=names)):
+        wanted = settings.model_dump(include=names)
+        if changed := differences(self.settings.model_dump(), wanted, "features."):
             raise StoreError(
-                f"The store {self.path} was made with other settings: "
-                f"{'; '.join(f'features.{line}' for line in changed)}. "
+                f"The store {self.path} was made with other settings: {changed}. "
                 "Use its settings, or another folder."
             )
         self.settings = settings
@@ -169,7 +167,7 @@ def source_ids(example: Example) -> list[str]:
     return [str(example.image_id), example.name, name.name, name.stem]
 
 
-def stored_settings(path: str | os.PathLike[str]) -> FeatureSettings | None:
+def stored_settings(path: PathLike) -> FeatureSettings | None:
     """Return the settings of the store at `path`, if there is one."""
     manifest = Path(path, _MANIFEST)
     if not manifest.is_file():

@@ -10,11 +10,11 @@ from mtsm.features.batches import make_batches
 from mtsm.features.store import FeatureStore
 from mtsm.models.captioner import Captioner
 from mtsm.models.loss import CaptionLoss
-from mtsm.runs import CROSS_ENTROPY, Record, RunFolder
+from mtsm.runs import CROSS_ENTROPY, RunFolder
 from mtsm.text.vocabulary import Vocabulary
 from mtsm.training.checkpoints import Checkpoints
 from mtsm.training.monitoring import EpochProgress, SampleCaptions, device_name
-from mtsm.training.run_keeper import RunKeeper, is_out_of_patience
+from mtsm.training.run_keeper import RunKeeper
 from mtsm.training.schedules import make_optimizer
 from mtsm.training.validation import ValidationScores
 
@@ -29,28 +29,23 @@ def train_cross_entropy(
     vocabulary: Vocabulary,
     start: Captioner | None,
     progress: bool,
-) -> list[Record]:
-    """Train from the run's last checkpoint, or else from `start`, and return the stage's history.
+) -> None:
+    """Train from the run's last checkpoint, or else from `start`.
 
     Every image of `dataset` has captions, and features in `store`.
     """
     options, training = settings.train, dataset.split("train")
     keras.utils.set_random_seed(options.seed)
     model = Captioner(vocabulary, settings.model, settings.decode, dtype=options.precision)
-    if start is not None:
-        model.set_weights(start.get_weights())
     steps = -(-len(training) // options.batch_size)
     model.compile(make_optimizer(options, steps, model), CaptionLoss(options.label_smoothing))
     checkpoints = Checkpoints(run.checkpoints)
     history = checkpoints.restore(model)
-    run.write_history(history)
-    if len(history) >= options.epochs or is_out_of_patience(history, options.patience):
-        limit = "--epochs" if len(history) >= options.epochs else "train.patience"
-        if not settings.scst.epochs:
-            logger.info("%s has finished already. Raise %s to go on.", run.path, limit)
-        return history
-    if history:
-        logger.info("Resuming after epoch %d.", len(history))
+    if start is not None and not history:
+        model.set_weights(start.get_weights())
+    keeper = RunKeeper(run, checkpoints, history, CROSS_ENTROPY, options.patience)
+    if not keeper.resume(options.epochs, is_last_stage=not settings.scst.epochs):
+        return
     logger.info(
         f"Training {model.count_params():,} parameters on {len(training):,} images, "
         f"{len(training.captions):,} captions and {len(vocabulary.words):,} words, "
@@ -70,7 +65,7 @@ def train_cross_entropy(
     callbacks += [
         EpochProgress(progress),
         SampleCaptions(watched, store, run.logs / "samples"),
-        RunKeeper(run, checkpoints, history, CROSS_ENTROPY, options.patience),
+        keeper,
         keras.callbacks.TensorBoard(str(run.logs), write_graph=False),
     ]
     done = len(history)
@@ -85,4 +80,3 @@ def train_cross_entropy(
         shuffle=False,  # The batches shuffle themselves.
         verbose=0,
     )
-    return history

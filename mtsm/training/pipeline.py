@@ -1,7 +1,6 @@
 """From a data set's raw images to a run folder."""
 
 import logging
-import os
 from pathlib import Path
 
 from mtsm.config import Settings, differences
@@ -9,6 +8,7 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.errors import DatasetError, SettingsError
 from mtsm.features.extraction import extract_features, summarize
 from mtsm.features.store import FeatureStore, stored_settings
+from mtsm.files import PathLike
 from mtsm.models.captioner import Captioner
 from mtsm.presets import DEFAULT_PRESET, get_preset
 from mtsm.reward_names import CUSTOM_REWARD
@@ -19,8 +19,6 @@ from mtsm.training.cross_entropy import train_cross_entropy
 from mtsm.training.rewards import Reward, reward_name
 from mtsm.training.self_critical import set_aside, train_self_critical
 from mtsm.vision.region_extractor import RegionExtractor
-
-PathLike = str | os.PathLike[str]
 
 _MAY_DIFFER_FROM_START = ("model.dropout", "model.feature_dropout")
 
@@ -137,7 +135,7 @@ def _starting_model(
     }
     if changed := differences(source.read_settings().flatten(), fixed):
         raise SettingsError(
-            f"{source.path} has other settings: {'; '.join(changed)}. A run that starts from "
+            f"{source.path} has other settings: {changed}. A run that starts from "
             "another keeps its features, text and model settings, other than dropout."
         )
     if source.read_history(SCST):

@@ -53,7 +53,7 @@ def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
     fixed = {k: v for k, v in settings.flatten().items() if not any(fnmatch(k, f) for f in free)}
     if changed := differences(run.read_settings().flatten(), fixed):
         raise SettingsError(
-            f"{run.path} has other settings: {'; '.join(changed)}. When it resumes, only "
+            f"{run.path} has other settings: {changed}. When it resumes, only "
             f"{', '.join(free)} can change. For more, start a new run from it with --from."
         )
 

@@ -43,6 +43,22 @@ class RunKeeper(keras.callbacks.Callback):
         self.stage, self.patience = stage, patience
         self.reward, self.earlier = reward, earlier
 
+    def resume(self, epochs: int, is_last_stage: bool = True) -> bool:
+        """Write the history that the checkpoint gave, and say whether epochs are left to do."""
+        self.run.write_history([*self.earlier, *self.history])
+        done, is_scst = len(self.history), self.stage == SCST
+        if done >= epochs:
+            limit = "--scst-epochs" if is_scst else "--epochs"
+        elif is_out_of_patience(self.history, self.patience, self.reward):
+            limit = "scst.patience" if is_scst else "train.patience"
+        else:
+            if done:
+                logger.info("Resuming after %sepoch %d.", "SCST " * is_scst, done)
+            return True
+        if is_last_stage:
+            logger.info("%s has finished already. Raise %s to go on.", self.run.path, limit)
+        return False
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.started = time.monotonic()
         self.learning_rate = float(self.model.optimizer.learning_rate)

@@ -17,7 +17,7 @@ from mtsm.runs import CROSS_ENTROPY, SCST, Record, RunFolder
 from mtsm.training.checkpoints import Checkpoints
 from mtsm.training.monitoring import SampleCaptions, device_name
 from mtsm.training.rewards import Reward
-from mtsm.training.run_keeper import RunKeeper, is_out_of_patience, merit
+from mtsm.training.run_keeper import RunKeeper, merit
 from mtsm.training.schedules import make_scst_optimizer
 from mtsm.training.self_critical_trainer import SelfCriticalTrainer
 from mtsm.training.validation import ValidationLoss, ValidationScores
@@ -45,8 +45,8 @@ def train_self_critical(
     store: FeatureStore,
     reward: Reward | None,
     progress: bool,
-) -> list[Record]:
-    """Train from the stage's last checkpoint, or else from `before_scst`; return its history.
+) -> None:
+    """Train from the stage's last checkpoint, or else from `before_scst`.
 
     `training` is the whole split, which a user's reward indexes. `usable` has the images of both
     splits that have captions and features.
@@ -60,14 +60,9 @@ def train_self_critical(
     model.compile(make_scst_optimizer(options), CaptionLoss(settings.train.label_smoothing))
     checkpoints = Checkpoints(run.scst_checkpoints)
     history = checkpoints.restore(model)
-    run.write_history([*earlier, *history])
-    is_done = len(history) >= options.epochs
-    if is_done or is_out_of_patience(history, options.patience, options.reward):
-        limit = "--scst-epochs" if is_done else "scst.patience"
-        logger.info("%s has finished already. Raise %s to go on.", run.path, limit)
-        return history
-    if history:
-        logger.info("Resuming after SCST epoch %d.", len(history))
+    keeper = RunKeeper(run, checkpoints, history, SCST, options.patience, options.reward, earlier)
+    if not keeper.resume(options.epochs):
+        return
     logger.info(
         f"Self-critical training for the reward {options.reward} on "
         f"{usable.splits['train']:,} images, on the {device_name()}."
@@ -76,7 +71,7 @@ def train_self_critical(
     validation = usable.split("val") if "val" in usable.splits else None
     callbacks: list[keras.callbacks.Callback] = [
         SampleCaptions(validation or usable, store, run.logs / SCST / "samples"),
-        RunKeeper(run, checkpoints, history, SCST, options.patience, options.reward, earlier),
+        keeper,
         keras.callbacks.TensorBoard(str(run.logs / SCST), write_graph=False),
     ]
     before: Record = {}
@@ -106,4 +101,3 @@ def train_self_critical(
             "That one is in %s.",
             run.before_scst,
         )
-    return history

@@ -4,11 +4,11 @@ import filelock
 import h5py
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import mtsm
 from mtsm.errors import RunError, SettingsError
-from mtsm.training.run_keeper import RunKeeper, best_epoch
+from mtsm.training.run_keeper import best_epoch
+from tests.helpers import interrupted, tensorboard_tags
 
 
 @pytest.fixture
@@ -42,26 +42,14 @@ def test_the_saved_model_is_the_best_epochs(run, colours, store, vocabulary):
 
 
 def test_tensorboard_gets_losses_scores_and_samples(run):
-    tags = {
-        value.tag
-        for path in run.logs.rglob("events.*")
-        for event in tf.compat.v1.train.summary_iterator(str(path))
-        for value in event.summary.value
-    }
+    tags = tensorboard_tags(run.logs)
     assert {"epoch_loss", "epoch_CIDEr", "epoch_learning_rate", "samples"} <= tags
 
 
-def test_a_resumed_run_ends_as_one_left_alone(run, colours, tmp_path, monkeypatch, caplog):
+def test_a_resumed_run_ends_as_one_left_alone(run, colours, tmp_path, caplog):
     settings, stopped = run.read_settings(), mtsm.RunFolder(tmp_path / "stopped")
-
-    def interrupt(keeper, batch, logs):
-        if (len(keeper.history), batch) == (5, 2):
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(RunKeeper, "on_train_batch_end", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            mtsm.train(colours, stopped.path, settings, resume=True)
+    with interrupted(epochs_done=5, batch=2):
+        mtsm.train(colours, stopped.path, settings, resume=True)
     (stopped.checkpoints / "epoch-00005" / "model.weights.h5").write_bytes(b"damaged")
     history = mtsm.train(colours, stopped.path, settings, resume=True)
 

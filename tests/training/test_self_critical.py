@@ -2,11 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import mtsm
 from mtsm.errors import RunError, SettingsError
-from mtsm.training.run_keeper import RunKeeper, best_epoch
+from mtsm.training.run_keeper import best_epoch
+from tests.helpers import interrupted, tensorboard_tags
 
 SCST = {"scst.epochs": 3, "scst.batch_size": 6, "scst.learning_rate": 1e-3}
 
@@ -34,31 +34,17 @@ def test_the_run_keeps_both_stages(both_stages, trained_run):
     assert history[-1].keys() == history[0].keys() | {"reward", "baseline", "length", "entropy"}
     np.testing.assert_array_equal(weights(both_stages.before_scst), weights(trained_run))
     assert (weights(both_stages.path) != weights(trained_run)).any()
-    tags = {
-        value.tag
-        for path in both_stages.logs.glob("scst/*/events.*")
-        for event in tf.compat.v1.train.summary_iterator(str(path))
-        for value in event.summary.value
-    }
+    tags = tensorboard_tags(both_stages.logs / "scst")
     assert {"epoch_reward", "epoch_entropy", "epoch_CIDEr", "samples"} <= tags
 
 
 def test_a_run_from_another_resumes_without_it_and_ends_as_one_left_alone(
-    both_stages, trained_run, colours, settings, tmp_path, monkeypatch
+    both_stages, trained_run, colours, settings, tmp_path
 ):
-    source, settings = (
-        shutil.copytree(trained_run, tmp_path / "source"),
-        settings.override({"train.epochs": 0}),
-    )
-
-    def interrupt(keeper, batch, logs):
-        if (len(keeper.history), batch) == (1, 1):
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(RunKeeper, "on_train_batch_end", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            mtsm.train(colours, tmp_path / "run", settings, from_run=source)
+    source = shutil.copytree(trained_run, tmp_path / "source")
+    settings = settings.override({"train.epochs": 0})
+    with interrupted(epochs_done=1, batch=1):
+        mtsm.train(colours, tmp_path / "run", settings, from_run=source)
     with pytest.raises(SettingsError, match="did not start from"):
         mtsm.train(colours, tmp_path / "run", settings, from_run=trained_run, resume=True)
     shutil.rmtree(source)

@@ -17,10 +17,9 @@ from mtsm.features.importing import hdf5, numpy_folder, tsv
 from mtsm.features.importing.conversion import in_pixels, to_regions
 from mtsm.features.importing.entry import Entry
 from mtsm.features.store import FeatureStore, stored_settings
+from mtsm.files import PathLike
 from mtsm.progress import progress_bar
 from mtsm.vision.regions import Regions
-
-PathLike = str | os.PathLike[str]
 
 DEFAULT_NAME = "bottom-up"
 
