@@ -1,9 +1,13 @@
 """Compare the Keras networks with what `scripts/torch_reference.py photos` wrote.
 
 python scripts/check_parity.py FOLDER
+
+DETR is held to PyTorch's float64 result, because on a rare query PyTorch's own float32 result is
+further from that than the tolerance. The differences from float32 are printed too.
 """
 
 import argparse
+import collections
 from pathlib import Path
 
 import numpy as np
@@ -27,14 +31,20 @@ def overlaps(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 def main(folder: Path) -> bool:
     extractor = mtsm.RegionExtractor.from_preset("mtsm")
     extractor.build(None)
-    worst = dict.fromkeys(("probabilities", "boxes", "features"), 0.0)
+    gaps = collections.defaultdict(list)
     found = []
     files = sorted(folder.glob("*.npz"))
     for reference in map(np.load, files):
         ours = extractor.detector(reference["pixels"][None])
         ours["features"] = np.mean(extractor.backbone(reference["square"][None]), axis=(1, 2))
-        for name in worst:
-            worst[name] = max(worst[name], np.abs(ours[name][0] - reference[name]).max())
+        pairs = {"features": (ours["features"][0], reference["features"])}
+        for name in "probabilities", "boxes":
+            own, rounded, exact = ours[name][0].numpy(), reference[name], reference[f"exact_{name}"]
+            pairs[name] = own, exact
+            pairs[f"{name}, from float32"] = own, rounded
+            pairs[f"{name}, PyTorch's float32 from its float64"] = rounded, exact
+        for name, (first, second) in pairs.items():
+            gaps[name].append(np.abs(first - second).max())
 
         regions = extractor.extract(str(reference["path"]))[0]
         for classes, box in zip(
@@ -45,11 +55,12 @@ def main(folder: Path) -> bool:
                 same_class = np.array(regions.labels) == extractor.label_name(classes.argmax())
                 found.append((same_class & (overlaps(corners, regions.boxes) > MIN_OVERLAP)).any())
 
-    print(f"{len(files)} photos. From the same tensors, the largest difference:")
-    for name, difference in worst.items():
-        print(f"  {name:<14}{difference:.1e}")
+    print(f"{len(files)} photos. From the same tensors, the three largest differences:")
+    for name, differences in gaps.items():
+        print(f"  {name:<52}", *(f"{one:.1e}" for one in sorted(differences, reverse=True)[:3]))
     print(f"From the files, {sum(found)} of PyTorch's {len(found)} boxes above {SURE} are found.")
-    return bool(max(worst.values()) <= TOLERANCE and np.mean(found) >= MIN_FOUND)
+    worst = np.max([gaps[name] for name in ("probabilities", "boxes", "features")])
+    return bool(worst <= TOLERANCE and np.mean(found) >= MIN_FOUND)
 
 
 if __name__ == "__main__":

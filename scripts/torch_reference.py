@@ -7,6 +7,7 @@ Needs the `reference` extra.
 """
 
 import argparse
+import copy
 import importlib.resources
 from pathlib import Path
 
@@ -27,7 +28,7 @@ DEVIATION = np.array([0.229, 0.224, 0.225], "float32")
 class Reference:
     """The two networks and DETR's own preprocessing."""
 
-    def __init__(self, float64: bool = False) -> None:
+    def __init__(self) -> None:
         detector = {"revision": SETTINGS.detector_revision}
         self.processor = transformers.DetrImageProcessor.from_pretrained(
             SETTINGS.detector, **detector
@@ -38,13 +39,12 @@ class Reference:
         self.resnet = transformers.ResNetForImageClassification.from_pretrained(
             SETTINGS.backbone, revision=SETTINGS.backbone_revision
         ).resnet.eval()
-        self.dtype = torch.float64 if float64 else torch.float32
-        self.detr.to(self.dtype)
+        self.exact_detr = copy.deepcopy(self.detr).double()
 
     @torch.inference_mode()
-    def detect(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+    def detect(self, pixels: np.ndarray, exact: bool = False) -> dict[str, np.ndarray]:
         batch = torch.from_numpy(pixels).permute(2, 0, 1)[None]
-        output = self.detr(pixel_values=batch.to(self.dtype))
+        output = self.exact_detr(batch.double()) if exact else self.detr(batch)
         probabilities = output.logits.softmax(-1)[0].numpy()
         return {"probabilities": probabilities, "boxes": output.pred_boxes[0].numpy()}
 
@@ -87,6 +87,7 @@ def write_photos(reference: Reference, folder: Path, out: Path) -> None:
         pixels = reference.preprocess(image)
         square = normalize(image.resize((224, 224), Image.Resampling.BICUBIC))
         outputs = reference.detect(pixels) | {"features": reference.describe(square)}
+        outputs |= {f"exact_{k}": v for k, v in reference.detect(pixels, exact=True).items()}
         np.savez(
             out / f"{path.stem}.npz",
             path=str(path.resolve()),
@@ -103,9 +104,8 @@ if __name__ == "__main__":
     photos = commands.add_parser("photos")
     photos.add_argument("folder", type=Path)
     photos.add_argument("out", type=Path)
-    photos.add_argument("--float64", action="store_true", help="DETR without float32's rounding")
     arguments = parser.parse_args()
     if arguments.command == "fixtures":
         write_fixtures(Reference())
     else:
-        write_photos(Reference(arguments.float64), arguments.folder, arguments.out)
+        write_photos(Reference(), arguments.folder, arguments.out)

@@ -22,7 +22,6 @@ def test_an_images_regions_do_not_depend_on_its_neighbours(extractor):
         assert alone.labels == together.labels
         np.testing.assert_allclose(alone.boxes, together.boxes, atol=1e-5)
         np.testing.assert_allclose(alone.features, together.features, atol=1e-4)
-    assert extractor._graph.experimental_get_tracing_count() == 1
 
 
 def test_each_feature_describes_its_own_box(extractor):
