@@ -13,9 +13,9 @@ from .features.importing.importer import import_features as import_features
 from .features.store import FeatureStore as FeatureStore
 from .metrics.scoring import Scores as Scores
 from .metrics.scoring import score as score
+from .models.caption import Caption as Caption
 from .models.captioner import Captioner as Captioner
 from .models.ensemble import Ensemble as Ensemble
-from .models.image_captioner import Caption as Caption
 from .models.image_captioner import ImageCaptioner as ImageCaptioner
 from .models.loss import CaptionLoss as CaptionLoss
 from .presets import PRESETS as PRESETS
@@ -24,6 +24,8 @@ from .runs import RunFolder as RunFolder
 from .runs import load as load
 from .runs import load_ensemble as load_ensemble
 from .runs import save as save
+from .serving.client import Client as Client
+from .serving.exporting import export as export
 from .text.vocabulary import Vocabulary as Vocabulary
 from .training.pipeline import train as train
 from .training.rewards import make_reward as make_reward

@@ -31,3 +31,11 @@ class RunError(MtsmError):
 
 class ScoringError(MtsmError):
     """One of pycocoevalcap's Java programs failed."""
+
+
+class ExportError(MtsmError):
+    """A SavedModel cannot be written there, or does not match its Keras model."""
+
+
+class ServerError(MtsmError):
+    """TF Serving cannot be reached, or refuses a request."""

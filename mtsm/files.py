@@ -17,19 +17,37 @@ _SCRATCH_PREFIX = ".writing-"
 
 
 @contextlib.contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or folder, and rename it to `path` if all goes well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # A scratch folder lets the name stay as it is: Keras picks its format by the suffix.
-    folder = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=path.parent))
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a hidden folder in `parent`, from which a rename is atomic, and then delete it."""
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=parent))
     try:
-        yield folder / path.name
-        for written in filter(Path.is_file, folder.rglob("*")):
-            with written.open("r+b") as file:
-                os.fsync(file.fileno())
-        (folder / path.name).replace(path)
+        yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, and rename it to `path` if all goes well."""
+    # A scratch folder lets the name stay as it is: Keras picks its format by the suffix.
+    with scratch_folder(path.parent) as folder:
+        yield folder / path.name
+        _flush(folder)
+        (folder / path.name).replace(path)
+
+
+def publish_numbered(folder: Path, parent: Path) -> Path:
+    """Rename a folder to the integer after the highest in `parent`, and return its new path."""
+    _flush(folder)
+    while True:
+        taken = [int(path.name) for path in parent.iterdir() if path.name.isdecimal()]
+        path = parent / str(max(taken, default=0) + 1)
+        try:
+            return folder.rename(path)
+        except OSError:
+            if not path.exists():  # If it does, another process has just taken the number.
+                raise
 
 
 def write_text(path: Path, text: str) -> None:
@@ -63,3 +81,9 @@ def is_vacant(folder: Path) -> bool:
     if not folder.exists():
         return True
     return folder.is_dir() and all(path.name.startswith(".") for path in folder.iterdir())
+
+
+def _flush(folder: Path) -> None:
+    for written in filter(Path.is_file, folder.rglob("*")):
+        with written.open("r+b") as file:
+            os.fsync(file.fileno())

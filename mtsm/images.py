@@ -12,8 +12,9 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from mtsm.errors import ImageError
+from mtsm.files import PathLike
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+ImageSource = PathLike | bytes | Image.Image | np.ndarray
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".avif"}
@@ -36,10 +37,14 @@ def load_image(source: ImageSource) -> np.ndarray:
     if isinstance(source, bytes):
         return _decode(source, "The image")
     if isinstance(source, str | os.PathLike):
-        with _naming_errors(source):
-            data = Path(source).read_bytes()
-        return _decode(data, os.fspath(source))
+        return _decode(read_file(source), os.fspath(source))
     raise ImageError(f"An image is a path, bytes, a PIL image or an array, not {type(source)}.")
+
+
+def read_file(path: PathLike) -> bytes:
+    """Return an image file's bytes."""
+    with _naming_errors(path):
+        return Path(path).read_bytes()
 
 
 def image_key(path: Path) -> str:
@@ -77,7 +82,7 @@ def walk_files(folder: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _naming_errors(path: str | os.PathLike[str]) -> Iterator[None]:
+def _naming_errors(path: PathLike) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
@@ -125,7 +130,10 @@ def _from_array(array: np.ndarray) -> Image.Image:
 def _to_rgb(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
         # Pillow's own conversion clips 16-bit grey at 255, which turns a photo white.
-        image = Image.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
+        wide = np.asarray(image)
+        if "transparency" in image.info:
+            wide = np.where(wide == image.info["transparency"], 65535, wide)
+        image = Image.fromarray((np.clip(wide, 0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

@@ -93,10 +93,8 @@ class RunFolder:
     def write_model(self, model: Captioner) -> None:
         """Replace `model.keras`."""
         # A copy has no optimiser, which would triple the file, and computes well on any device.
-        copy = Captioner(model.vocabulary, model.settings, model.decoding, dtype="float32")
-        copy.set_weights(model.get_weights())
         with atomic_path(self.model) as scratch:
-            copy.save(scratch)
+            model.copy().save(scratch)
 
 
 def save(captioner: ImageCaptioner[Captioner], path: PathLike) -> None:

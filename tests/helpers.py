@@ -1,6 +1,7 @@
 """Small generated networks, data and inputs."""
 
 import contextlib
+import io
 import json
 from unittest import mock
 
@@ -96,6 +97,12 @@ def write_tiny_detr(folder):
 def noise_image(seed, height=36, width=44, colour=(128, 128, 128)):
     noise = np.random.default_rng(seed).integers(-25, 25, (height, width, 3))
     return (noise + colour).astype("uint8")
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
 
 
 def write_colours(folder):

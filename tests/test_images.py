@@ -1,20 +1,12 @@
-import io
-
 import numpy as np
 import pytest
 from PIL import Image
 
 from mtsm.errors import ImageError
 from mtsm.images import image_key, load_image, walk_images
-from tests.helpers import noise_image
+from tests.helpers import encoded, noise_image
 
 PIXELS = noise_image(0)
-
-
-def encoded(image, kind="PNG", **options):
-    buffer = io.BytesIO()
-    image.save(buffer, kind, **options)
-    return buffer.getvalue()
 
 
 def test_every_kind_of_source_gives_the_same_pixels(tmp_path):
@@ -39,6 +31,11 @@ def test_transparency_lies_over_white():
 
 def test_sixteen_bit_grey_is_scaled_and_not_clipped():
     assert (load_image(encoded(Image.fromarray(np.full((2, 2), 0x4000, "uint16")))) == 0x40).all()
+
+
+def test_sixteen_bit_grey_keeps_its_transparent_shade():
+    image = Image.fromarray(np.array([[0x4000, 0x4001]], "uint16"))
+    assert load_image(encoded(image, transparency=0x4001))[0, :, 0].tolist() == [0x40, 255]
 
 
 @pytest.mark.parametrize(

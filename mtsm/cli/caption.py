@@ -1,9 +1,11 @@
 """`mtsm caption`."""
 
+import functools
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
@@ -12,6 +14,8 @@ from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.errors import ImageError
 from mtsm.iteration import chunked
+
+Result: TypeAlias = "mtsm.Caption | ImageError"
 
 _BATCH_SIZE = 16
 
@@ -23,10 +27,13 @@ _BATCH_SIZE = 16
     "runs",
     type=options.EXISTING_FOLDER,
     metavar="RUN",
-    required=True,
     multiple=True,
     help="A folder that `mtsm train` wrote. Repeat it for an ensemble.",
 )
+@click.option("--server", metavar="URL", help="TF Serving's REST address, instead of --model.")
+@click.option("--batch-size", type=int, help="With --server: images a request.  [default: 8]")
+@click.option("--timeout", type=float, help="With --server: seconds a request.  [default: 120]")
+@click.option("--retries", type=int, help="With --server: more tries a request.  [default: 3]")
 @options.beam_size
 @click.option(
     "-n",
@@ -43,47 +50,78 @@ _BATCH_SIZE = 16
 def command(
     paths: tuple[str, ...],
     runs: tuple[Path, ...],
+    server: str | None,
+    batch_size: int | None,
+    timeout: float | None,
+    retries: int | None,
     changes: dict[str, str],
     as_json: bool,
     **decoding: Any,
 ) -> None:
     """Caption images, and the images under folders."""
-    captioner = options.load_runs(runs, changes, **decoding)
-    several = decoding["num_captions"] is not None or captioner.model.decoding.num_captions > 1
-    failed = False
-    for batch in chunked(_load(paths), _BATCH_SIZE):
-        readable = [image for _, image in batch if not isinstance(image, ImageError)]
-        captions = iter(captioner.caption(readable))
-        for name, image in batch:
-            if isinstance(image, ImageError):
-                failed = True
-                click.echo(f"Error: {image}", err=True)
-                if as_json:
-                    click.echo(json.dumps({"image": name, "error": str(image)}))
-            elif as_json:
-                click.echo(json.dumps({"image": name} | _describe(next(captions), several)))
-            elif several:
-                for text, score in next(captions).candidates:
-                    click.echo(f"{click.format_filename(name)}\t{text}\t{score:.3f}")
-            else:
-                click.echo(f"{click.format_filename(name)}\t{next(captions).text}")
+    limits: dict[str, Any] = {"batch_size": batch_size, "timeout": timeout, "retries": retries}
+    limits = {name: value for name, value in limits.items() if value is not None}
+    caption_each: Callable[[Iterable[str]], Iterator[Result]]
+    if bool(runs) == (server is not None):
+        raise click.UsageError("Give either --model RUN or --server URL.")
+    if server is not None:
+        if changes or any(value is not None for value in decoding.values()):
+            raise click.UsageError("A server decodes as it was told by `mtsm export`. Export anew.")
+        caption_each, several = mtsm.Client(server, **limits).caption_each, False
+    else:
+        if limits:
+            raise click.UsageError("--batch-size, --timeout and --retries are for --server.")
+        captioner = options.load_runs(runs, changes, **decoding)
+        caption_each = functools.partial(_caption_here, captioner)
+        several = decoding["num_captions"] is not None or captioner.model.decoding.num_captions > 1
+
+    entries, ahead = itertools.tee(_walk(paths))
+    results, failed = caption_each(name for name, error in ahead if error is None), False
+    for name, error in entries:
+        result = error or next(results)
+        failed |= isinstance(result, ImageError)
+        _print(name, result, as_json, several)
     if failed:
         raise SystemExit(1)
 
 
-def _load(paths: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    """Yield each image's name with its pixels, or with the reason that there are none."""
-    from mtsm.images import load_image, walk_images
+def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
+    """Yield each image's name, and each folder that has none with its error."""
+    from mtsm.images import walk_images
 
     for path in paths:
         names = list(map(str, walk_images(Path(path)))) if Path(path).is_dir() else [path]
         if not names:
             yield path, ImageError(f"{path} has no images in it.")
-        for name in names:
+        yield from ((name, None) for name in names)
+
+
+def _caption_here(captioner: "mtsm.ImageCaptioner[Any]", names: Iterable[str]) -> Iterator[Result]:
+    from mtsm.images import load_image
+
+    for batch in chunked(names, _BATCH_SIZE):
+        images, errors = [], {}
+        for index, name in enumerate(batch):
             try:
-                yield name, load_image(name)
+                images.append(load_image(name))
             except ImageError as error:
-                yield name, error
+                errors[index] = error
+        captions = iter(captioner.caption(images))
+        yield from (errors.get(index) or next(captions) for index in range(len(batch)))
+
+
+def _print(name: str, result: Result, as_json: bool, several: bool) -> None:
+    if isinstance(result, ImageError):
+        click.echo(f"Error: {result}", err=True)
+        if as_json:
+            click.echo(json.dumps({"image": name, "error": str(result)}))
+    elif as_json:
+        click.echo(json.dumps({"image": name} | _describe(result, several)))
+    elif several:
+        for text, score in result.candidates:
+            click.echo(f"{click.format_filename(name)}\t{text}\t{score:.3f}")
+    else:
+        click.echo(f"{click.format_filename(name)}\t{result.text}")
 
 
 def _describe(caption: "mtsm.Caption", several: bool) -> dict[str, Any]:

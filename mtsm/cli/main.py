@@ -3,15 +3,25 @@
 import click
 
 from mtsm import __version__
-from mtsm.cli import caption, evaluate, extract, import_features, inspect, presets, score, train
+from mtsm.cli import (
+    caption,
+    evaluate,
+    export,
+    extract,
+    import_features,
+    inspect,
+    presets,
+    score,
+    train,
+)
 from mtsm.cli.command import HELP_OPTIONS
 
 
 @click.group(context_settings=HELP_OPTIONS)
 @click.version_option(__version__, prog_name="mtsm")
 def main() -> None:
-    """Train image captioners, caption photos and score captions."""
+    """Train image captioners, caption photos, score captions and export models."""
 
 
-for module in (train, extract, import_features, caption, evaluate, score, inspect, presets):
+for module in (train, extract, import_features, caption, evaluate, score, export, inspect, presets):
     main.add_command(module.command)

@@ -73,6 +73,12 @@ class Captioner(Generator, TeacherForcedModel):
         settings = get_preset(name).override_group("model", changes)
         return cls(vocabulary, settings.model, settings.decode, dtype=dtype)
 
+    def copy(self, dtype: Any = "float32") -> "Captioner":
+        """Return a model with the same weights and no optimiser, that computes in `dtype`."""
+        twin = Captioner(self.vocabulary, self.settings, self.decoding, dtype=dtype)
+        twin.set_weights(self.get_weights())
+        return twin
+
     @property
     def feature_width(self) -> int:
         return self.settings.feature_width

@@ -1,13 +1,13 @@
 """Images in, captions out."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from mtsm.features.batches import pad_regions
 from mtsm.images import ImageSource, as_sources
 from mtsm.iteration import chunked
+from mtsm.models.caption import Candidate, Caption
 from mtsm.models.generator import Generator
 from mtsm.vision.region_extractor import RegionExtractor
 from mtsm.vision.regions import Regions
@@ -15,29 +15,6 @@ from mtsm.vision.regions import Regions
 BATCH_SIZE = 32
 
 Model = TypeVar("Model", bound=Generator)
-
-
-class Candidate(NamedTuple):
-    """One of an image's captions, and its log-probability with the end token."""
-
-    text: str
-    score: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Caption:
-    """An image's caption, its log-probability with the end token, and the regions it came from.
-
-    `candidates` has the best `num_captions` captions, this one first.
-    """
-
-    text: str
-    score: float
-    regions: Regions = dataclasses.field(repr=False, compare=False)
-    candidates: tuple[Candidate, ...] = dataclasses.field(default=(), repr=False)
-
-    def __str__(self) -> str:
-        return self.text
 
 
 class ImageCaptioner(Generic[Model]):

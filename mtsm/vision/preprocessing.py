@@ -13,7 +13,7 @@ _IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 def detector_pixels(images: tf.Tensor, size: int, max_size: int) -> tf.Tensor:
     """Normalise uint8 images with their shorter side at `size`, the longer at most `max_size`."""
     sides = tf.shape(images, tf.int64)[1:3]
-    short, long = tf.reduce_min(sides), tf.reduce_max(sides)
+    short, long = tf.minimum(sides[0], sides[1]), tf.reduce_max(sides)
     # Rounded as DETR's own preprocessing rounds, so that the network sees the same grid.
     capped = (2 * sides * max_size + long) // (2 * long)
     sides = tf.where(long * size > short * max_size, capped, sides * size // short)
@@ -54,8 +54,7 @@ def select_regions(
     # The whole image stands first, and is stepped over where it is not wanted.
     found = tf.reduce_sum(tf.cast(best >= settings.threshold, tf.int32), axis=1)
     has_whole = tf.cast(tf.logical_or(settings.whole_image, found == 0), tf.int32)
-    most = queries + settings.whole_image
-    slots = tf.range(min(settings.max_regions or most, most))
+    slots = tf.range(count_slots(queries, settings))
     count = tf.minimum(found + has_whole, tf.size(slots))
     sources = slots + 1 - has_whole[:, None]  # (images, slots)
     is_real = slots < count[:, None]
@@ -72,6 +71,12 @@ def select_regions(
         "probabilities": arrange(1.0, best),
         "num_regions": count,
     }
+
+
+def count_slots(queries: int, settings: FeatureSettings) -> int:
+    """Return the most regions that an image can have."""
+    most = queries + settings.whole_image
+    return min(settings.max_regions or most, most)
 
 
 def _normalize(pixels: tf.Tensor) -> tf.Tensor:

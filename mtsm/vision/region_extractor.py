@@ -15,7 +15,13 @@ from mtsm.errors import ImageError
 from mtsm.images import ImageSource, as_sources, load_image
 from mtsm.iteration import chunked
 from mtsm.presets import get_preset
-from mtsm.vision.preprocessing import WHOLE_IMAGE_ID, crop_pixels, detector_pixels, select_regions
+from mtsm.vision.preprocessing import (
+    WHOLE_IMAGE_ID,
+    count_slots,
+    crop_pixels,
+    detector_pixels,
+    select_regions,
+)
 from mtsm.vision.pretrained import Pretrained
 from mtsm.vision.regions import WHOLE_IMAGE, Regions
 from mtsm.vision.weights import load_detr, load_resnet
@@ -92,14 +98,20 @@ class RegionExtractor(keras.layers.Layer):
         results = []
         for sources in chunked(as_sources(images), IMAGES_AT_ONCE):
             arrays = [load_image(source) for source in sources]
-            batches = list(self._batches(arrays))
-            pixels = [np.stack([arrays[index] for index in indices]) for indices in batches]
-            found: dict[int, Regions] = {}
-            with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
-                for indices, outputs in zip(batches, pool.map(self._graph, pixels), strict=True):
-                    found.update(zip(indices, self._unpad(outputs), strict=True))
-            results += [found[index] for index in range(len(arrays))]
+            results += self._extract_arrays(arrays)
         return results
+
+    @property
+    def graph(self) -> Callable[[Any], dict[str, tf.Tensor]]:
+        """`call`, traced once for images of any number and size."""
+        if not self.built:
+            self.build(None)
+        return self._traced_call
+
+    @property
+    def num_slots(self) -> int:
+        """The length that a built extractor pads each image's regions to."""
+        return count_slots(self.detector.num_queries, self.settings)
 
     def label_name(self, label_id: int) -> str:
         """Return the class name for one of the layer's `labels`."""
@@ -109,6 +121,18 @@ class RegionExtractor(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"settings": self.settings.model_dump()}
+
+    def _extract_arrays(self, arrays: list[np.ndarray]) -> list[Regions]:
+        graph, device = self.graph, tf.zeros(()).device  # A thread inherits no `tf.device`.
+
+        def run(indices: list[int]) -> Iterable[tuple[int, Regions]]:
+            with tf.device(device):
+                outputs = graph(np.stack([arrays[index] for index in indices]))
+            return zip(indices, self._unpad(outputs), strict=True)
+
+        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+            found = dict(pair for batch in pool.map(run, self._batches(arrays)) for pair in batch)
+        return [found[index] for index in range(len(arrays))]
 
     def _batches(self, arrays: list[np.ndarray]) -> Iterator[list[int]]:
         # Padding changes DETR's output, so only images of one size share a batch.
@@ -125,12 +149,6 @@ class RegionExtractor(keras.layers.Layer):
             parts = {name: array[index, :count].copy() for name, array in arrays.items()}
             labels = list(map(self.label_name, parts.pop("labels")))
             yield Regions(labels=labels, **parts)
-
-    @property
-    def _graph(self) -> Callable[[np.ndarray], dict[str, tf.Tensor]]:
-        if not self.built:
-            self.build(None)
-        return self._traced_call
 
     @functools.cached_property
     def _traced_call(self) -> Any:

@@ -1,0 +1,55 @@
+"""Holding an export to the Keras model before it is published."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mtsm.errors import ExportError
+from mtsm.models.image_captioner import ImageCaptioner
+from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES
+from mtsm.serving.samples import sample_images, sample_regions
+
+_TOLERANCE = 1e-3
+_ROUGH_TOLERANCE = 0.1
+
+
+def check_export(folder: Path, captioner: ImageCaptioner[Any], is_rough: bool) -> None:
+    """Raise unless the SavedModel in `folder` gives the captioner's captions and scores.
+
+    With `is_rough`, as in 16 bits or on a GPU, rounding may turn one of the searches another way.
+    """
+    loaded, model = tf.saved_model.load(str(folder)), captioner.model
+    regions = sample_regions(model.feature_width)
+    served = _pairs(loaded.signatures[FROM_FEATURES](**regions))
+    mask = np.arange(regions["boxes"].shape[1]) < regions["num_regions"][:, None]
+    token_ids, scores = (x.numpy()[:, 0] for x in model.generate(regions | {"region_mask": mask}))
+    expected = list(zip(map(model.vocabulary.decode, token_ids), scores.tolist(), strict=True))
+    if not captioner.extractor.settings.imported:
+        images = sample_images()
+        served += _pairs(loaded.signatures[CAPTIONS](image_bytes=tf.constant(images)))
+        expected += [(caption.text, caption.score) for caption in captioner.caption(images)]
+
+    if not np.isfinite([score for _, score in served]).all():
+        raise ExportError(
+            "The export gives scores that are not finite, so it was not published. Either the "
+            "model's weights are not finite, or it overflows in 16 bits and needs float32."
+        )
+    tolerance = _ROUGH_TOLERANCE if is_rough else _TOLERANCE
+    differing = [
+        (ours, theirs)
+        for ours, theirs in zip(served, expected, strict=True)
+        if ours[0] != theirs[0] or not abs(ours[1] - theirs[1]) <= tolerance
+    ]
+    if len(differing) > is_rough:
+        ours, theirs = differing[0]
+        raise ExportError(
+            f"The export gives {ours} where the Keras model gives {theirs}, so it was not "
+            "published. Please report this, with the run's settings."
+        )
+
+
+def _pairs(outputs: dict[str, tf.Tensor]) -> list[tuple[str, float]]:
+    texts = [text.decode() for text in outputs["caption"].numpy()]
+    return list(zip(texts, outputs["score"].numpy().tolist(), strict=True))

@@ -1,0 +1,137 @@
+"""The SavedModel's signatures, traced from the layers that training and `mtsm caption` use."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from mtsm.models.generator import Generator
+from mtsm.models.image_captioner import ImageCaptioner
+from mtsm.serving.images.reading import explain, read_image
+from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
+from mtsm.text.vocabulary import SPECIAL_TOKENS
+from mtsm.vision.preprocessing import WHOLE_IMAGE_ID
+from mtsm.vision.region_extractor import RegionExtractor
+
+Outputs = dict[str, tf.Tensor]
+
+_IMAGE_BYTES = tf.TensorSpec((None,), tf.string, "image_bytes")
+
+
+def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
+    """Return each signature's concrete function. They share one copy of each network's graph."""
+    model, extractor = captioner.model, captioner.extractor
+
+    def from_features(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor) -> Outputs:
+        return _caption(model, features, boxes, num_regions)
+
+    describe = _trace(
+        from_features,
+        tf.TensorSpec((None, None, model.feature_width), name="features"),
+        tf.TensorSpec((None, None, 4), name="boxes"),
+        tf.TensorSpec((None,), tf.int32, "num_regions"),
+    )
+    if extractor.settings.imported:
+        return {FROM_FEATURES: describe}
+    if not extractor.built:
+        extractor.build(None)
+
+    def with_regions(image_bytes: tf.Tensor) -> Outputs:
+        found = _find_regions(extractor, image_bytes)
+        boxes, counts = found["boxes"], found["num_regions"]
+        most = tf.reduce_max(tf.pad(counts, [[0, 1]]))
+        # Rounded as the store rounds them, and as `pad_regions` does.
+        features = tf.cast(tf.cast(found["features"][:, :most], tf.float16), tf.float32)
+        with tf.device("/CPU:0"):
+            errors = explain(found["outcome"])
+        return describe(features, boxes[:, :most], counts) | {
+            "error": errors,
+            "boxes": boxes,
+            "labels": _label_names(extractor, found["labels"], counts),
+            "probabilities": found["probabilities"],
+            "num_regions": counts,
+        }
+
+    everything = _trace(with_regions, _IMAGE_BYTES)
+
+    def captions(image_bytes: tf.Tensor) -> Outputs:
+        outputs = everything(image_bytes)
+        return {name: outputs[name] for name in ("caption", "score", "error")}
+
+    return {
+        CAPTIONS: _trace(captions, _IMAGE_BYTES),
+        WITH_REGIONS: everything,
+        FROM_FEATURES: describe,
+    }
+
+
+def _trace(function: Any, *specs: tf.TensorSpec) -> Any:
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
+def _find_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outputs:
+    """Return the extractor's outputs, with no regions for a bad image, and each `outcome`."""
+    slots, width = extractor.num_slots, extractor.backbone.widths[-1]
+    specs = {
+        "boxes": tf.TensorSpec((slots, 4)),
+        "labels": tf.TensorSpec((slots,), tf.int32),
+        "probabilities": tf.TensorSpec((slots,)),
+        "features": tf.TensorSpec((slots, width)),
+        "num_regions": tf.TensorSpec((), tf.int32),
+    }
+
+    @tf.autograph.experimental.do_not_convert
+    def one_image(index: tf.Tensor) -> Outputs:
+        with tf.device("/CPU:0"):
+            pixels, outcome = read_image(image_bytes[index])
+
+        def extract() -> Outputs:
+            found = extractor.graph(pixels[None])
+            return {name: tf.ensure_shape(found[name][0], specs[name].shape) for name in specs}
+
+        def none() -> Outputs:
+            return {name: tf.zeros(spec.shape, spec.dtype) for name, spec in specs.items()}
+
+        return tf.cond(tf.size(pixels) > 0, extract, none) | {"outcome": outcome}
+
+    with tf.device("/CPU:0"):
+        count = tf.size(image_bytes)
+    # Padding would change DETR's output, so the images go through singly.
+    return tf.map_fn(
+        one_image,
+        tf.range(count),
+        fn_output_signature=specs | {"outcome": tf.TensorSpec((3,), tf.int64)},
+        parallel_iterations=1,  # One decoded photo in memory at a time.
+    )
+
+
+def _caption(
+    model: Generator, features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
+) -> Outputs:
+    """Search for the images that have regions. The others get no words and a score of 0."""
+    rows, images = tf.where(num_regions > 0), tf.size(num_regions, tf.int64)
+    length = model.decoding.max_length + 1
+
+    def search() -> tuple[tf.Tensor, tf.Tensor]:
+        mask = tf.range(tf.shape(features)[1]) < num_regions[:, None]
+        inputs = {"features": features, "boxes": boxes, "region_mask": mask}
+        token_ids, scores = model.generate({k: tf.gather(v, rows[:, 0]) for k, v in inputs.items()})
+        return (
+            tf.scatter_nd(rows, token_ids[:, 0], [images, length]),
+            tf.scatter_nd(rows, scores[:, 0], [images]),
+        )
+
+    def none() -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.zeros([images, length], tf.int32), tf.zeros([images])
+
+    token_ids, scores = tf.cond((tf.size(rows) > 0) & (tf.size(features) > 0), search, none)
+    words = [""] * len(SPECIAL_TOKENS) + [f" {word}" for word in model.vocabulary.words]
+    with tf.device("/CPU:0"):
+        text = tf.strings.strip(tf.strings.reduce_join(tf.gather(words, token_ids), axis=1))
+    return {"caption": tf.ensure_shape(text, (None,)), "score": tf.ensure_shape(scores, (None,))}
+
+
+def _label_names(extractor: RegionExtractor, labels: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    ids = range(WHOLE_IMAGE_ID, extractor.detector.num_classes)
+    with tf.device("/CPU:0"):
+        names = tf.gather(list(map(extractor.label_name, ids)), labels - WHOLE_IMAGE_ID)
+        return tf.where(tf.range(extractor.num_slots) < counts[:, None], names, "")

@@ -1,0 +1,46 @@
+"""JPEG: colour, greyscale and CMYK."""
+
+import tensorflow as tf
+
+from mtsm.serving.images.binary import MAX_STEPS, Bytes, Header, int64, is_in, section
+from mtsm.serving.images.orientation import EXIF_PREFIX, read_orientation
+
+_FRAMES = [marker for marker in range(0xFFC0, 0xFFD0) if marker not in (0xFFC4, 0xFFC8, 0xFFCC)]
+_WITHOUT_LENGTH = [*range(0xFFD0, 0xFFDA), 0xFFFF]
+_SCAN, _APP1 = 0xFFDA, 0xFFE1
+_ADOBE_START = b"\xff\xd8\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"
+
+
+def matches(start: Bytes) -> tf.Tensor:
+    return start.has(0, b"\xff\xd8\xff")
+
+
+def read_header(data: tf.Tensor) -> Header:
+    # The segments are walked, because an embedded thumbnail has a size and EXIF of its own.
+    file = Bytes(data)
+
+    def goes_on(at: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
+        return (at < file.size) & (file.number(at, 2) != _SCAN)
+
+    def step(at: tf.Tensor, frame: tf.Tensor, exif: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        marker, length = file.number(at, 2), tf.maximum(file.number(at + 2, 2), 2)
+        is_segment = (marker >= 0xFFC0) & ~is_in(marker, *_WITHOUT_LENGTH)
+        is_exif = (marker == _APP1) & file.has(at + 4, EXIF_PREFIX)
+        return (
+            at + tf.where(is_segment, 2 + length, int64(1)),  # Decoders step over stray bytes.
+            tf.where(is_in(marker, *_FRAMES), tf.minimum(frame, at), frame),
+            tf.where(is_exif, tf.minimum(exif, at), exif),
+        )
+
+    start = int64(2), file.size, file.size
+    end, frame, exif = tf.while_loop(goes_on, step, start, maximum_iterations=MAX_STEPS)
+    tags = section(data, exif + 4, file.number(exif + 2, 2))
+    orientation = read_orientation(tags, section(data, 0, end))
+    return Header(file.number(frame + 7, 2), file.number(frame + 5, 2), orientation)
+
+
+def decode(data: tf.Tensor) -> tf.Tensor:
+    # Pillow takes all CMYK to be inverted, as Adobe's is. TensorFlow needs the segment to say so.
+    is_cmyk = tf.io.extract_jpeg_shape(data)[2] == 4
+    data = tf.cond(is_cmyk, lambda: _ADOBE_START + section(data, 2, -1), lambda: data)
+    return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")  # As Pillow does.

@@ -1,0 +1,60 @@
+"""PNG of any depth, with alpha, a palette or a transparent colour."""
+
+import tensorflow as tf
+
+from mtsm.serving.images.alpha import over_white
+from mtsm.serving.images.binary import Bytes, Header, attempt, int64, section, split_at
+from mtsm.serving.images.orientation import read_orientation
+
+_HAS_ALPHA = 4  # A bit of the colour type.
+# ImageMagick keeps EXIF as hexadecimal text, plain or compressed.
+_PLAIN_PROFILE = b"tEXtRaw profile type exif\0"
+_PACKED_PROFILE = b"zTXtRaw profile type exif\0\0"
+_MAX_PROFILE = 2**17
+
+
+def matches(start: Bytes) -> tf.Tensor:
+    return start.has(0, b"\x89PNG\r\n\x1a\n")
+
+
+def read_header(data: tf.Tensor) -> Header:
+    # Chunks are searched for, because a walk would take a step for every 8 kB of pixels.
+    exif = split_at(data, b"eXIf")[1]
+    start = Bytes(section(exif, 0, 2))
+    is_exif = start.has(0, b"II") | start.has(0, b"MM") | start.has(0, b"Ex")
+    tags = tf.cond(is_exif, lambda: tf.io.decode_raw(exif, tf.uint8), lambda: _profile(data))
+    file = Bytes(section(data, 0, 24))
+    size = tf.where(file.has(12, b"IHDR"), file.number([16, 20], 4), int64(0))
+    return Header(size[0], size[1], read_orientation(tags, data))
+
+
+def decode(data: tf.Tensor) -> tf.Tensor:
+    has_alpha = Bytes(section(data, 25, 1)).number(0) & _HAS_ALPHA > 0
+    has_key = split_at(split_at(data, b"IDAT")[0], b"tRNS")[1] != ""
+    # Asked for four channels, TensorFlow makes an opaque image of under 8 bits nearly transparent.
+    return tf.cond(
+        has_alpha | has_key,
+        lambda: over_white(tf.io.decode_png(data, channels=4)),
+        lambda: tf.io.decode_png(data, channels=3),
+    )
+
+
+def _profile(data: tf.Tensor) -> tf.Tensor:
+    """Return the bytes of ImageMagick's EXIF profile, if there is one."""
+    before, packed = split_at(data, _PACKED_PROFILE)
+
+    def unpack() -> tf.Tensor:
+        length_at = tf.cast(tf.strings.length(before), tf.int64) - 4
+        length = Bytes(section(before, length_at, 4)).number(0, 4) - len(_PACKED_PROFILE) + 4
+        stream = section(packed, 0, tf.clip_by_value(length, 0, _MAX_PROFILE))
+        return attempt(lambda text: tf.io.decode_compressed(text, "ZLIB"), stream, "")
+
+    text = tf.cond(packed != "", unpack, lambda: split_at(data, _PLAIN_PROFILE)[1])
+    text = section(text, 0, _MAX_PROFILE)
+    for _ in ("empty line", "name", "length"):
+        text = split_at(text, b"\n")[1]
+    digits = tf.cast(tf.io.decode_raw(text, tf.uint8), tf.int32)
+    digits = tf.boolean_mask(digits, digits != ord("\n"))
+    nibbles = digits % 16 + 9 * (digits // 64)
+    pairs = tf.reshape(nibbles[: tf.size(nibbles) // 2 * 2], (-1, 2))
+    return tf.cast(pairs[:, 0] * 16 + pairs[:, 1], tf.uint8)

@@ -1,0 +1,70 @@
+"""One image's bytes to upright pixels, or to the reason that there are none."""
+
+import functools
+from types import ModuleType
+
+import tensorflow as tf
+
+from mtsm.serving.images import bmp, gif, jpeg, png, webp
+from mtsm.serving.images.binary import Bytes, attempt, int64, section
+from mtsm.serving.images.orientation import upright
+from mtsm.serving.protocol import MAX_PIXELS, MAX_SIDE
+
+# Each has `matches` and `read_header`, which never fail, and `decode`, which may.
+_FORMATS = {"JPEG": jpeg, "PNG": png, "GIF": gif, "BMP": bmp, "WebP": webp}
+
+_MESSAGES = [
+    "",
+    "The image is empty.",
+    "The image is not JPEG, PNG, GIF, BMP or WebP.",
+    f" pixels. The limit is {MAX_PIXELS // 10**6} megapixels, and {MAX_SIDE} a side.",
+    *(
+        f"The {name} image cannot be decoded: it is cut off, damaged or of an unsupported kind."
+        for name in _FORMATS
+    ),
+]
+_READ, _EMPTY, _UNKNOWN, _TOO_LARGE, _DAMAGED = range(5)
+
+
+def read_image(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return uint8 (height, width, 3) pixels, empty on failure, and an outcome for `explain`.
+
+    The outcome is three numbers, because a loop that gathers strings fails on a GPU.
+    """
+    start = Bytes(section(data, 0, 32))
+    matches = tf.stack([*(kind.matches(start) for kind in _FORMATS.values()), True])
+
+    def neither() -> tuple[tf.Tensor, tf.Tensor]:
+        return _nothing(), tf.where(data == "", int64([_EMPTY, 0, 0]), int64([_UNKNOWN, 0, 0]))
+
+    readers = [
+        functools.partial(_read, data, kind, _DAMAGED + index)
+        for index, kind in enumerate(_FORMATS.values())
+    ]
+    first = tf.cast(tf.where(matches)[0, 0], tf.int32)
+    pixels, outcome = tf.switch_case(first, [*readers, neither])
+    return tf.ensure_shape(pixels, (None, None, 3)), outcome
+
+
+def explain(outcomes: tf.Tensor) -> tf.Tensor:
+    """Return the error of each of the outcomes (images, 3), which is empty on success."""
+    statuses, sides = outcomes[:, 0], tf.strings.as_string(outcomes[:, 1:])
+    sizes = tf.strings.join(["The image is too large: ", sides[:, 0], " x ", sides[:, 1]])
+    return tf.where(statuses == _TOO_LARGE, sizes, "") + tf.gather(_MESSAGES, statuses)
+
+
+def _read(data: tf.Tensor, kind: ModuleType, damaged: int) -> tuple[tf.Tensor, tf.Tensor]:
+    width, height, orientation = kind.read_header(data)
+    is_too_large = (tf.maximum(width, height) > MAX_SIDE) | (width * height > MAX_PIXELS)
+
+    def decode() -> tf.Tensor:
+        return upright(attempt(kind.decode, data, _nothing()), orientation)
+
+    pixels = tf.cond((width * height > 0) & ~is_too_large, decode, _nothing)
+    failure = tf.where(is_too_large, _TOO_LARGE, damaged)
+    status = tf.where(tf.size(pixels) > 0, _READ, failure)
+    return pixels, tf.stack([tf.cast(status, tf.int64), width, height])
+
+
+def _nothing() -> tf.Tensor:
+    return tf.zeros((0, 0, 3), tf.uint8)

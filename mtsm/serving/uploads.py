@@ -1,0 +1,32 @@
+"""Users' images as bytes that an export can read."""
+
+import io
+import math
+import os
+import re
+
+from PIL import Image
+
+from mtsm.images import ImageSource, load_image, read_file
+from mtsm.serving.protocol import MAX_PIXELS, MAX_SIDE
+
+# The graph reads BMP too, but a PNG is far smaller to send.
+_SENT_AS_THEY_ARE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP", re.DOTALL)
+
+
+def as_it_is(source: ImageSource) -> bytes | None:
+    """Return the image's own bytes, if they are in a format to send."""
+    data = read_file(source) if isinstance(source, str | os.PathLike) else source
+    return data if isinstance(data, bytes) and _SENT_AS_THEY_ARE.match(data) else None
+
+
+def converted(source: ImageSource) -> bytes:
+    """Return what `load_image` reads as a PNG, scaled down if it is over the export's limits."""
+    image = Image.fromarray(load_image(source))
+    scale = min(math.sqrt(MAX_PIXELS / math.prod(image.size)), MAX_SIDE / max(image.size))
+    if scale < 1:
+        width, height = (max(1, int(side * scale)) for side in image.size)
+        image = image.resize((width, height))
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()

@@ -1,0 +1,29 @@
+"""The requests that TF Serving runs before it offers a new version."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
+from mtsm.serving.samples import sample_images, sample_regions
+
+FILE_NAME = "tf_serving_warmup_requests"
+
+
+def write_warmup(folder: Path, signatures: Collection[str], feature_width: int) -> None:
+    """Write one request for each signature: the server prepares each one's graph apart."""
+    images = sample_images()
+    requests = {
+        CAPTIONS: {"image_bytes": images},
+        WITH_REGIONS: {"image_bytes": images},
+        FROM_FEATURES: sample_regions(feature_width),
+    }
+    with tf.io.TFRecordWriter(str(folder / FILE_NAME)) as writer:
+        for signature in signatures:
+            log = PredictionLog()
+            log.predict_log.request.model_spec.signature_name = signature
+            for name, value in requests[signature].items():
+                log.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
+            writer.write(log.SerializeToString())

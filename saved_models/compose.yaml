@@ -1,0 +1,31 @@
+# docker compose -f saved_models/compose.yaml up cpu    (or: up gpu)
+
+x-server: &server
+  command:
+    - --model_config_file=/models/models.config
+    - --model_config_file_poll_wait_seconds=10
+    - --enable_batching=true
+    - --batching_parameters_file=/models/batching.config
+    - --monitoring_config_file=/models/monitoring.config
+    - --rest_api_timeout_in_ms=120000  # A full batch on a CPU can outlast the default 30 s.
+  ports:  # TF Serving has no passwords, so it is offered to this machine alone.
+    - 127.0.0.1:8500:8500  # gRPC
+    - 127.0.0.1:8501:8501  # REST
+  volumes:
+    - ./:/models:ro
+  restart: unless-stopped
+
+services:
+  cpu:
+    <<: *server
+    image: tensorflow/serving:2.20.0
+
+  gpu:
+    <<: *server
+    image: tensorflow/serving:2.20.0-gpu
+    profiles: [gpu]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: 1, capabilities: [gpu]}

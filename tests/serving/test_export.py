@@ -1,0 +1,277 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from click.testing import CliRunner
+
+import mtsm
+from mtsm.cli.main import main
+from mtsm.errors import ExportError, SettingsError
+from mtsm.images import walk_images
+from mtsm.serving.checking import check_export
+from mtsm.serving.samples import sample_images
+from tests import helpers
+from tests.serving import placement, samples
+
+SCRIPTS = Path(__file__).parents[2] / "scripts"
+TEXT = {"caption", "score"}
+OUTPUTS = {
+    "serving_default": TEXT | {"error"},
+    "with_regions": TEXT | {"error", "boxes", "labels", "probabilities", "num_regions"},
+    "from_features": TEXT,
+}
+
+
+def predict(loaded, name, **inputs):
+    if "image_bytes" in inputs:
+        inputs["image_bytes"] = tf.constant(inputs["image_bytes"], tf.string)
+    outputs = loaded.signatures[name](**inputs)
+    return {
+        name: np.char.decode(x.numpy().astype(bytes)) if x.dtype == tf.string else x.numpy()
+        for name, x in outputs.items()
+    }
+
+
+def assert_from_features_is_the_models(loaded, model, **decoding):
+    inputs = helpers.random_inputs(0)
+    token_ids, scores = model.generate(inputs, **decoding)
+    mask = inputs["region_mask"]
+    served = predict(
+        loaded,
+        "from_features",
+        # A batching server pads with the tensor's first element.
+        features=np.where(mask[..., None], inputs["features"], inputs["features"].flat[0]),
+        boxes=np.where(mask[..., None], inputs["boxes"], inputs["boxes"].flat[0]),
+        num_regions=mask.sum(1, "int32"),
+    )
+    assert served["caption"].tolist() == [model.vocabulary.decode(ids[0]) for ids in token_ids]
+    np.testing.assert_array_equal(served["score"], scores[:, 0])
+
+
+def assert_only_resizing_needs_the_cpu(folder):
+    nodes = list(placement.serving_nodes(folder))
+    assert {device for _, device in nodes} == {"", "/device:CPU:0"}
+    pinned, free = ({n.op for n, device in nodes if bool(device) == pin} for pin in (True, False))
+    assert {"Conv2D", "MatMul", "TopKV2"} <= free - pinned
+    assert "DecodeJpeg" in pinned - free
+    lacking = {
+        (node.op, *placement.type_names(node).values())
+        for node, device in nodes
+        if not device and not placement.has_gpu_kernel(node)
+    }
+    assert lacking == {("ScaleAndTranslate", "uint8")}
+
+
+def test_a_mixed_batch_gets_the_keras_models_answers_and_its_own_errors(loaded, captioner):
+    good = [*samples.WALLS, samples.GOOD["jpeg"], samples.GOOD["png one pixel"]]
+    bad, messages = zip(*samples.BAD, strict=True)
+    served = predict(loaded, "with_regions", image_bytes=[bad[0], *good, *bad[1:]])
+    rows = [{name: x[index] for name, x in served.items()} for index in range(len(good) + len(bad))]
+    for row, caption in zip(rows[1:], captioner.caption(good), strict=False):
+        count, regions = row["num_regions"], caption.regions
+        assert (row["caption"], row["error"]) == (caption.text, "")
+        assert row["score"] == pytest.approx(caption.score, abs=1e-4)
+        assert row["labels"][:count].tolist() == regions.labels
+        np.testing.assert_allclose(row["boxes"][:count], regions.boxes, atol=1e-5)
+        np.testing.assert_allclose(row["probabilities"][:count], regions.probabilities, atol=1e-5)
+    assert [text.split()[1] for text in served["caption"][1:4]] == list(helpers.COLOURS)
+    for row, message in zip([rows[0], *rows[1 + len(good) :]], messages, strict=True):
+        assert message in row["error"]
+        assert (row["caption"], row["score"], row["num_regions"]) == ("", 0, 0)
+        assert set(row["labels"]) == {""}
+
+
+@pytest.mark.parametrize("images", [[], [b""]], ids=["empty", "all bad"])
+def test_a_batch_with_nothing_to_caption_keeps_its_shapes(loaded, images):
+    served = predict(loaded, "with_regions", image_bytes=images)
+    assert {len(x) for x in served.values()} == {len(images)}
+    assert served["boxes"].shape[1:] == (3, 4)
+
+
+def test_the_public_sample_images_go_in_one_batch(loaded, captioner, sample_data):
+    paths = [path for path in sorted((sample_data / "images").rglob("*")) if path.is_file()]
+    served = predict(loaded, "serving_default", image_bytes=[path.read_bytes() for path in paths])
+    refused = {path.name for path, error in zip(paths, served["error"], strict=True) if error}
+    assert refused == {"LICENSE", "hopper.tif"}
+    expected = captioner.caption(path for path in paths if path.name not in refused)
+    assert served["caption"][served["error"] == ""].tolist() == list(map(str, expected))
+
+
+def test_the_eight_orientations_give_the_same_boxes(loaded):
+    images = [samples.oriented(samples.RGB, n, "PNG") for n in range(1, 9)]
+    on_its_side = helpers.encoded(samples.RGB.transpose(samples.STORED[6]))
+    *boxes, other = predict(loaded, "with_regions", image_bytes=[*images, on_its_side])["boxes"]
+    np.testing.assert_array_equal(boxes, [boxes[0]] * 8)
+    assert np.abs(other - boxes[0]).max() > 1e-4
+
+
+def test_from_features_equals_the_keras_model(loaded, captioner):
+    assert_from_features_is_the_models(loaded, captioner.model)
+
+
+def test_one_clients_unusable_features_leave_anothers_alone(loaded):
+    inputs = helpers.random_inputs(0, (2, 2, 2, 2))
+    inputs = {name: inputs[name] for name in ("features", "boxes")}
+    clean = predict(loaded, "from_features", **inputs, num_regions=np.int32([2, 2, 2, 2]))
+    inputs["features"][1] = np.nan
+    served = predict(loaded, "from_features", **inputs, num_regions=np.int32([0, 2, 99, 2]))
+    assert served["caption"][0] == ""
+    assert served["caption"][2:].tolist() == clean["caption"][2:].tolist()
+    np.testing.assert_allclose(served["score"][2:], clean["score"][2:], atol=1e-5)
+
+
+def test_the_networks_and_the_search_are_free_to_run_on_a_gpu(exported):
+    assert_only_resizing_needs_the_cpu(exported)
+
+
+def test_the_weights_are_stored_once_beside_a_description(exported, captioner):
+    stored = tf.train.list_variables(str(exported / "variables" / "variables"))
+    count = sum(np.prod(shape) for name, shape in stored if "OBJECT_GRAPH" not in name)
+    captioner.extractor.extract(samples.WALLS[0])
+    assert count == captioner.model.count_params() + sum(
+        np.prod(weight.shape) for weight in captioner.extractor.weights
+    )
+    description = json.loads((exported / "assets.extra" / "mtsm.json").read_text())
+    assert (set(description["signatures"]), description["decode"]["beam_size"]) == ({*OUTPUTS}, 3)
+    assert [path.name for path in exported.parent.iterdir()] == ["1"]
+
+
+def test_the_check_tells_another_model_from_the_exported_one(exported, captioner):
+    other = mtsm.ImageCaptioner(captioner.extractor, helpers.randomize(captioner.model.copy()))
+    with pytest.raises(ExportError, match="where the Keras model gives"):
+        check_export(exported, other, is_rough=True)
+
+
+def test_what_cannot_be_served_is_refused_and_leaves_nothing(captioner, exported, tmp_path):
+    with pytest.raises(SettingsError, match="cannot draw at random"):
+        mtsm.export(captioner, tmp_path, top_k=3)
+    with pytest.raises(ExportError, match="holds a SavedModel"):
+        mtsm.export(captioner, exported)
+    model = helpers.tiny_model("fc0", decoder_layers=1)
+    model.embedding.bias.assign(np.full(10, np.nan))
+    with pytest.raises(ExportError, match="not finite"):
+        mtsm.export(mtsm.ImageCaptioner(imported(), model), tmp_path, max_length=3)
+    assert not list(tmp_path.iterdir())
+
+
+def imported():
+    return mtsm.RegionExtractor({"imported": "bottom-up"})
+
+
+def test_imported_features_get_their_signature_alone_with_the_chosen_decoding(tmp_path):
+    model = helpers.tiny_model("fc4", decoder_layers=1)
+    mtsm.save(mtsm.ImageCaptioner(imported(), model), tmp_path / "run")
+    (tmp_path / "out" / "7").mkdir(parents=True)
+    decoding = {"min_length": 4, "max_length": 6, "no_repeat_ngram": 1}
+    arguments = [str(tmp_path / "run"), "--out", str(tmp_path / "out"), "--beam-size", "2"]
+    arguments += [f"--set=decode.{name}={value}" for name, value in decoding.items()]
+    result = CliRunner().invoke(main, ["export", *arguments], catch_exceptions=False)
+    assert result.stdout == f"{tmp_path / 'out' / '8'}\n"
+    loaded = tf.saved_model.load(result.stdout.strip())
+    assert list(loaded.signatures) == ["from_features"]
+    assert_from_features_is_the_models(loaded, model, beam_size=2, **decoding)
+
+
+@pytest.mark.slow
+def test_tensorflow_alone_runs_every_warm_up_request_with_both_loaders(
+    exported, extractor, tmp_path
+):
+    fc = mtsm.export(mtsm.ImageCaptioner(extractor, helpers.tiny_model("fc4")), tmp_path)
+    command = [sys.executable, "-I", Path(__file__).with_name("standalone.py"), exported, fc]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for report in json.loads(done.stdout):
+        assert {name: {*one["eager"]} for name, one in report["results"].items()} == OUTPUTS
+        for one in report["results"].values():
+            assert all(one["eager"]["caption"])
+            assert one["session"]["caption"] == one["eager"]["caption"]
+            assert one["session"]["score"] == pytest.approx(one["eager"]["score"], abs=1e-4)
+        foreign = re.compile("PyFunc|Xla")
+        assert not [
+            op for op, is_core in report["ops"].items() if foreign.search(op) or not is_core
+        ]
+    assert_only_resizing_needs_the_cpu(fc)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"preset": "transformer"},
+        {"preset": "fc5"},
+        {"preset": "fc7"},
+        {"preset": "fc-sa", "look_ahead_mask": False},
+    ],
+    ids=lambda changes: changes["preset"],
+)
+def test_the_other_presets_parts_export_too(changes, tmp_path):
+    model = helpers.tiny_model(decoder_layers=1, **changes)
+    folder = mtsm.export(mtsm.ImageCaptioner(imported(), model), tmp_path, max_length=6)
+    assert_from_features_is_the_models(tf.saved_model.load(str(folder)), model, max_length=6)
+    nodes = placement.serving_nodes(folder)
+    assert not [n.op for n, device in nodes if not device and not placement.has_gpu_kernel(n)]
+
+
+@pytest.mark.slow
+def test_an_ensemble_in_float16_stays_close_to_float32(captioner, tmp_path):
+    pair = mtsm.ImageCaptioner(captioner.extractor, mtsm.Ensemble([captioner.model] * 2))
+    folder = mtsm.export(pair, tmp_path, float16=True)
+    served = predict(tf.saved_model.load(str(folder)), "serving_default", image_bytes=samples.WALLS)
+    expected = captioner.caption(samples.WALLS)
+    assert served["caption"].tolist() == list(map(str, expected))
+    assert served["score"] == pytest.approx([caption.score for caption in expected], abs=0.05)
+    convolutions = [node for node, _ in placement.serving_nodes(folder) if node.op == "Conv2D"]
+    assert {placement.type_names(node)["T"] for node in convolutions} == {"float16"}
+    assert_only_resizing_needs_the_cpu(folder)
+
+
+@pytest.mark.slow
+def test_with_the_real_networks_it_is_the_size_of_its_weights_and_sees_the_same(tmp_path):
+    extractor = mtsm.RegionExtractor.from_preset("mtsm-small")
+    model = helpers.tiny_model(feature_width=2048, decoder_layers=1)
+    captioner = mtsm.ImageCaptioner(extractor, model)
+    folder = mtsm.export(captioner, tmp_path, max_length=6)
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    assert 1 < size / sum(4 * np.prod(w.shape) for w in extractor.weights + model.weights) < 1.15
+
+    photo = next(one.path for one in mtsm.demo_dataset() if one.name == "coffee.png").read_bytes()
+    images = [photo, sample_images()[1]]
+    served = predict(tf.saved_model.load(str(folder)), "with_regions", image_bytes=images)
+    (regions,) = extractor.extract(photo)
+    assert served["labels"][0, : served["num_regions"][0]].tolist() == regions.labels
+    np.testing.assert_allclose(served["boxes"][0, : len(regions)], regions.boxes, atol=1e-4)
+    assert "stop sign" in served["labels"][1]  # So the warm-up reaches the crops' path.
+
+
+@pytest.mark.slow
+def test_a_killed_export_leaves_no_version(tmp_path):
+    mtsm.save(mtsm.ImageCaptioner(imported(), helpers.tiny_model("fc0")), tmp_path / "run")
+    command = [sys.executable, "-m", "mtsm", "export", "run"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "Checking" in line)
+        process.kill()
+    (left,) = (tmp_path / "saved_models" / "mtsm").iterdir()
+    assert left.name.startswith(".writing-")
+    assert list(left.rglob("saved_model.pb"))  # It had been written whole.
+
+
+@pytest.mark.slow
+def test_eight_threads_get_their_own_answers_and_memory_levels_off(
+    exported, colours_folder, tmp_path
+):
+    photos = shutil.copytree(colours_folder / "images", tmp_path / "photos")
+    for name in "jpeg", "gif", "bmp RGB", "webp":
+        (photos / f"{name}.{name.split()[0]}").write_bytes(samples.GOOD[name])
+    assert len(list(walk_images(photos))) == 28
+    command = [sys.executable, SCRIPTS / "benchmark_serving.py", exported, photos]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "1000 images from 8 threads: 0 wrong" in done.stdout
+    megabytes = list(map(int, re.findall(r"(\d+) MB", done.stdout)))
+    assert megabytes[-1] - max(megabytes[:5]) < 15, megabytes

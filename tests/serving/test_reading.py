@@ -1,0 +1,76 @@
+"""The graph's image reader, held to Pillow pixel for pixel."""
+
+import hypothesis
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import strategies
+from PIL import Image
+
+from mtsm.images import load_image, walk_images
+from mtsm.serving.images.reading import explain, read_image
+from tests.helpers import encoded
+from tests.serving import samples
+
+
+@pytest.fixture(scope="module")
+def read():
+    @tf.function(input_signature=[tf.TensorSpec((), tf.string)], autograph=False)
+    def traced(data):
+        pixels, outcome = read_image(data)
+        return pixels, explain(outcome[None])[0]
+
+    def read(data):
+        pixels, error = traced(data)
+        return pixels.numpy(), error.numpy().decode()
+
+    return read
+
+
+def assert_as_pillow(read, data, name):
+    pixels, error = read(data)
+    assert error == "", name
+    # The two round CMYK's products differently.
+    np.testing.assert_allclose(pixels, load_image(data), atol="cmyk" in name, err_msg=name)
+
+
+@pytest.mark.parametrize("name", samples.GOOD)
+def test_pixels_are_the_command_lines(read, name):
+    assert_as_pillow(read, samples.GOOD[name], name)
+
+
+def test_the_public_samples_pixels_are_the_command_lines(read, sample_data):
+    paths = [path for path in walk_images(sample_data / "images") if path.suffix != ".tif"]
+    assert len(paths) > 20
+    for path in paths:
+        assert_as_pillow(read, path.read_bytes(), path.name)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_undone(read, orientation):
+    for kind in "PNG", "WEBP":
+        data = samples.oriented(samples.RGB, orientation, kind, lossless=True)
+        np.testing.assert_array_equal(read(data)[0], samples.RGB, err_msg=kind)
+    assert_as_pillow(read, samples.oriented(samples.RGB, orientation, "JPEG"), "jpeg")
+
+
+def test_a_bad_image_gets_its_own_fault(read):
+    for data, message in samples.BAD:
+        pixels, error = read(data)
+        assert pixels.size == 0
+        assert message in error, data[:30]
+
+
+def test_a_64_megapixel_photo_is_read(read):
+    pixels, error = read(encoded(Image.new("L", (9248, 6936), 90), "JPEG"))
+    assert (pixels.shape, pixels[-1, -1, 0], error) == ((6936, 9248, 3), 90, "")
+
+
+@hypothesis.settings(max_examples=300)
+@hypothesis.given(strategies.sampled_from(list(samples.GOOD.values())), strategies.randoms())
+def test_no_damage_makes_the_graph_fail(read, data, random):
+    damaged = bytearray(data[: random.choice([len(data), random.randrange(len(data)), 40])])
+    for _ in range(random.randrange(4) if damaged else 0):
+        damaged[random.randrange(min(len(damaged), 120))] = random.choice([0, 1, 2, 127, 255])
+    pixels, error = read(bytes(damaged))
+    assert bool(pixels.size) != bool(error)
