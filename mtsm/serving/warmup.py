@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
@@ -15,7 +16,7 @@ FILE_NAME = "tf_serving_warmup_requests"
 def write_warmup(folder: Path, signatures: Collection[str], feature_width: int) -> None:
     """Write one request for each signature: the server prepares each one's graph apart."""
     images = sample_images()
-    requests = {
+    requests: dict[str, dict[str, Any]] = {
         CAPTIONS: {"image_bytes": images},
         WITH_REGIONS: {"image_bytes": images},
         FROM_FEATURES: sample_regions(feature_width),

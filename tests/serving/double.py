@@ -18,7 +18,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if fault == "silence":
             self.server.closing.wait()
         elif fault != "hang up":
-            status, text = fault or self._predict(body["signature_name"], images)
+            status, text = fault or self._predict(
+                body.get("signature_name", "serving_default"), images
+            )
             self.send_response(status)
             self.send_header("Content-Length", str(len(text.encode())))
             self.end_headers()

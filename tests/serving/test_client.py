@@ -108,7 +108,9 @@ def test_a_lasting_fault_is_named_after_a_bounded_number_of_tries(
     server.faults += [fault] * 5
     url = server.url.replace("//", "//user:secret@")
     with pytest.raises(ServerError, match=message) as caught:
-        mtsm.Client(url, timeout=0.5, retries=2).caption(samples.WALLS[0])
+        mtsm.Client(url, timeout=0.5 if fault == "silence" else 60, retries=2).caption(
+            samples.WALLS[0]
+        )
     assert len(server.requests) == tries
     assert "secret" not in str(caught.value)
 

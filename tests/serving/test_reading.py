@@ -34,6 +34,7 @@ def assert_as_pillow(read, data, name):
     np.testing.assert_allclose(pixels, load_image(data), atol="cmyk" in name, err_msg=name)
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("name", samples.GOOD)
 def test_pixels_are_the_command_lines(read, name):
     assert_as_pillow(read, samples.GOOD[name], name)
