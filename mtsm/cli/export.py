@@ -19,7 +19,7 @@ from mtsm.serving.protocol import DEFAULT_FOLDER
     show_default=True,
     help="The model's folder. Each export is the next numbered version in it.",
 )
-@click.option("--float16", is_flag=True, help="Compute in float16. For a GPU; a CPU is far slower.")
+@click.option("--float16", is_flag=True, help="Compute in float16, which is for a GPU.")
 @options.beam_size
 @options.changes
 def command(
