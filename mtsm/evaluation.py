@@ -1,13 +1,13 @@
 """Caption a split and score it."""
 
 import logging
-import os
 from typing import Any
 
 from mtsm.datasets.dataset import Dataset, ImageId
 from mtsm.errors import DatasetError
 from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
+from mtsm.files import PathLike
 from mtsm.iteration import chunked
 from mtsm.metrics.scoring import METRICS, Scores, score
 from mtsm.models.generator import Generator
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 def evaluate(
     captioner: ImageCaptioner[Any],
     dataset: Dataset,
-    features: FeatureStore | str | os.PathLike[str] | None = None,
+    features: FeatureStore | PathLike | None = None,
     *,
     progress: bool = True,
     **decoding: Any,

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from mtsm.datasets.image_finder import ImageFinder, usual_roots
 from mtsm.datasets.reading import read_json
 from mtsm.datasets.splits import seeded_splits, split_in_name
 from mtsm.errors import DatasetError
+from mtsm.files import PathLike
 
 _FORMATS = "a Flickr8k token file, COCO caption JSON or Karpathy JSON"
 _SUFFIXES = (".json", ".txt", ".token")
@@ -30,9 +30,7 @@ class CaptionFile(NamedTuple):
     records: list[Record]
 
 
-def load_dataset(
-    path: str | os.PathLike[str], images: str | os.PathLike[str] | None = None, *, seed: int = 0
-) -> Dataset:
+def load_dataset(path: PathLike, images: PathLike | None = None, *, seed: int = 0) -> Dataset:
     """Read a folder or a caption file in any known format. No image is opened.
 
     Args:
