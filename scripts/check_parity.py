@@ -2,8 +2,8 @@
 
 python scripts/check_parity.py FOLDER
 
-DETR is held to PyTorch's float64 result, because on a rare query PyTorch's own float32 result is
-further from that than the tolerance. The differences from float32 are printed too.
+The tolerance holds against PyTorch in float32 and, for DETR, in float64. The gap between those two
+shows how much of a difference is PyTorch's own rounding.
 """
 
 import argparse
@@ -59,7 +59,7 @@ def main(folder: Path) -> bool:
     for name, differences in gaps.items():
         print(f"  {name:<52}", *(f"{one:.1e}" for one in sorted(differences, reverse=True)[:3]))
     print(f"From the files, {sum(found)} of PyTorch's {len(found)} boxes above {SURE} are found.")
-    worst = np.max([gaps[name] for name in ("probabilities", "boxes", "features")])
+    worst = np.max([own for name, own in gaps.items() if "PyTorch's" not in name])
     return bool(worst <= TOLERANCE and np.mean(found) >= MIN_FOUND)
 
 
