@@ -1,3 +1,4 @@
+from .adaptation import adapt as adapt
 from .config import Settings as Settings
 from .datasets.dataset import Dataset as Dataset
 from .datasets.dataset import Example as Example
@@ -20,7 +21,7 @@ from .models.image_captioner import ImageCaptioner as ImageCaptioner
 from .models.loss import CaptionLoss as CaptionLoss
 from .presets import PRESETS as PRESETS
 from .presets import get_preset as get_preset
-from .runs import RunFolder as RunFolder
+from .run_folder import RunFolder as RunFolder
 from .runs import load as load
 from .runs import load_ensemble as load_ensemble
 from .runs import save as save

@@ -51,11 +51,13 @@ class FeatureSettings(_Frozen):
 
 
 class TextSettings(_Frozen):
-    """Which words the vocabulary keeps, and where training captions are cut."""
+    """How captions become tokens, which of those are kept, and where captions are cut."""
 
     min_count: int = Field(default=5, ge=1)
     max_words: int | None = Field(default=None, ge=1)
     max_length: int = Field(default=51, ge=1)
+    characters: bool = False
+    verbatim: bool = False
 
 
 class ModelSettings(_Frozen):
@@ -104,6 +106,8 @@ class TrainSettings(_Frozen):
     clip_norm: float | None = Field(default=None, gt=0)
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     patience: int | None = Field(default=5, ge=1)
+    keep: Literal["best", "last"] = "best"
+    checkpoint_minutes: float = Field(default=5.0, ge=0)
     precision: Precision = "float32"
     seed: int = Field(default=0, ge=0, lt=2**31)
 

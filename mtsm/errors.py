@@ -29,6 +29,10 @@ class RunError(MtsmError):
     """A run folder cannot be read, written or continued."""
 
 
+class NoRoomError(MtsmError, OSError):
+    """The disk or the quota is full."""
+
+
 class ScoringError(MtsmError):
     """One of pycocoevalcap's Java programs failed."""
 

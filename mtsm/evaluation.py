@@ -39,7 +39,7 @@ def evaluate(
         return Scores(dict.fromkeys(METRICS), {}, captions)
     if len(scored) < len(captions):
         logger.warning("%d images have no references to score.", len(captions) - len(scored))
-    scores = score(scored, references)
+    scores = score(scored, references, characters=captioner.model.vocabulary.settings.characters)
     return Scores(scores.overall, scores.per_image, captions)
 
 

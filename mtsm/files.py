@@ -1,19 +1,22 @@
 """Writing files so that a reader finds the old one or the new one, never half of one."""
 
 import contextlib
+import errno
 import json
 import os
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mtsm.errors import MtsmError
+from mtsm.errors import MtsmError, NoRoomError
 
 PathLike = str | os.PathLike[str]
 
 _SCRATCH_PREFIX = ".writing-"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
@@ -31,10 +34,24 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, and rename it to `path` if all goes well."""
     # A scratch folder lets the name stay as it is: Keras picks its format by the suffix.
-    with scratch_folder(path.parent) as folder:
-        yield folder / path.name
-        _flush(folder)
-        (folder / path.name).replace(path)
+    try:
+        with scratch_folder(path.parent) as folder:
+            yield folder / path.name
+            _flush(folder)
+            (folder / path.name).replace(path)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise NoRoomError(
+            f"Cannot write {path}: {error.strerror}. What was saved before is whole. Make room, "
+            "and go on."
+        ) from error
+
+
+def clear_scratch(parent: Path) -> None:
+    """Delete what killed writers left in a folder that no other process is writing to."""
+    for folder in parent.glob(f"{_SCRATCH_PREFIX}*"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def publish_numbered(folder: Path, parent: Path) -> Path:
@@ -66,7 +83,7 @@ def read_manifest(path: Path, newest_version: int, error: type[MtsmError]) -> di
     try:
         manifest = dict(json.loads(path.read_text(encoding="utf-8")))
         version = int(manifest["format_version"])
-    except (ValueError, TypeError, KeyError) as cause:
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as cause:
         raise error(f"{path} is damaged ({cause!r}).") from None
     if version > newest_version:
         raise error(
@@ -74,6 +91,16 @@ def read_manifest(path: Path, newest_version: int, error: type[MtsmError]) -> di
             f"{newest_version}. Upgrade mtsm."
         )
     return manifest
+
+
+def quoted(path: PathLike) -> str:
+    """Return a path as it goes into a command that a message suggests."""
+    return shlex.quote(os.fspath(path))
+
+
+def is_file(path: PathLike) -> bool:
+    """Say whether it is a file. `Path.is_file` raises for a name that is too long."""
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 def is_vacant(folder: Path) -> bool:

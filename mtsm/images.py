@@ -5,8 +5,11 @@ import functools
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Iterator
+import re
+import struct
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -15,13 +18,25 @@ from mtsm.errors import ImageError
 from mtsm.files import PathLike
 
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
+T = TypeVar("T")
 
 IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".avif"}
-    | {".heic", ".heif"}  # Not read, but photos all the same: they get an error, not silence.
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"}
+    | {".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm"}
 )
+MAX_PIXELS = 250_000_000
+_HELD_BYTES = 2**28
+
 # Pillow would also open EPS, by running Ghostscript on it.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "PPM")
+_HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1|avi[fs])", re.DOTALL)
+# Not TIFF, which cameras' raw files are too.
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|" + _HEIF.pattern, re.DOTALL)
+_BROKEN_EXIF = (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError, struct.error)
+
+# Pillow's limit is a global, and stops short of the 200 megapixels that phones take.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
 def load_image(source: ImageSource) -> np.ndarray:
@@ -31,14 +46,30 @@ def load_image(source: ImageSource) -> np.ndarray:
     first frame. A float array is read as 0…1.
     """
     if isinstance(source, np.ndarray):
-        return _to_rgb(_from_array(source))
+        is_rgb = source.dtype == np.uint8 and source.shape[2:] == (3,) and source.size
+        return source if is_rgb else _to_rgb(_from_array(source))
     if isinstance(source, Image.Image):
         return _to_rgb(ImageOps.exif_transpose(source))
     if isinstance(source, bytes):
-        return _decode(source, "The image")
+        return _decode(io.BytesIO(source), "The image")
     if isinstance(source, str | os.PathLike):
-        return _decode(read_file(source), os.fspath(source))
+        with _naming_errors(source):
+            file = Path(source).open("rb")  # noqa: SIM115
+        with file:
+            return _decode(file if file.seekable() else io.BytesIO(file.read()), os.fspath(source))
     raise ImageError(f"An image is a path, bytes, a PIL image or an array, not {type(source)}.")
+
+
+def in_groups(items: Iterable[T], size: int, nbytes: Callable[[T], int]) -> Iterator[list[T]]:
+    """Yield lists of up to `size` decoded images, and shorter ones where the images are large."""
+    group: list[T] = []
+    for item in items:
+        group.append(item)
+        if len(group) == size or sum(map(nbytes, group)) > _HELD_BYTES:
+            yield group
+            group = []
+    if group:
+        yield group
 
 
 def read_file(path: PathLike) -> bytes:
@@ -65,7 +96,18 @@ def as_sources(images: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSou
 
 def walk_images(folder: Path) -> Iterator[Path]:
     """Yield the image files under `folder` in name order, leaving out hidden ones."""
-    return (path for path in walk_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES)
+    return filter(is_image_file, walk_files(folder))
+
+
+def is_image_file(path: Path) -> bool:
+    """Say whether a file has an image's suffix, or else an image's first bytes."""
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    with contextlib.suppress(OSError):
+        if path.is_file():  # Opening a named pipe would wait for ever.
+            with path.open("rb") as file:
+                return bool(_SIGNATURE.match(file.read(12)))
+    return False
 
 
 def walk_files(folder: Path) -> Iterator[Path]:
@@ -98,16 +140,37 @@ def _hash_file(path: Path, version: tuple[int, ...]) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def _decode(data: bytes, name: str) -> np.ndarray:
-    if not data:
-        raise ImageError(f"{name} is empty.")
+def _decode(file: BinaryIO, name: str) -> np.ndarray:
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            return _to_rgb(ImageOps.exif_transpose(image))
+        if not (start := file.read(12)):
+            raise ImageError(f"{name} is empty.")
+        formats = (*_FORMATS, _heif_format()) if _HEIF.match(start) else _FORMATS
+        with Image.open(file, formats=formats) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+            with contextlib.suppress(*_BROKEN_EXIF):  # Broken EXIF leaves the pixels whole.
+                ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
+    except ImageError:
+        raise
+    except Image.DecompressionBombError:
+        limit = f"{MAX_PIXELS // 10**6} megapixels"
+        raise ImageError(f"{name} has more than the limit of {limit}. Scale it down.") from None
     except UnidentifiedImageError:
         raise ImageError(f"{name} is not an image in a known format.") from None
     except Exception as error:  # Pillow's decoders raise many types on a damaged file.
-        raise ImageError(f"{name} cannot be decoded: {error}.") from None
+        raise ImageError(
+            f"{name} cannot be decoded: {str(error).strip() or repr(error)}."
+        ) from None
+
+
+@functools.cache
+def _heif_format() -> str:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return "HEIF"
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
@@ -128,6 +191,8 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode == "F" and np.nanmax(values := np.asarray(image)) <= 1:
+        image = Image.fromarray(np.round(np.nan_to_num(values).clip(0, 1) * 255).astype(np.uint8))
     if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
         # Pillow's own conversion clips 16-bit grey at 255, which turns a photo white.
         wide = np.asarray(image)
@@ -137,4 +202,4 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

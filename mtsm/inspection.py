@@ -2,27 +2,43 @@
 
 import collections
 import logging
+from collections.abc import Collection
 from typing import Any
 
-from mtsm.config import TextSettings
-from mtsm.datasets.dataset import Dataset
+from mtsm.adaptation import adaptations
+from mtsm.config import Settings, TextSettings
+from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError, ImageError
+from mtsm.files import is_file
 from mtsm.images import load_image
 from mtsm.progress import progress_bar
 from mtsm.text.normalization import tokenize
-from mtsm.text.vocabulary import Vocabulary
+from mtsm.text.vocabulary import UNKNOWN_ID, Vocabulary
 
 logger = logging.getLogger(__name__)
 
 
 def inspect_dataset(
-    dataset: Dataset, settings: TextSettings, *, progress: bool = True
+    dataset: Dataset,
+    settings: Settings | TextSettings,
+    *,
+    keep: Collection[str] = (),
+    progress: bool = True,
 ) -> dict[str, Any]:
-    """Count the images and captions, decode every image, and build the vocabulary."""
+    """Decode every image, count the captions, and build the vocabulary.
+
+    Whole `settings` are adapted as training adapts them, but for those named in `keep`.
+    """
+    images = _inspect_images(dataset, progress)
+    adapted = []
+    if isinstance(settings, Settings):
+        adapted = adaptations(settings, dataset, keep)
+        settings = settings.override({one.name: one.value for one in adapted}).text
     splits = {name: dataset.split(name) for name in dataset.splits}
-    lengths = [len(words) for words in tokenize(dataset.captions)]
+    lengths = [len(words) for words in tokenize(dataset.captions, settings)]
     return {
         "format": dataset.format,
+        "columns": dict(dataset.columns),
         "images": len(dataset),
         "captions": len(lengths),
         "splits": {
@@ -30,13 +46,15 @@ def inspect_dataset(
             for name, split in splits.items()
         },
         "images_in_no_split": sum(example.split is None for example in dataset),
+        "images_without_captions": sum(not example.captions for example in dataset),
         "caption_words": {
             "mean": sum(lengths) / max(len(lengths), 1),
             "longest": max(lengths, default=0),
             "captions_cut": sum(length > settings.max_length for length in lengths),
         },
         "vocabulary": _vocabulary(splits["train"], settings) if "train" in splits else None,
-    } | _unusable_images(dataset, progress)
+        "adapted_settings": [one._asdict() for one in adapted],
+    } | images
 
 
 def _vocabulary(training: Dataset, settings: TextSettings) -> dict[str, Any] | None:
@@ -46,20 +64,35 @@ def _vocabulary(training: Dataset, settings: TextSettings) -> dict[str, Any] | N
         logger.warning("%s", error)
         return None
     known = collections.Counter(
-        word in vocabulary for words in tokenize(training.captions) for word in words
+        vocabulary.id_of(word) != UNKNOWN_ID
+        for words in tokenize(training.captions, settings)
+        for word in words
     )
     return {"words": len(vocabulary.words), "unknown_share": known[False] / known.total()}
 
 
-def _unusable_images(dataset: Dataset, progress: bool) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {"missing_images": [], "unreadable_images": []}
+def _inspect_images(dataset: Dataset, progress: bool) -> dict[str, list[Any]]:
+    names: dict[str, list[Any]] = {"missing_images": [], "unreadable_images": []}
+    copies: dict[str, list[Example]] = collections.defaultdict(list)
     with progress_bar(len(dataset), "Reading", "image", progress) as bar:
         for example in dataset:
             try:
                 load_image(example.path)
+                copies[example.key()].append(example)
             except ImageError as error:
                 logger.warning("%s It is passed over.", error)
-                kind = "unreadable_images" if example.path.exists() else "missing_images"
+                kind = "unreadable_images" if is_file(example.path) else "missing_images"
                 names[kind].append(example.name)
             bar.update()
-    return names
+    return names | {
+        "duplicate_images": [
+            [one.name for one in same]
+            for same in copies.values()
+            if len({one.path for one in same}) > 1
+        ],
+        "images_in_two_splits": [
+            [{"image": one.name, "split": one.split} for one in same]
+            for same in copies.values()
+            if len({one.split for one in same} - {None}) > 1
+        ],
+    }

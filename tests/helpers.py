@@ -2,9 +2,15 @@
 
 import contextlib
 import io
+import itertools
 import json
+import signal
+import struct
+import zipfile
+import zlib
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -105,6 +111,20 @@ def encoded(image, kind="PNG", **options):
     return buffer.getvalue()
 
 
+def png_of_size(width, height):
+    """A valid black PNG of one bit a pixel, made without holding its pixels."""
+
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    packer, row = zlib.compressobj(1), bytes(1 + -(-width // 8))
+    rows = b"".join(packer.compress(row) for _ in range(height)) + packer.flush()
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 1, 0, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
 def write_colours(folder):
     """A data set in the Flickr8k layout, whose captions name each image's colour."""
     (folder / "images").mkdir(parents=True)
@@ -184,14 +204,47 @@ def tensorboard_tags(folder):
     }
 
 
+def last_checkpoint(folder):
+    """Every array in the newest checkpoint, by name."""
+    path = max(folder.glob("epoch-*"), key=lambda path: path.stem)
+    with zipfile.ZipFile(path) as archive:
+        weights = io.BytesIO(archive.read("model.weights.h5"))
+    names = []
+    with h5py.File(weights) as file:
+        file.visit(names.append)
+        return {name: file[name][()] for name in names if isinstance(file[name], h5py.Dataset)}
+
+
+def flip_a_bit(path, share=0.5):
+    data = bytearray(path.read_bytes())
+    data[int(share * (len(data) - 1))] ^= 1
+    path.write_bytes(data)
+
+
 @contextlib.contextmanager
-def interrupted(epochs_done, batch):
-    """Press Ctrl-C after that batch of a run, and expect the run to stop there."""
+def interrupted(step):
+    """Send SIGTERM in the middle of that step from now, counted from 1, and expect a stop."""
+    from mtsm.training.loop import Position
 
-    def check(keeper, index, logs):
-        if (len(keeper.history), index) == (epochs_done, batch):
-            raise KeyboardInterrupt
+    advance, steps = Position.advance, itertools.count(1)
 
-    target = "mtsm.training.run_keeper.RunKeeper.on_train_batch_end"
-    with mock.patch(target, check), pytest.raises(KeyboardInterrupt):
+    def signalled(position, *arguments, **options):
+        if next(steps) == step:
+            signal.raise_signal(signal.SIGTERM)
+        advance(position, *arguments, **options)
+
+    with mock.patch.object(Position, "advance", signalled), pytest.raises(KeyboardInterrupt):
         yield
+
+
+def write_files(folder, files):
+    """Write bytes as they are, text in UTF-8, and anything else as JSON."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        data = content if isinstance(content, str | bytes) else json.dumps(content)
+        (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return folder
+
+
+def rows_of(dataset):
+    return [(one.name, one.split, list(one.captions)) for one in dataset]

@@ -1,10 +1,14 @@
+import io
+import os
+
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
 from mtsm.errors import ImageError
-from mtsm.images import image_key, load_image, walk_images
-from tests.helpers import encoded, noise_image
+from mtsm.images import image_key, in_groups, load_image, walk_images
+from tests.helpers import encoded, noise_image, png_of_size
 
 PIXELS = noise_image(0)
 
@@ -76,6 +80,70 @@ def test_walking_passes_hidden_files_other_files_and_loops(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "in" / "loop").symlink_to(tmp_path)
     assert [path.name for path in walk_images(tmp_path)] == ["a.png", "b.JPG", "c.webp"]
+
+
+def test_walking_finds_a_photo_by_its_bytes_and_under_any_name(tmp_path):
+    names = ["-photo", "a\nb.dat", os.fsdecode(b"caf\xe9.png")]
+    for name in names:
+        (tmp_path / name).write_bytes(encoded(Image.fromarray(PIXELS)))
+    (tmp_path / "raw.nef").write_bytes(encoded(Image.fromarray(PIXELS), "TIFF"))
+    os.mkfifo(tmp_path / "pipe")
+    assert [path.name for path in walk_images(tmp_path)] == names
+    assert all(load_image(path).size for path in walk_images(tmp_path))
+
+
+def heic(pixels, orientation=1):
+    exif, buffer = Image.Exif(), io.BytesIO()
+    exif[0x0112] = orientation
+    pillow_heif.from_pillow(Image.fromarray(pixels)).save(buffer, exif=exif.tobytes(), quality=95)
+    return buffer.getvalue()
+
+
+HALVES = np.repeat(np.repeat(np.uint8([[[200, 40, 40], [40, 40, 200]]]), 64, 0), 64, 1)
+IMAGE = Image.fromarray(HALVES)
+LATER = {"save_all": True, "append_images": [Image.new("RGB", IMAGE.size)]}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(lambda: heic(HALVES), id="HEIC"),
+        pytest.param(lambda: heic(np.rot90(HALVES).copy(), 6), id="HEIC held upright"),
+        pytest.param(lambda: encoded(IMAGE.convert("CMYK"), "JPEG"), id="CMYK"),
+        pytest.param(lambda: encoded(IMAGE.convert("CMYK"), "TIFF"), id="CMYK TIFF"),
+        pytest.param(lambda: encoded(IMAGE.quantize()), id="palette"),
+        pytest.param(lambda: encoded(IMAGE, "JPEG", exif=b"Exif\0\0II*\0\xff"), id="bad EXIF"),
+        *(
+            pytest.param(lambda kind=kind: encoded(IMAGE, kind, **LATER), id=f"frames of {kind}")
+            for kind in ("GIF", "WEBP", "PNG", "TIFF", "MPO", "AVIF")
+        ),
+    ],
+)
+def test_an_ordinary_file_gives_its_picture(make):
+    assert np.abs(load_image(make()) - HALVES.astype(int)).mean() < 5
+
+
+def test_a_float_tiff_is_read_as_0_to_1():
+    data = encoded(Image.fromarray(np.float32([[0, 0.2, 1]])), "TIFF")
+    assert load_image(data)[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("width", [25_001, 60_000])
+def test_the_limit_is_250_megapixels(width):
+    with pytest.raises(ImageError, match="limit of 250 megapixels"):
+        load_image(png_of_size(width, 10_000))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+def test_a_phones_200_megapixels_are_read():
+    assert load_image(png_of_size(16_320, 12_240)).shape == (12_240, 16_320, 3)
+
+
+def test_large_images_are_held_a_few_at_a_time():
+    sizes = [1] * 5 + [2 * 10**8] * 3
+    assert [len(group) for group in in_groups(sizes, 4, int)] == [4, 3, 1]
 
 
 def test_all_the_sample_formats_load(sample_data):

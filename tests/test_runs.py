@@ -1,11 +1,14 @@
+import contextlib
 import json
 import shutil
+import zipfile
 
+import keras
 import pytest
 
 import mtsm
 from mtsm.errors import RunError
-from tests.helpers import noise_image, tiny_model
+from tests.helpers import flip_a_bit, noise_image, tiny_model
 
 
 def test_a_saved_captioner_can_be_moved_and_loaded(extractor, tmp_path):
@@ -41,3 +44,37 @@ def test_a_broken_run_says_what_is_wrong(trained_run, tmp_path, name, content, m
         (folder / name).write_text(content)
     with pytest.raises(RunError, match=message):
         mtsm.load(folder)
+
+
+def test_a_flipped_bit_in_the_model_is_noticed(trained_run, tmp_path):
+    flip_a_bit(shutil.copytree(trained_run, tmp_path / "run") / "model.keras")
+    with pytest.raises(RunError, match="fails its checksum"):
+        mtsm.load(tmp_path / "run")
+
+
+@pytest.mark.parametrize("place", ["model", "dtype", "compile_config"])
+def test_loading_builds_nothing_that_the_file_names(trained_run, tmp_path, place):
+    built = []
+
+    @keras.saving.register_keras_serializable(package="planted")
+    class Planted:
+        get_config = None
+
+        @classmethod
+        def from_config(cls, config):
+            built.append(cls)
+
+    planted = {"class_name": "Planted", "registered_name": "planted>Planted", "config": {}}
+    path = shutil.copytree(trained_run, tmp_path / "run") / "model.keras"
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    document = planted if place == "model" else json.loads(members["config.json"])
+    if place != "model":
+        (document["config"] if place == "dtype" else document)[place] = planted
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in (members | {"config.json": json.dumps(document)}).items():
+            archive.writestr(name, data)
+    refused = pytest.raises(RunError, match="not an mtsm Captioner")
+    with refused if place == "model" else contextlib.nullcontext():
+        mtsm.load(path.parent)
+    assert not built

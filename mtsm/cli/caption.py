@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,7 +14,6 @@ import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.errors import ImageError
-from mtsm.iteration import chunked
 
 Result: TypeAlias = "mtsm.Caption | ImageError"
 
@@ -71,9 +71,12 @@ def command(
     else:
         if limits:
             raise click.UsageError("--batch-size, --timeout and --retries are for --server.")
-        captioner = options.load_runs(runs, changes, **decoding)
-        caption_each = functools.partial(_caption_here, captioner)
-        several = decoding["num_captions"] is not None or captioner.model.decoding.num_captions > 1
+        changes = options.decode_changes(changes, **decoding)
+        settings, *_ = [mtsm.RunFolder(run).read_settings().override(changes) for run in runs]
+        # TensorFlow takes seconds to load, and an image that is refused need not wait for it.
+        load = functools.cache(lambda: options.load_runs(runs, changes))
+        caption_each = functools.partial(_caption_here, load)
+        several = decoding["num_captions"] is not None or settings.decode.num_captions > 1
 
     entries, ahead = itertools.tee(_walk(paths))
     results, failed = caption_each(name for name, error in ahead if error is None), False
@@ -90,24 +93,28 @@ def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
     from mtsm.images import walk_images
 
     for path in paths:
-        names = list(map(str, walk_images(Path(path)))) if Path(path).is_dir() else [path]
+        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path raises for a name that is too long.)
+        names = list(map(str, walk_images(Path(path)))) if is_folder else [path]
         if not names:
             yield path, ImageError(f"{path} has no images in it.")
         yield from ((name, None) for name in names)
 
 
-def _caption_here(captioner: "mtsm.ImageCaptioner[Any]", names: Iterable[str]) -> Iterator[Result]:
-    from mtsm.images import load_image
+def _caption_here(
+    load: Callable[[], "mtsm.ImageCaptioner[Any]"], names: Iterable[str]
+) -> Iterator[Result]:
+    from mtsm.images import in_groups, load_image
 
-    for batch in chunked(names, _BATCH_SIZE):
-        images, errors = [], {}
-        for index, name in enumerate(batch):
-            try:
-                images.append(load_image(name))
-            except ImageError as error:
-                errors[index] = error
-        captions = iter(captioner.caption(images))
-        yield from (errors.get(index) or next(captions) for index in range(len(batch)))
+    def read(name: str) -> Any:
+        try:
+            return load_image(name)
+        except ImageError as error:
+            return error
+
+    for batch in in_groups(map(read, names), _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
+        images = [image for image in batch if not isinstance(image, ImageError)]
+        captions = iter(load().caption(images) if images else ())
+        yield from (one if isinstance(one, ImageError) else next(captions) for one in batch)
 
 
 def _print(name: str, result: Result, as_json: bool, several: bool) -> None:

@@ -4,12 +4,14 @@ import contextlib
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from mtsm.errors import MtsmError, SettingsError
+from mtsm.signals import sigterm_as_ctrl_c
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
 
@@ -24,7 +26,8 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         # TensorFlow's notes on drivers and instruction sets would bury the messages that matter.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        with _logging_to_stderr():
+        with _logging_to_stderr(), sigterm_as_ctrl_c(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")  # A bad image gets a message of ours.
             try:
                 return super().invoke(ctx)
             except SettingsError as error:

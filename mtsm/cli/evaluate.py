@@ -1,6 +1,7 @@
 """`mtsm evaluate`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,6 +24,7 @@ from mtsm.cli.score import print_scores
 )
 @options.features
 @options.images
+@options.reading
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -39,6 +41,7 @@ def command(
     ensemble: tuple[Path, ...],
     features: Path | None,
     images: Path | None,
+    reading: dict[str, Any],
     out: Path | None,
     beam_size: int | None,
     changes: dict[str, str],
@@ -51,7 +54,7 @@ def command(
 
     if split is not None and canonical_split(split) is None:
         raise click.BadParameter(f"{split!r} is not train, val or test.", param_hint="--split")
-    dataset = mtsm.load_dataset(source, images)
+    dataset = options.load_dataset(source, images, reading, run)
     dataset = dataset.split(split or ("test" if "test" in dataset.splits else "val"))
     split = dataset[0].split
     captioner = options.load_runs([run, *ensemble], changes, beam_size=beam_size)

@@ -1,6 +1,7 @@
 """`mtsm extract`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,6 +15,7 @@ from mtsm.cli.command import Command
 @click.option("--out", type=options.FOLDER, metavar="STORE", required=True, help="The store.")
 @options.preset
 @options.images
+@options.reading
 @options.changes
 @options.progress
 def command(
@@ -21,6 +23,7 @@ def command(
     out: Path,
     preset: str | None,
     images: Path | None,
+    reading: dict[str, Any],
     changes: dict[str, str],
     progress: bool,
 ) -> None:
@@ -29,7 +32,7 @@ def command(
     Run it again to go on where it stopped.
     """
     settings = options.settings_from(preset, changes)
-    dataset = mtsm.load_dataset(source, images)
+    dataset = mtsm.load_dataset(source, images, **reading)
     extractor = mtsm.RegionExtractor(settings.features)
     store = mtsm.extract_features(dataset, extractor, out, progress=progress)
 

@@ -1,6 +1,7 @@
 """`mtsm inspect`."""
 
 import json
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,15 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
+from mtsm.files import is_file
+
+_SHOWN = 5
 
 
 @click.command("inspect", cls=Command)
 @click.argument("source", metavar="DATASET", type=options.EXISTING)
 @options.images
+@options.reading
 @options.preset
 @options.changes
 @options.as_json
@@ -23,6 +28,7 @@ from mtsm.cli.command import Command
 def command(
     source: Path,
     images: Path | None,
+    reading: dict[str, Any],
     preset: str | None,
     changes: dict[str, str],
     as_json: bool,
@@ -33,37 +39,57 @@ def command(
     if as_json and records:
         raise click.UsageError("Choose --json or --records, not both.")
     settings = options.settings_from(preset, changes)
-    dataset = mtsm.load_dataset(source, images)
+    dataset = mtsm.load_dataset(source, images, **reading)
     if records:
         for one in dataset:
-            click.echo(
-                json.dumps({"image": one.name, "split": one.split, "captions": one.captions})
-            )
-            if not one.path.exists():
+            captions = [unicodedata.normalize("NFC", caption) for caption in one.captions]
+            click.echo(json.dumps({"image": one.name, "split": one.split, "captions": captions}))
+            if not is_file(one.path):
                 click.echo(f"Warning: {one.path} does not exist.", err=True)
         return
 
     from mtsm.inspection import inspect_dataset
 
-    summary = inspect_dataset(dataset, settings.text, progress=progress)
+    summary = inspect_dataset(dataset, settings, keep=changes, progress=progress)
     if as_json:
         click.echo(json.dumps(summary))
     else:
         for title, text in _rows(summary):
-            click.echo(f"{title:<12}{text}")
+            click.echo(f"{title:<12}{click.format_filename(text)}")
     dataset.require_images(len(summary["missing_images"]) + len(summary["unreadable_images"]))
 
 
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from mtsm.adaptation import Adaptation
+
     yield "format", summary["format"]
+    if columns := summary["columns"]:
+        yield "columns", "; ".join(f"{role}: {title}" for role, title in columns.items())
     for name, counts in summary["splits"].items():
         yield name, "{images:,} images, {captions:,} captions".format(**counts)
     if count := summary["images_in_no_split"]:
         yield "no split", f"{count:,} images, not used"
+    if count := summary["images_without_captions"]:
+        yield "no caption", f"{count:,} images, not trained on"
     lengths = "{mean:.1f} words on average, {longest} at most, {captions_cut:,} cut"
     yield "captions", lengths.format(**summary["caption_words"])
     if vocabulary := summary["vocabulary"]:
         words = "{words:,} words; {unknown_share:.1%} of the training text is unknown"
         yield "vocabulary", words.format(**vocabulary)
-    yield "missing", f"{len(summary['missing_images']):,} images"
-    yield "unreadable", f"{len(summary['unreadable_images']):,} images"
+    for change in summary["adapted_settings"]:
+        yield "adapted", str(Adaptation(**change))
+    copies = [" = ".join(same) for same in summary["duplicate_images"]]
+    shared = [
+        " = ".join("{image} in {split}".format(**one) for one in same)
+        for same in summary["images_in_two_splits"]
+    ]
+    for title, names in [
+        ("missing", summary["missing_images"]),
+        ("unreadable", summary["unreadable_images"]),
+        ("duplicated", copies),
+        ("two splits", shared),
+    ]:
+        yield title, f"{len(names):,} images"
+        yield from (("", name) for name in names[:_SHOWN])
+        if len(names) > _SHOWN:
+            yield "", "… --json lists them all"

@@ -1,16 +1,28 @@
 """Arguments and options that several commands share."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 import mtsm
+from mtsm.datasets.read_options import flag
 
 EXISTING = click.Path(exists=True, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+
+_READING = (
+    ("image_column", "COLUMN", "A table's column of images: its name, or its number from 1."),
+    ("caption_columns", "COLUMN", "Its column of captions. Repeat it for more."),
+    ("split_column", "COLUMN", "Its column of train, val and test, or `none`."),
+    ("group_column", "COLUMN", "Images with one value in this column stay in one split."),
+    ("separator", "CHARACTER", "Between a table's cells; `tab` for a tab."),
+    ("encoding", "NAME", "Of the caption file, such as cp1252."),
+    ("sheet", "NAME", "Of an xlsx workbook."),
+)
 
 
 def settings_from(preset: str | None, changes: dict[str, str]) -> "mtsm.Settings":
@@ -20,15 +32,18 @@ def settings_from(preset: str | None, changes: dict[str, str]) -> "mtsm.Settings
     return mtsm.get_preset(preset or DEFAULT_PRESET).override(changes)
 
 
+def decode_changes(changes: dict[str, Any], **flags: Any) -> dict[str, Any]:
+    """Return what `--set` and the `decode` flags change in a trained model's settings."""
+    if others := [name for name in changes if not name.startswith("decode.")]:
+        raise click.UsageError(f"Only decode settings apply to a trained model, not {others[0]}.")
+    return changes | {f"decode.{key}": value for key, value in flags.items() if value is not None}
+
+
 def load_runs(
     runs: Sequence[Path], changes: dict[str, Any], **flags: Any
 ) -> "mtsm.ImageCaptioner[Any]":
     """Load a run, or several as an ensemble, decoding as `--set` and the `decode` flags say."""
-    if others := [name for name in changes if not name.startswith("decode.")]:
-        raise click.UsageError(f"Only decode settings apply to a trained model, not {others[0]}.")
-    changes = changes | {
-        f"decode.{key}": value for key, value in flags.items() if value is not None
-    }
+    changes = decode_changes(changes, **flags)
     captioner = mtsm.load(runs[0]) if len(runs) == 1 else mtsm.load_ensemble(runs)
     model = captioner.model
     model.decoding = mtsm.Settings(decode=model.decoding).override(changes).decode
@@ -39,6 +54,43 @@ def stored_features(run: "mtsm.RunFolder") -> Path | None:
     """Return the store that a run was trained on, if it is still there."""
     path = run.read_manifest().get("data", {}).get("features")
     return Path(path) if path and Path(path, "store.json").is_file() else None
+
+
+def load_dataset(
+    source: Path, images: Path | None, reading: dict[str, Any], run: Path | None = None
+) -> "mtsm.Dataset":
+    """Read a data set. If `run` was trained on it, read it as that did, and so split it alike."""
+    data = mtsm.RunFolder(run).read_manifest().get("data", {}) if run else {}
+    if is_data_of(data, source):
+        reading = data.get("options", {}) | reading
+        if images is None and data.get("images") and Path(data["images"]).is_dir():
+            images = Path(data["images"])
+    return mtsm.load_dataset(source, images, **reading)
+
+
+def is_data_of(data: dict[str, Any], source: Path) -> bool:
+    """Say whether a run's `data` names this data set, as its file or as that file's folder."""
+    if not data.get("dataset"):
+        return False
+    stored, given = Path(data["dataset"]).resolve(), source.resolve()
+    return stored == given or any(
+        file.is_file() and file.parent == folder
+        for file, folder in ((stored, given), (given, stored))
+    )
+
+
+def reading(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the options for caption files, and pass those that are given as one `reading`."""
+
+    @functools.wraps(function)
+    def command(**arguments: Any) -> None:
+        values = {name: arguments.pop(name) for name, *_ in _READING}
+        function(reading={name: value for name, value in values.items() if value}, **arguments)
+
+    for name, metavar, text in reversed(_READING):
+        many = name.endswith("s")
+        command = click.option(flag(name), name, metavar=metavar, multiple=many, help=text)(command)
+    return command
 
 
 def short_name(dataset: Path) -> str:

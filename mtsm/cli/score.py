@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,12 +14,19 @@ from mtsm.cli.command import Command
 @click.command("score", cls=Command)
 @click.argument("predictions", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("references", type=options.EXISTING)
+@click.option("--characters", is_flag=True, help="Compare characters, where words have no spaces.")
+@options.reading
 @options.as_json
-def command(predictions: Path, references: Path, as_json: bool) -> None:
+def command(
+    predictions: Path, references: Path, characters: bool, reading: dict[str, Any], as_json: bool
+) -> None:
     """Score a COCO results file against a caption file or a data set."""
-    from mtsm.datasets.results import read_references, read_results
+    from mtsm.datasets.results import read_reference_records, read_results
 
-    print_scores(mtsm.score(read_results(predictions), read_references(references)), as_json)
+    captions, records = read_results(predictions), read_reference_records(references, **reading)
+    truths = {key: record.captions for key, record in records.items()}
+    names = {key: record.name for key, record in records.items()}
+    print_scores(mtsm.score(captions, truths, names=names, characters=characters), as_json)
 
 
 def print_scores(scores: "mtsm.Scores", as_json: bool) -> None:

@@ -9,6 +9,7 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
+from mtsm.files import quoted
 
 
 @click.command("train", cls=Command)
@@ -29,6 +30,7 @@ from mtsm.cli.command import Command
 )
 @options.features
 @options.images
+@options.reading
 @click.option("--seed", type=int, help="For weights, dropout and the order of batches.")
 @options.changes
 @click.option("--resume", is_flag=True, help="Go on with the run, or start it if there is none.")
@@ -42,6 +44,7 @@ def command(
     from_run: Path | None,
     features: Path | None,
     images: Path | None,
+    reading: dict[str, Any],
     seed: int | None,
     changes: dict[str, Any],
     resume: bool,
@@ -61,7 +64,7 @@ def command(
 
     # A run keeps its settings and data, and hands them on to one that starts from it.
     is_resumed = resume and mtsm.RunFolder(out).manifest.is_file()
-    earlier, stored = out if is_resumed else from_run, None
+    earlier, stored, data = out if is_resumed else from_run, None, None
     if earlier is not None:
         run = mtsm.RunFolder(earlier)
         stored, data = run.read_settings(), run.read_manifest().get("data")
@@ -71,17 +74,24 @@ def command(
             changes.setdefault("train.epochs", 0)
         if source is None and data is None and earlier == from_run:
             raise click.UsageError(f"{from_run} does not name its data set. Give a DATASET.")
-        if source is None and data:
-            source, images = data.get("dataset"), images or data.get("images")
+        if source is None and data and data.get("dataset"):
+            source = Path(data["dataset"])
         features = features or options.stored_features(run)
     if source is None:
-        if images:
-            raise click.UsageError("--images needs a DATASET that has their captions.")
+        if images or reading:
+            raise click.UsageError("--images, or an option for a caption file, needs a DATASET.")
         settings = settings.override(DEMO_SETTINGS)
     # A preset that is named again is checked against the stored settings.
     settings = (settings if preset else stored or settings).override(changes)
 
-    dataset = mtsm.demo_dataset() if source is None else mtsm.load_dataset(source, images)
+    if source is None:
+        dataset = mtsm.demo_dataset()
+    else:
+        dataset = options.load_dataset(source, images, reading, earlier)
+        # Stored settings have met their own data already, and may have been chosen for it.
+        if preset or not (is_resumed or options.is_data_of(data or {}, source)):
+            keep = [*changes, *(["text.characters"] if from_run else [])]
+            settings = mtsm.adapt(settings, dataset, keep, stored if is_resumed else None)
     try:
         mtsm.train(
             dataset,
@@ -93,7 +103,7 @@ def command(
             progress=progress,
         )
     except KeyboardInterrupt:
-        click.echo(f"\nTo go on, add --resume, with --out {out}", err=True)
+        click.echo(f"\nTo go on, add --resume, with --out {quoted(out)}", err=True)
         raise
     if source is None:
         _print_demo_captions(out, dataset.split("train"), features)
@@ -132,13 +142,11 @@ def _print_demo_captions(run: Path, dataset: "mtsm.Dataset", features: Path | No
 
 
 def _summary(run: "mtsm.RunFolder") -> str:
-    from mtsm.runs import SCST
-    from mtsm.training.run_keeper import best_epoch
+    from mtsm.run_folder import SCST
+    from mtsm.selection import kept_epoch
 
-    if history := run.read_history(SCST):
-        unit, best = "SCST epoch", best_epoch(history, run.read_settings().scst.reward)
-    else:
-        history = run.read_history()
-        unit, best = "epoch", best_epoch(history)
+    history = run.read_history(SCST) or run.read_history()
+    best = kept_epoch(history, run.read_settings())
+    unit = "SCST epoch" if best["stage"] == SCST else "epoch"
     score = f", validation CIDEr {best['val_CIDEr']:.1f}" if "val_CIDEr" in best else ""
     return f"Saved {run.path} ({unit} {best['epoch']} of {len(history)}{score})"

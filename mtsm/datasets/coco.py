@@ -5,8 +5,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from mtsm.datasets.dataset import ImageId, Record
-from mtsm.datasets.reading import clean_captions, field
+from mtsm.datasets.dataset import Record
+from mtsm.datasets.reading import clean_captions, field, whole
 from mtsm.datasets.splits import split_in_name
 from mtsm.errors import DatasetError
 
@@ -27,16 +27,16 @@ def read(document: Any, path: Path) -> list[Record]:
     """Return a record for each entry of `images`."""
     captions = read_annotations(document, path) if document.get("annotations") else {}
     split = split_in_name(path.stem)
-    records: dict[ImageId, Record] = {}
+    records: dict[str, Record] = {}
     for index, image in enumerate(document["images"]):
         place = f"{path}, images[{index}]"
         image_id = field(image, "id", (int, str), place)
         name = field(image, "file_name", (str,), place)
-        record = Record(name, image_id, split, captions.get(image_id, ()))
-        if records.setdefault(image_id, record) != record:
+        record = Record(name, image_id, split, captions.get(str(image_id), ()))
+        if records.setdefault(str(image_id), record) != record:
             raise DatasetError(
-                f"{place} gives {name} the id {image_id!r}, which {records[image_id].name} has. "
-                "Give each image its own id."
+                f"{place} gives {name} the id {image_id!r}, which "
+                f"{records[str(image_id)].name} has. Give each image its own id."
             )
     if orphans := [image_id for image_id in captions if image_id not in records]:
         logger.warning(
@@ -47,11 +47,21 @@ def read(document: Any, path: Path) -> list[Record]:
     return list(records.values())
 
 
-def read_annotations(document: Any, path: Path) -> dict[ImageId, tuple[str, ...]]:
-    """Return the captions of each image id."""
+def read_annotations(document: Any, path: Path) -> dict[str, tuple[str, ...]]:
+    """Return the captions of each image id. Ids become text, so that 7 and "7" are one image."""
     captions = collections.defaultdict(list)
     for index, annotation in enumerate(field(document, "annotations", (list,), str(path))):
         place = f"{path}, annotations[{index}]"
         image_id = field(annotation, "image_id", (int, str), place)
-        captions[image_id].append(field(annotation, "caption", (str,), place))
+        captions[str(image_id)].append(field(annotation, "caption", (str,), place))
     return {image_id: clean_captions(texts) for image_id, texts in captions.items()}
+
+
+def file_names(document: dict[str, Any]) -> dict[str, str]:
+    """Return the name of each image id that has one. References for scoring need none."""
+    images = document.get("images")
+    return {
+        str(whole(image.get("id"))): image["file_name"]
+        for image in (images if isinstance(images, list) else ())
+        if isinstance(image, dict) and isinstance(image.get("file_name"), str)
+    }

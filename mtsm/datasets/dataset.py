@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from mtsm.datasets.splits import SPLITS, canonical_split
 from mtsm.errors import DatasetError
@@ -16,12 +17,19 @@ _FEW = 20
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Record:
-    """One image as a caption file names it, before the image is looked for."""
+    """One image as a caption file names it, before the image is looked for.
+
+    Attributes:
+        group: Images that share one stay in one split.
+        location: Where the file says that the image is, if that is more than its name.
+    """
 
     name: str
     image_id: ImageId
     split: str | None
     captions: tuple[str, ...]
+    group: str | None = None
+    location: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -63,6 +71,9 @@ class Dataset:
     format: str
     source: Path
     image_folder: Path | None = dataclasses.field(default=None, repr=False)  # If one was named.
+    # A table's column for each role, and the options that `load_dataset` was given.
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False, compare=False)
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -89,10 +100,10 @@ class Dataset:
         wanted = canonical_split(name)
         if wanted not in self.splits:
             has = ", ".join(self.splits) or "none"
-            hint = " A COCO file's name gives its split: name the folder that holds them all."
+            hint = " Where each split has its own file, name the folder that holds them all."
             raise DatasetError(
                 f"{self.source} has no {name!r} split. Its splits: {has}."
-                + (hint if self.format == "coco" and self.source.is_file() else "")
+                + (hint if len(self.splits) == 1 and self.source.is_file() else "")
             )
         return self.filter(lambda example: example.split == wanted)
 

@@ -1,47 +1,74 @@
 """The Flickr8k layout: `NAME#0<tab>caption` lines, and a list of names for each split."""
 
 import collections
+import dataclasses
+import json
 import re
 from pathlib import Path
 
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.reading import clean_captions, read_text
 from mtsm.datasets.splits import split_in_name
+from mtsm.datasets.tables.table import SUFFIX_PATTERN
 from mtsm.errors import DatasetError
 
 _LINE = re.compile(r"([^\t]+?)#\d+(?:[\t ](.*))?")
+# As in the row `a.jpg,Player #1 kicks`, or the title `Batch #2 of 3`.
+_NO_NAME = re.compile(rf'^"|{SUFFIX_PATTERN}[,;| ]|[\s,;|]$')
 
 
-def matches(path: Path) -> bool:
-    """Say whether the file begins as a Flickr8k token file does."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return bool(_LINE.fullmatch(file.read(4096).lstrip().partition("\n")[0]))
+def matches(text: str) -> bool:
+    """Say whether the text begins as a token file does, and not as a table of more columns."""
+    lines = [line.strip() for line in re.split("[\r\n]", text[:4096]) if line.strip()]
+    first = _LINE.fullmatch(lines[0]) if lines else None
+    if first is None or _NO_NAME.search(first[1]):
+        return False
+    return not all(line.count("\t") > 1 for line in lines[: max(len(lines) - 1, 1)])
 
 
-def read(path: Path) -> list[Record]:
-    """Read a token file and the split lists beside it."""
+def begins_as_one(path: Path, encoding: str | None) -> bool:
+    """Say the same of a file, without reading all of it."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096)
+        return matches(start.decode(encoding or json.detect_encoding(start), "replace"))
+    except (OSError, UnicodeError):
+        return True  # Reading it names the fault.
+
+
+def read(text: str, path: Path) -> list[Record]:
+    """Read a token file's text and the split lists beside it."""
     captions = collections.defaultdict(list)
     # str.splitlines would also break at separators that a caption may hold.
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if match := _LINE.fullmatch(line):
+    for number, line in enumerate(text.split("\n"), 1):
+        if match := _LINE.fullmatch(line.strip()):
             captions[match[1]].append(match[2] or "")
         elif line.strip():
             raise DatasetError(f"{path}, line {number}, is not NAME#N<tab>caption: {line!r:.80}")
-    splits = _read_split_lists(path.parent)
-    names = captions.keys() | splits.keys()
-    return [Record(name, name, splits.get(name), clean_captions(captions[name])) for name in names]
+    splits = read_split_lists(path.parent)
+    names = sorted(captions.keys() | splits.keys())
+    return with_splits([Record(n, n, None, clean_captions(captions[n])) for n in names], splits)
 
 
-def _read_split_lists(folder: Path) -> dict[str, str]:
-    splits: dict[str, str] = {}
-    for path in sorted(folder.iterdir()):
-        if not path.name.lower().endswith("images.txt") or path.name.startswith("."):
-            continue
-        if split := split_in_name(path.stem):
-            for name in filter(None, map(str.strip, read_text(path).split("\n"))):
-                if splits.setdefault(name, split) != split:
-                    raise DatasetError(
-                        f"{path} lists {name}, which is in the {splits[name]} split too. "
-                        "Remove it from one of the lists."
-                    )
-    return splits
+def is_split_list(path: Path) -> bool:
+    """Say whether the name is like `Flickr_8k.trainImages.txt`."""
+    name = path.name.lower()
+    return name.endswith("images.txt") and name[0] != "." and bool(split_in_name(path.stem))
+
+
+def read_split_lists(folder: Path) -> dict[str, set[str | None]]:
+    """Return the splits whose lists have each name."""
+    splits = collections.defaultdict(set)
+    for path in sorted(filter(is_split_list, folder.iterdir())):
+        for name in filter(None, map(str.strip, read_text(path).split("\n"))):
+            splits[name].add(split_in_name(path.stem))
+    return dict(splits)
+
+
+def with_splits(records: list[Record], splits: dict[str, set[str | None]]) -> list[Record]:
+    """Return a record for each list that has the image, or one with no split."""
+    return [
+        dataclasses.replace(record, split=split)
+        for record in records
+        for split in splits.get(record.name, [None])
+    ]

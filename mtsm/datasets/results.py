@@ -2,13 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from mtsm.datasets import coco
-from mtsm.datasets.dataset import ImageId
-from mtsm.datasets.loading import read_caption_files
+from mtsm.datasets import coco, formats
+from mtsm.datasets.dataset import ImageId, Record
+from mtsm.datasets.discovery import read_caption_files
+from mtsm.datasets.loading import records_of
+from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import field, read_json
 from mtsm.errors import DatasetError
 from mtsm.files import write_json
+
+_ID_KEYS = ("image_id", "image", "file_name", "filename", "id")
 
 
 def write_results(path: Path, captions: Mapping[ImageId, str]) -> None:
@@ -19,6 +24,10 @@ def write_results(path: Path, captions: Mapping[ImageId, str]) -> None:
 def read_results(path: Path) -> dict[ImageId, str]:
     """Return the caption of each image id. Ids become text, so that 7 and "7" are one image."""
     document = read_json(path)
+    if isinstance(document, dict) and "caption" in document:
+        document = [document]  # One line of `mtsm caption --json`.
+    elif isinstance(document, dict) and all(isinstance(v, str | None) for v in document.values()):
+        document = [{"image_id": key, "caption": text} for key, text in document.items()]
     if not isinstance(document, list):
         raise DatasetError(
             f'{path} is not a COCO results file, which is a list of {{"image_id", "caption"}}. '
@@ -27,23 +36,36 @@ def read_results(path: Path) -> dict[ImageId, str]:
     captions: dict[ImageId, str] = {}
     for index, entry in enumerate(document):
         place = f"{path}, entry {index}"
-        image_id = str(field(entry, "image_id", (int, str), place))
+        key = next(
+            (key for key in _ID_KEYS if isinstance(entry, dict) and key in entry), "image_id"
+        )
+        image_id = str(field(entry, key, (int, str), place))
         if image_id in captions:
             raise DatasetError(f"{path} has two captions for the image {image_id}. Keep one.")
-        captions[image_id] = field(entry, "caption", (str,), place)
+        is_null = entry.get("caption", "") is None
+        captions[image_id] = "" if is_null else field(entry, "caption", (str,), place)
     return captions
 
 
-def read_references(path: Path) -> dict[ImageId, tuple[str, ...]]:
+def read_references(path: Path, **options: Any) -> dict[ImageId, tuple[str, ...]]:
     """Return the captions of each image id, as text, from any data set or bare `annotations`."""
+    return {key: record.captions for key, record in read_reference_records(path, **options).items()}
+
+
+def read_reference_records(path: Path, **options: Any) -> dict[ImageId, Record]:
+    """Return the same with each image's file name, where there is one."""
+    reading, files = ReadOptions(**options), None
     if path.is_file() and path.suffix.lower() == ".json":
-        document = read_json(path)
+        document = read_json(path, reading.encoding)
         if isinstance(document, dict) and "annotations" in document:
-            return {str(key): texts for key, texts in coco.read_annotations(document, path).items()}
-    records = [record for file in read_caption_files(path) for record in file.records]
-    references: dict[ImageId, tuple[str, ...]] = {}
-    for record in records:
-        if references.setdefault(str(record.image_id), record.captions) != record.captions:
+            names = coco.file_names(document)
+            captions = coco.read_annotations(document, path).items()
+            return {key: Record(names.get(key, key), key, None, texts) for key, texts in captions}
+        file = formats.read_document(document, path, reading)
+        files = file and [file]
+    references: dict[ImageId, Record] = {}
+    for record in records_of(files or read_caption_files(path, reading)):
+        if references.setdefault(str(record.image_id), record).captions != record.captions:
             raise DatasetError(
                 f"{path} uses the image id {record.image_id} twice. Name one split's caption file."
             )

@@ -1,8 +1,10 @@
 """The names of splits, and the seeded split for a data set that has none."""
 
+import collections
 import hashlib
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Mapping
 
 SPLITS = ("train", "val", "test")
 
@@ -23,7 +25,7 @@ _HELD_OUT_LIMIT = 5000  # The size of Karpathy's validation and test splits.
 
 def canonical_split(name: str) -> str | None:
     """Return "train", "val" or "test" for any of their usual names, and otherwise None."""
-    return _ALIASES.get(name.strip().lower())
+    return _ALIASES.get(unicodedata.normalize("NFKC", name).strip().removesuffix(".").lower())
 
 
 def split_in_name(file_stem: str) -> str | None:
@@ -35,19 +37,28 @@ def split_in_name(file_stem: str) -> str | None:
     return named[0] if len(set(named)) == 1 else None
 
 
-def seeded_splits(names: Iterable[str], seed: int) -> dict[str, str]:
-    """Hold out a tenth of the images for validation and a tenth for testing.
+def seeded_splits(
+    names: Iterable[str], seed: int, groups: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Hold out a tenth of the images for validation and a tenth for testing, in whole groups.
 
     The order comes from a hash of each name, so it is the same on every machine and for any order
-    of the caption file.
+    of the caption file. `groups` has the group of each name that is in one.
     """
 
-    def rank(name: str) -> bytes:
-        return hashlib.sha256(f"{seed}/{name}".encode(errors="replace")).digest()
+    def rank(group: str) -> bytes:
+        return hashlib.sha256(f"{seed}/{group}".encode(errors="replace")).digest()
 
-    ranked = sorted(set(names), key=rank)
-    held_out = min(max(1, round(_HELD_OUT_SHARE * len(ranked))), _HELD_OUT_LIMIT)
-    if len(ranked) < 3:
-        held_out = 0
-    splits = ["val"] * held_out + ["test"] * held_out + ["train"] * (len(ranked) - 2 * held_out)
-    return dict(zip(ranked, splits, strict=True))
+    group_of = {name: f"/{groups[name]}" if groups and name in groups else name for name in names}
+    sizes = collections.Counter(group_of.values())
+    ranked = sorted(sizes, key=rank)
+    held_out = min(max(1, round(_HELD_OUT_SHARE * len(group_of))), _HELD_OUT_LIMIT)
+    splits: dict[str, str] = {}
+    for split in ("val", "test") if len(ranked) >= 3 else ():
+        room, left = held_out, [group for group in ranked if group not in splits]
+        for group in left:
+            if sizes[group] <= room:
+                splits[group], room = split, room - sizes[group]
+        if room == held_out:
+            splits[min(left, key=sizes.__getitem__)] = split
+    return {name: splits.get(group, "train") for name, group in group_of.items()}

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -32,43 +32,61 @@ def make_batches(
     Each pass over the result is one epoch, counted from `initial_epoch`, and its order depends on
     the seed and the epoch alone. Images without captions or features are left out.
     """
-    if batch_size < 1:
-        raise SettingsError(f"batch_size must be at least 1, not {batch_size}.")
-    keys, captions = _encode(dataset, store, vocabulary)
-    width = store.width
-    epochs = itertools.count(initial_epoch)
-
-    def next_order() -> np.ndarray:
-        return epoch_order(len(keys), seed, next(epochs)) if shuffle else np.arange(len(keys))
-
-    def read(indices: np.ndarray) -> list[np.ndarray]:
-        regions = pad_regions([store[keys[index]] for index in indices])
-        return [*regions.values(), _pad([captions[index] for index in indices])]
-
-    @tf.autograph.experimental.do_not_convert
-    def epoch(_: tf.Tensor) -> tf.data.Dataset:
-        order = tf.ensure_shape(tf.numpy_function(next_order, [], tf.int64), [len(keys)])
-        return tf.data.Dataset.from_tensor_slices(order).batch(batch_size)
-
-    @tf.autograph.experimental.do_not_convert
-    def batch(indices: tf.Tensor) -> dict[str, tf.Tensor]:
-        dtypes = [tf.float16, tf.float32, tf.bool, tf.int32]
-        features, boxes, region_mask, token_ids = tf.numpy_function(read, [indices], dtypes)
-        return {
-            "features": tf.ensure_shape(tf.cast(features, tf.float32), (None, None, width)),
-            "boxes": tf.ensure_shape(boxes, (None, None, 4)),
-            "region_mask": tf.ensure_shape(region_mask, (None, None)),
-            "token_ids": tf.ensure_shape(token_ids, (None, None, None)),
-        }
-
-    # Not `from_generator`: its finaliser hangs a process that exits in the middle of an epoch.
-    return (
-        tf.data.Dataset.from_tensors(0)
-        .flat_map(epoch)
-        .map(batch)
-        .apply(tf.data.experimental.assert_cardinality(math.ceil(len(keys) / batch_size)))
-        .prefetch(2)
+    reader = BatchReader(dataset, store, vocabulary, batch_size)
+    count, epochs = reader.num_images, itertools.count(initial_epoch)
+    return reader.in_order(
+        lambda: epoch_order(count, seed, next(epochs)) if shuffle else np.arange(count)
     )
+
+
+class BatchReader:
+    """The usable images of a data set with their captions encoded. Its length is an epoch's."""
+
+    def __init__(
+        self, dataset: Dataset, store: FeatureStore, vocabulary: Vocabulary, batch_size: int
+    ) -> None:
+        if batch_size < 1:
+            raise SettingsError(f"batch_size must be at least 1, not {batch_size}.")
+        self._keys, self._captions = _encode(dataset, store, vocabulary)
+        self._store, self._batch_size, self.num_images = store, batch_size, len(self._keys)
+
+    def __len__(self) -> int:
+        return math.ceil(self.num_images / self._batch_size)
+
+    def in_order(self, next_order: Callable[[], np.ndarray], first: int = 0) -> tf.data.Dataset:
+        """Return the batches from `first` on. Each pass asks `next_order` for the images' order."""
+        width = self._store.width
+
+        @tf.autograph.experimental.do_not_convert
+        def epoch(_: tf.Tensor) -> tf.data.Dataset:
+            order = tf.ensure_shape(tf.numpy_function(next_order, [], tf.int64), [self.num_images])
+            return tf.data.Dataset.from_tensor_slices(order).batch(self._batch_size).skip(first)
+
+        @tf.autograph.experimental.do_not_convert
+        def batch(indices: tf.Tensor) -> dict[str, tf.Tensor]:
+            dtypes = [tf.float16, tf.float32, tf.bool, tf.int32]
+            features, boxes, region_mask, token_ids = tf.numpy_function(
+                self._read, [indices], dtypes
+            )
+            return {
+                "features": tf.ensure_shape(tf.cast(features, tf.float32), (None, None, width)),
+                "boxes": tf.ensure_shape(boxes, (None, None, 4)),
+                "region_mask": tf.ensure_shape(region_mask, (None, None)),
+                "token_ids": tf.ensure_shape(token_ids, (None, None, None)),
+            }
+
+        # Not `from_generator`: its finaliser hangs a process that exits in the middle of an epoch.
+        return (
+            tf.data.Dataset.from_tensors(0)
+            .flat_map(epoch)
+            .map(batch)
+            .apply(tf.data.experimental.assert_cardinality(len(self) - first))
+            .prefetch(2)
+        )
+
+    def _read(self, indices: np.ndarray) -> list[np.ndarray]:
+        regions = pad_regions([self._store[self._keys[index]] for index in indices])
+        return [*regions.values(), _pad([self._captions[index] for index in indices])]
 
 
 def epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
@@ -91,6 +109,7 @@ def pad_regions(regions: Sequence[Regions]) -> dict[str, np.ndarray]:
 
 def usable_images(dataset: Dataset, store: FeatureStore) -> dict[int, str]:
     """Return the key of each image that has captions and features, by its index in `dataset`."""
+    store.verify(store.key_of(one) for one in dataset if one.captions)
     found = {index: store.key_of(one) for index, one in enumerate(dataset) if one.captions}
     keys = {index: key for index, key in found.items() if key}
     lacking = [dataset[index].name for index in found if index not in keys]

@@ -12,15 +12,18 @@ from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError, ImageError
 from mtsm.features.store import FeatureStore, source_ids
 from mtsm.files import PathLike
-from mtsm.images import load_image
+from mtsm.images import in_groups, load_image
 from mtsm.iteration import chunked
 from mtsm.progress import progress_bar
+from mtsm.signals import uninterrupted
 from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
 from mtsm.vision.regions import WHOLE_IMAGE, Regions
 
 # A shard is closed at whichever comes first. The time bounds what a killed process loses.
 _SHARD_IMAGES = 512
 _SHARD_SECONDS = 30
+
+Decoded = list[tuple[str, np.ndarray]]  # By key. An unreadable image has no pixels.
 
 logger = logging.getLogger(__name__)
 
@@ -56,24 +59,27 @@ def extract_features(
     """
     store = FeatureStore.open(store, extractor.settings)
     if store.settings.imported:
+        store.verify(map(store.key_of, dataset))
         _check_imported(dataset, store)
         return store
     lacking = _find_lacking(dataset, store, progress)
-    if lacking:
-        logger.info("Extracting the regions of %s images into %s", f"{len(lacking):,}", store.path)
+    total = sum(map(len, lacking))
+    if total:
+        logger.info("Extracting the regions of %s images into %s", f"{total:,}", store.path)
 
     pending: dict[str, Regions] = {}
     written_at = time.monotonic()
-    with progress_bar(len(lacking), "Extracting", "image", progress) as bar:
+    with progress_bar(total, "Extracting", "image", progress) as bar:
         try:
-            for count, images in _decode_ahead(chunked(lacking.items(), IMAGES_AT_ONCE)):
+            for group in _ahead(_decoded(lacking)):
+                images = {key: image for key, image in group if image.size}
                 pending.update(zip(images, extractor.extract(images.values()), strict=True))
-                bar.update(count)
+                bar.update(len(group))
                 if len(pending) >= _SHARD_IMAGES or time.monotonic() > written_at + _SHARD_SECONDS:
-                    store.add(pending)
-                    pending, written_at = {}, time.monotonic()
+                    _flush(pending, store)
+                    written_at = time.monotonic()
         finally:
-            store.add(pending)
+            _flush(pending, store)
 
     dataset.require_images(unusable=sum(not store.key_of(example) for example in dataset))
     return store
@@ -114,42 +120,56 @@ def _check_imported(dataset: Dataset, store: FeatureStore) -> None:
         logger.warning("%s has no features in %s. It is passed over.", example.name, store.path)
 
 
-def _find_lacking(dataset: Dataset, store: FeatureStore, progress: bool) -> dict[str, Example]:
-    lacking, errors = {}, []
+def _flush(pending: dict[str, Regions], store: FeatureStore) -> None:
+    with uninterrupted():
+        regions = dict(pending)
+        pending.clear()
+        store.add(regions)
+
+
+def _find_lacking(
+    dataset: Dataset, store: FeatureStore, progress: bool
+) -> list[dict[str, Example]]:
+    """Return the images to extract, by key, in chunks."""
+    examples: dict[str, Example] = {}
+    errors = []
     with progress_bar(len(dataset), "Checking", "image", progress) as bar:
         for example in dataset:
             try:
-                if (key := example.key()) not in store:
-                    lacking[key] = example
+                examples.setdefault(key := example.key(), example)
+                store.verify([key])
             except ImageError as error:
                 errors.append(str(error))
             bar.update()
     dataset.require_images(unusable=len(errors))
     for message in errors:
         logger.warning("%s It is passed over.", message)
-    return lacking
+    # Rounding can depend on the batch, so an interruption must not move the chunks' borders.
+    chunks = chunked(examples.items(), IMAGES_AT_ONCE)
+    return [{key: one for key, one in chunk if key not in store} for chunk in chunks]
 
 
-def _decode_ahead(
-    chunks: Iterable[list[tuple[str, Example]]],
-) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-    """Yield each chunk's size and readable images, decoding the next chunk meanwhile."""
+def _decoded(chunks: Iterable[dict[str, Example]]) -> Iterator[Decoded]:
+    for chunk in chunks:
+        images = ((key, _decode(key, example)) for key, example in chunk.items())
+        yield from in_groups(images, IMAGES_AT_ONCE, lambda pair: pair[1].size)
+
+
+def _decode(key: str, example: Example) -> np.ndarray:
+    try:
+        image = load_image(example.path)
+        if example.key() != key:
+            raise ImageError(f"{example.path} changed while the others were extracted.")
+    except ImageError as error:
+        logger.warning("%s It is passed over.", error)
+        return np.zeros(0)
+    return image
+
+
+def _ahead(groups: Iterator[Decoded]) -> Iterator[Decoded]:
+    """Yield each group while the next is being decoded."""
     with ThreadPoolExecutor(1) as pool:
-        previous = None
-        for chunk in chunks:
-            current = pool.submit(_decode, chunk)
-            if previous is not None:
-                yield previous.result()
-            previous = current
-        if previous is not None:
-            yield previous.result()
-
-
-def _decode(chunk: list[tuple[str, Example]]) -> tuple[int, dict[str, np.ndarray]]:
-    images = {}
-    for key, example in chunk:
-        try:
-            images[key] = load_image(example.path)
-        except ImageError as error:
-            logger.warning("%s It is passed over.", error)
-    return len(chunk), images
+        coming = pool.submit(lambda: next(groups, []))
+        while group := coming.result():
+            coming = pool.submit(lambda: next(groups, []))
+            yield group

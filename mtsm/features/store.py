@@ -1,39 +1,30 @@
 """The feature store: immutable safetensors shards of regions, read at random."""
 
+import contextlib
 import copy
 import hashlib
 import json
 import logging
 import os
-import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
 
-import numpy as np
+import filelock
 import platformdirs
-import safetensors
-import safetensors.numpy
 
 from mtsm.config import FeatureSettings, differences
 from mtsm.datasets.dataset import Example
 from mtsm.errors import ImageError, StoreError
-from mtsm.files import PathLike, atomic_path, is_vacant, read_manifest, write_json
+from mtsm.features.shard import Shard
+from mtsm.files import PathLike, is_vacant, read_manifest, write_json
 from mtsm.vision.regions import Regions
 
 FORMAT_VERSION = 1
 
 _MANIFEST = "store.json"
-_DTYPES = {"features": np.float16, "boxes": np.float32, "probabilities": np.float32}
 
 logger = logging.getLogger(__name__)
-
-
-class _Entry(NamedTuple):
-    shard: Any
-    start: int
-    labels: tuple[str, ...]
 
 
 class FeatureStore:
@@ -56,8 +47,7 @@ class FeatureStore:
     def __init__(self, path: PathLike, settings: FeatureSettings | None = None) -> None:
         self.path = Path(path)
         if settings is not None and is_vacant(self.path):
-            manifest = {"format_version": FORMAT_VERSION, "settings": settings.model_dump()}
-            write_json(self.path / _MANIFEST, manifest)
+            self._create(settings)
         stored = stored_settings(self.path)
         if stored is None:
             raise StoreError(
@@ -68,9 +58,18 @@ class FeatureStore:
         self.settings = stored
         if settings is not None:
             self._adopt(settings)
-        self._index: dict[str, _Entry] = {}
-        for shard in sorted(self.path.glob("shards/*.safetensors")):
-            self._index_shard(shard)
+        self._index: dict[str, Shard] = {}
+        self._shards: list[Shard] = []
+        self._damaged: list[Path] = []
+        for file in sorted(self.path.glob("shards/[!.]*.safetensors")):
+            try:
+                self._include(Shard(file))
+            except ValueError as error:
+                logger.warning("%s is damaged (%s), so its images count as missing.", file, error)
+                self._damaged.append(file)
+            except FileNotFoundError:
+                if file.exists():  # safetensors says this of a file that it may not open, too.
+                    raise StoreError(f"{file} cannot be opened. Check its permissions.") from None
 
     @classmethod
     def open(
@@ -102,7 +101,7 @@ class FeatureStore:
     @property
     def width(self) -> int | None:
         """Of the features, if there are any yet."""
-        return next((self[key].features.shape[-1] for key in self), None)
+        return next((shard.width for shard in self._shards), None)
 
     def key_of(self, example: Example) -> str | None:
         """Return the image's key if the store holds it. Imported features need no image file."""
@@ -125,40 +124,49 @@ class FeatureStore:
         return key in self._index
 
     def __getitem__(self, key: str) -> Regions:
-        (shard, start, _), labels = self._index[key], self.labels(key)
-        arrays = {name: shard.get_slice(name)[start : start + len(labels)] for name in _DTYPES}
-        return Regions(labels=list(labels), **arrays)
+        shard = self._index[key]
+        if not shard.is_whole:
+            raise StoreError(f"{shard.path} is damaged. Extract or import its images again.")
+        return shard.read(key, self.settings.max_regions)
 
     def labels(self, key: str) -> tuple[str, ...]:
         """Return an image's labels from the index, without reading its features."""
-        return self._index[key].labels[: self.settings.max_regions]
+        return self._index[key].images[key][1][: self.settings.max_regions]
 
     def add(self, regions: Mapping[str, Regions]) -> None:
         """Write one new shard that holds these images."""
-        if not regions:
-            return
-        tensors = {
-            name: np.concatenate([getattr(one, name) for one in regions.values()], dtype=dtype)
-            for name, dtype in _DTYPES.items()
-        }
-        images = json.dumps([[key, one.labels] for key, one in regions.items()])
-        # A name of its own lets several processes fill one store without a lock.
-        path = self.path / "shards" / f"{uuid.uuid4().hex}.safetensors"
-        with atomic_path(path) as scratch:
-            scratch.write_bytes(safetensors.numpy.save(tensors, {"images": images}))
-        self._index_shard(path)
+        if regions:
+            # A name of its own lets several processes fill one store without a lock.
+            path = self.path / "shards" / f"{uuid.uuid4().hex}.safetensors"
+            self._include(Shard.write(path, regions))
 
-    def _index_shard(self, path: Path) -> None:
-        try:
-            shard = safetensors.safe_open(path, framework="numpy")
-            images = json.loads(shard.metadata()["images"])
-        except (safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
-            logger.warning("%s is damaged (%s), so its images count as missing.", path, error)
-            return
-        start = 0
-        for key, labels in images:
-            self._index[key] = _Entry(shard, start, tuple(map(sys.intern, labels)))
-            start += len(labels)
+    def verify(self, keys: Iterable[str | None]) -> None:
+        """Read the shards that hold these keys. A damaged one is set aside, with its images."""
+        wanted = [key for key in keys if key]
+        while damaged := {s for key in wanted if (s := self._index.get(key)) and not s.is_whole}:
+            for shard in damaged:
+                logger.warning("%s is damaged, so its images count as missing.", shard.path)
+                self._shards.remove(shard)
+                self._damaged.append(shard.path)
+            self._index.clear()
+            for shard in self._shards:  # Another may have the same images.
+                self._index.update(dict.fromkeys(shard.images, shard))
+        while self._damaged:
+            path = self._damaged.pop()
+            with contextlib.suppress(OSError):  # It is read-only, or another process was first.
+                path.rename(path.with_suffix(".damaged"))
+
+    def _include(self, shard: Shard) -> None:
+        self._shards.append(shard)
+        self._index.update(dict.fromkeys(shard.images, shard))
+
+    def _create(self, settings: FeatureSettings) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        # Two processes with different settings must not both take the folder for their own.
+        with filelock.FileLock(self.path / ".lock"):
+            if is_vacant(self.path):
+                manifest = {"format_version": FORMAT_VERSION, "settings": settings.model_dump()}
+                write_json(self.path / _MANIFEST, manifest)
 
 
 def source_ids(example: Example) -> list[str]:

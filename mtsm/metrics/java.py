@@ -20,7 +20,11 @@ Result = tuple[float, Sequence[float]]  # Overall, and for each image.
 
 _PACKAGE = Path(ptbtokenizer.__file__).parents[1]
 # METEOR cannot read its own numbers in a locale with a decimal comma.
-_OPTIONS = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
+_OPTIONS = (
+    *("-Duser.language=en", "-Duser.language.format=en"),
+    *("-Duser.country=US", "-Duser.country.format=US"),
+    "-Dfile.encoding=UTF-8",
+)
 
 
 def tokenize(captions: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import logging
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
 from pycocoevalcap.bleu.bleu import Bleu
@@ -10,6 +11,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from mtsm.datasets.dataset import ImageId
+from mtsm.datasets.image_ids import match_ids
 from mtsm.errors import DatasetError, ScoringError
 from mtsm.metrics import java, tokenizer
 
@@ -46,21 +48,36 @@ def score(
     captions: Mapping[ImageId, str],
     references: Mapping[ImageId, Sequence[str]],
     *,
+    names: Mapping[ImageId, str] | None = None,
+    characters: bool = False,
     use_java: bool = True,
 ) -> Scores:
     """Score one caption for each image. `references` may cover other images too.
 
-    Without Java, METEOR and SPICE are None and the rest use the project's own tokeniser.
+    Args:
+        captions: By an id of `references`, as a number or as text, or by the image's file name.
+        references: The captions of each image id.
+        names: The file name of each image id, where that is not the id itself.
+        characters: Compare characters, for a language that is written without spaces.
+        use_java: Without it, METEOR and SPICE are None, and mtsm's own tokeniser is used.
     """
     if not captions:
         raise DatasetError("There are no captions to score.")
-    if lacking := [image_id for image_id in captions if not references.get(image_id)]:
+    ids = match_ids(captions, references, names or {})
+    if lacking := [key for key in captions if key not in ids or not references[ids[key]]]:
         raise DatasetError(
             f"{len(lacking):,} of the {len(captions):,} predicted images have no references, such "
             f"as {lacking[0]!r}. Check that the predictions and references are of one data set."
         )
-    groups = [[caption, *references[image_id]] for image_id, caption in captions.items()]
-    texts, use_java = _tokenize([text for group in groups for text in group], use_java)
+    groups = [[caption, *references[ids[key]]] for key, caption in captions.items()]
+    # Java cannot be sent a lone surrogate, and é must match é however it was typed.
+    flat = (text.encode(errors="replace").decode() for group in groups for text in group)
+    plain = [unicodedata.normalize("NFC", text) for text in flat]
+    texts: Iterator[str]
+    if characters:
+        texts = map(tokenizer.split_characters, plain)
+    else:
+        texts, use_java = _tokenize(plain, use_java)
     groups = [list(itertools.islice(texts, len(group))) for group in groups]
     candidates, truths = [group[0] for group in groups], [group[1:] for group in groups]
     if not any(map(any, truths)):

@@ -17,6 +17,7 @@ _TOKEN = re.compile(
     """.replace("LETTER", rf"[\w{_MARKS}]"),
     re.VERBOSE,
 )
+_CHARACTER = re.compile(f".[{_MARKS}]*")
 # COCO's own list of punctuation misses the brackets, once they are in lower case.
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 
@@ -25,3 +26,10 @@ def tokenize(caption: str) -> str:
     """Return the caption's tokens, lower case and joined by spaces, by Penn Treebank rules."""
     text = re.sub("[‘’]", "'", caption.lower()).replace("cannot", "can not")
     return " ".join(_BRACKETS.get(token, token) for token in _TOKEN.findall(text))
+
+
+def split_characters(caption: str) -> str:
+    """Return the caption's characters with their marks, without punctuation, joined by spaces."""
+    text = unicodedata.normalize("NFKC", caption).lower()
+    kept = "".join(c for c in text if unicodedata.category(c)[0] not in "PZC")
+    return " ".join(_CHARACTER.findall(kept))

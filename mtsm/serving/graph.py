@@ -8,6 +8,7 @@ from mtsm.models.generator import Generator
 from mtsm.models.image_captioner import ImageCaptioner
 from mtsm.serving.images.reading import explain, read_image
 from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
+from mtsm.text.normalization import JOINT, separator
 from mtsm.text.vocabulary import SPECIAL_TOKENS
 from mtsm.vision.preprocessing import WHOLE_IMAGE_ID
 from mtsm.vision.region_extractor import RegionExtractor
@@ -124,9 +125,11 @@ def _caption(
         return tf.zeros([images, length], tf.int32), tf.zeros([images])
 
     token_ids, scores = tf.cond((tf.size(rows) > 0) & (tf.size(features) > 0), search, none)
-    words = [""] * len(SPECIAL_TOKENS) + [f" {word}" for word in model.vocabulary.words]
+    between = separator(model.vocabulary.settings)
+    words = [""] * len(SPECIAL_TOKENS) + [between + word for word in model.vocabulary.words]
     with tf.device("/CPU:0"):
-        text = tf.strings.strip(tf.strings.reduce_join(tf.gather(words, token_ids), axis=1))
+        text = tf.strings.reduce_join(tf.gather(words, token_ids), axis=1)
+        text = tf.strings.strip(tf.strings.regex_replace(text, JOINT, ""))
     return {"caption": tf.ensure_shape(text, (None,)), "score": tf.ensure_shape(scores, (None,))}
 
 

@@ -7,7 +7,7 @@ from typing import Any, SupportsInt
 
 from mtsm.config import Settings, TextSettings
 from mtsm.errors import DatasetError
-from mtsm.text.normalization import tokenize
+from mtsm.text.normalization import detokenize, fold, tokenize
 
 PAD_ID, START_ID, END_ID, UNKNOWN_ID = range(4)
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unk>")
@@ -32,6 +32,7 @@ class Vocabulary:
         self.tokens = (*SPECIAL_TOKENS, *words)
         self.settings = settings or TextSettings()
         self._ids = {token: index for index, token in enumerate(self.tokens)}
+        self._other_ids: dict[str, int] = {}
         if len(self._ids) != len(self.tokens):
             raise ValueError("A vocabulary's words must differ from each other.")
 
@@ -39,21 +40,22 @@ class Vocabulary:
     def build(cls, captions: Iterable[str], min_count: int = 5, **changes: Any) -> "Vocabulary":
         """Keep the words seen at least `min_count` times, most frequent first.
 
-        `changes` are the other `text` settings: `max_words` and `max_length`.
+        `changes` are the other `text` settings, such as `max_length` or `verbatim`.
         """
         settings = Settings().override_group("text", {"min_count": min_count, **changes}).text
-        captions = [captions] if isinstance(captions, str) else captions
-        counts = collections.Counter(itertools.chain.from_iterable(tokenize(captions)))
-        ranked = sorted(counts, key=lambda word: (-counts[word], word))
-        words = [word for word in ranked if counts[word] >= settings.min_count]
-        if not counts:
-            raise DatasetError("The training captions have no words.")
-        if not words:
+        if not (words := _frequent_words(captions, settings)):
             raise DatasetError(
                 f"No word occurs {min_count} times in the training captions. "
                 "Lower text.min_count, to 1 for a small data set."
             )
-        return cls(words[: settings.max_words], settings)
+        return cls(words, settings)
+
+    def extended(self, captions: Iterable[str], settings: TextSettings) -> "Vocabulary":
+        """Return a copy that goes on with the words that `build` would keep, and this lacks."""
+        words = _frequent_words(captions, settings)
+        return Vocabulary(
+            [*self.words, *(w for w in words if self.id_of(w) == UNKNOWN_ID)], settings
+        )
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -75,6 +77,15 @@ class Vocabulary:
         """The tokens that are not special."""
         return self.tokens[len(SPECIAL_TOKENS) :]
 
+    def id_of(self, word: str) -> int:
+        """Return a token's id, or the unknown word's."""
+        if word in self._ids or word.isascii() or self.settings.verbatim:
+            return self._ids.get(word, UNKNOWN_ID)
+        # A vocabulary of format 1 is case-folded, and knows "große" as "grosse".
+        if word not in self._other_ids:
+            self._other_ids[word] = self._ids.get(fold([word])[0], UNKNOWN_ID)
+        return self._other_ids[word]
+
     def encode(self, caption: str) -> list[int]:
         """Return the start token, at most `max_length` words, and the end token."""
         return self.encode_all([caption])[0]
@@ -83,8 +94,8 @@ class Vocabulary:
         """Encode many captions, much faster than one at a time."""
         limit = self.settings.max_length
         return [
-            [START_ID, *(self._ids.get(word, UNKNOWN_ID) for word in words[:limit]), END_ID]
-            for words in tokenize(captions)
+            [START_ID, *map(self.id_of, words[:limit]), END_ID]
+            for words in tokenize(captions, self.settings)
         ]
 
     def encode_references(self, captions: Iterable[str]) -> list[list[int]]:
@@ -93,16 +104,21 @@ class Vocabulary:
         Each word outside the vocabulary gets an id of its own from `len(self)` on, so that it
         matches neither the unknown-word token nor another such word.
         """
-        ids = dict(self._ids)
-        return [
-            [*(ids.setdefault(word, len(ids)) for word in words), END_ID]
-            for words in tokenize(captions)
-        ]
+        others: dict[str, int] = {}
+
+        def own_id(word: str) -> int:
+            known = self.id_of(word)
+            return (
+                others.setdefault(word, len(self) + len(others)) if known == UNKNOWN_ID else known
+            )
+
+        return [[*map(own_id, words), END_ID] for words in tokenize(captions, self.settings)]
 
     def decode(self, token_ids: Iterable[SupportsInt]) -> str:
         """Return the words before the first end token."""
         ids = itertools.takewhile(lambda token_id: token_id != END_ID, map(int, token_ids))
-        return " ".join(self.tokens[index] for index in ids if index not in (PAD_ID, START_ID))
+        tokens = (self.tokens[index] for index in ids if index not in (PAD_ID, START_ID))
+        return detokenize(tokens, self.settings)
 
     def get_config(self) -> dict[str, Any]:
         """Return the vocabulary as JSON values."""
@@ -112,3 +128,12 @@ class Vocabulary:
     def from_config(cls, config: dict[str, Any]) -> "Vocabulary":
         """Undo `get_config`."""
         return cls(config["words"], TextSettings.model_validate(config["settings"]))
+
+
+def _frequent_words(captions: Iterable[str], settings: TextSettings) -> list[str]:
+    captions = [captions] if isinstance(captions, str) else captions
+    counts = collections.Counter(itertools.chain.from_iterable(tokenize(captions, settings)))
+    if not counts:
+        raise DatasetError("The training captions have no words.")
+    ranked = sorted(counts, key=lambda word: (-counts[word], word))
+    return [word for word in ranked if counts[word] >= settings.min_count][: settings.max_words]

@@ -1,25 +1,38 @@
 """All that a run needs to go on as if it had never stopped."""
 
+import dataclasses
 import json
 import logging
+import re
 import shutil
+import zipfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import keras
 
 from mtsm.errors import RunError
-from mtsm.files import atomic_path, write_json
-from mtsm.runs import Record
+from mtsm.files import atomic_path, clear_scratch
+from mtsm.models import archive
+from mtsm.run_folder import Record
+from mtsm.training.loop import Position
 
-_WEIGHTS = "model.weights.h5"  # With the optimiser's variables, and so the schedule's step.
+T = TypeVar("T")
+
 _STATE = "state.json"
 _KEPT = 2
+_NAME = re.compile(r"epoch-(\d+)(?:-step-(\d+))?(?:\.keras)?")
 
 logger = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """A folder with the last few epochs' checkpoints, each in a folder of its own."""
+    """A folder with the last few checkpoints.
+
+    Each is a Keras archive of the compiled model, which has the optimiser's variables and so the
+    schedule's step, with the rest of the state added. In format 1 it is a folder.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -28,42 +41,88 @@ class Checkpoints:
         """Say whether there is one to go on from."""
         return bool(self._newest_first())
 
-    def save(self, model: keras.Model, history: list[Record]) -> None:
-        """Write the state after the last epoch of `history`, and drop old checkpoints."""
+    def has_format_1(self) -> bool:
+        """Say whether any is a folder, which has no vocabulary."""
+        return any(path.is_dir() for path in self._newest_first())
+
+    def save(self, model: keras.Model, history: list[Record], position: Position) -> None:
+        """Write the state at `position` in the epoch after `history`, and drop old checkpoints."""
         state = {
             "history": history,
+            "position": dataclasses.asdict(position),
             "random_state": [variable.numpy().tolist() for variable in _random_state(model)],
         }
-        path = self.folder / f"epoch-{len(history):05d}"
-        shutil.rmtree(path, ignore_errors=True)  # A damaged one, whose epoch has been redone.
-        with atomic_path(path) as scratch:
-            write_json(scratch / _STATE, state)
-            model.save_weights(scratch / _WEIGHTS)
+        step = f"-step-{position.step:07d}" if position.step else ""
+        with atomic_path(self.folder / f"epoch-{len(history):05d}{step}.keras") as scratch:
+            model.save(scratch)
+            with zipfile.ZipFile(scratch, "a") as file:
+                file.writestr(_STATE, json.dumps(state))
         for old in self._newest_first()[_KEPT:]:
-            shutil.rmtree(old)
+            _delete(old)
 
-    def restore(self, model: keras.Model) -> list[Record]:
-        """Load the newest readable checkpoint into a compiled model, and return its history."""
+    def restore(self, model: keras.Model) -> tuple[list[Record], Position]:
+        """Load the newest whole checkpoint into a compiled model. Return its history and place."""
+        clear_scratch(self.folder)
         paths = self._newest_first()
-        for path in paths:
-            try:
-                return self._load(path, model)
-            except (OSError, ValueError, KeyError) as error:
-                logger.warning("The checkpoint %s is damaged: %.200s", path, error)
-        if paths:
-            raise RunError(f"No checkpoint in {self.folder} can be read. Start a new run.")
-        return []
+        for index, path in enumerate(paths):
+            if (state := _unless_damaged(path, lambda path: _load(path, model))) is not None:
+                # Left there, they would count among the newest, and push a good one out.
+                for damaged in paths[:index]:
+                    _delete(damaged)
+                return list(state["history"]), Position(**state.get("position", {}))
+        if self.has_format_1() or any(_progress(path) > (1, 0) for path in paths):
+            raise RunError(
+                f"No checkpoint in {self.folder} can be read. Start a new run from this one's "
+                "best model, with --from."
+            )
+        for damaged in paths:  # The state before them is the start.
+            _delete(damaged)
+        return [], Position()
 
-    def _load(self, path: Path, model: keras.Model) -> list[Record]:
-        state = json.loads((path / _STATE).read_text(encoding="utf-8"))
-        model.build_optimizer()
-        model.load_weights(path / _WEIGHTS)
-        for variable, value in zip(_random_state(model), state["random_state"], strict=True):
-            variable.assign(value)
-        return list(state["history"])
+    def read_vocabulary(self) -> dict[str, Any] | None:
+        """Return the configuration of the vocabulary, if a checkpoint has it."""
+        files = filter(Path.is_file, self._newest_first())
+        configs = (_unless_damaged(path, archive.read_config, quiet=True) for path in files)
+        return next((config["vocabulary"] for config in configs if config), None)
 
     def _newest_first(self) -> list[Path]:
-        return sorted(self.folder.glob("epoch-*"), reverse=True)
+        paths = [path for path in self.folder.glob("epoch-*") if _NAME.fullmatch(path.name)]
+        return sorted(paths, key=_progress, reverse=True)
+
+
+def _unless_damaged(path: Path, read: Callable[[Path], T], quiet: bool = False) -> T | None:
+    try:
+        return read(path)
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # zipfile, h5py and Keras each have several types for it.
+        if not quiet:
+            logger.warning("The checkpoint %s is damaged: %.200s", path, error)
+        return None
+
+
+def _load(path: Path, model: keras.Model) -> dict[str, Any]:
+    if path.is_dir():
+        state, weights = json.loads((path / _STATE).read_bytes()), path / "model.weights.h5"
+    else:
+        state, weights = archive.read_member(path, _STATE), path
+    model.build_optimizer()
+    model.load_weights(weights)
+    for variable, value in zip(_random_state(model), state["random_state"], strict=True):
+        variable.assign(value)
+    return dict(state)
+
+
+def _progress(path: Path) -> tuple[int, int]:
+    epochs, _, step = path.name.removeprefix("epoch-").removesuffix(".keras").partition("-step-")
+    return int(epochs), int(step or 0)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
 
 
 def _random_state(model: keras.Model) -> list[keras.Variable]:

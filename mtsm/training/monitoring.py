@@ -42,7 +42,7 @@ class EpochProgress(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         watched = "reward" if "reward" in logs else "loss"
         self.bar.set_postfix({watched: f"{logs[watched]:.3f}"}, refresh=False)
-        self.bar.update()
+        self.bar.update(batch + 1 - self.bar.n)  # A resumed epoch begins further on.
         if batch + 1 == self.params["steps"]:
             self.bar.close()
 
@@ -70,7 +70,7 @@ class SampleCaptions(keras.callbacks.Callback):
         ]
         logger.info("%s", "\n".join(lines))
         with self.writer.as_default():
-            tf.summary.text("samples", "\n".join(lines), step=epoch)
+            tf.summary.text("samples", "\n".join(lines).encode(errors="replace"), step=epoch)
 
     def on_train_end(self, logs: Any = None) -> None:
         self.writer.close()

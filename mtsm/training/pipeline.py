@@ -1,26 +1,31 @@
 """From a data set's raw images to a run folder."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
-from mtsm.config import Settings, differences
+import tensorflow as tf
+
+from mtsm.adaptation import adapt
+from mtsm.config import Settings
 from mtsm.datasets.dataset import Dataset
-from mtsm.errors import DatasetError, SettingsError
+from mtsm.errors import DatasetError, RunError, SettingsError
 from mtsm.features.extraction import extract_features, summarize
 from mtsm.features.store import FeatureStore, stored_settings
 from mtsm.files import PathLike
 from mtsm.models.captioner import Captioner
 from mtsm.presets import DEFAULT_PRESET, get_preset
 from mtsm.reward_names import CUSTOM_REWARD
-from mtsm.runs import SCST, Record, RunFolder
+from mtsm.run_folder import Record, RunFolder
+from mtsm.signals import sigterm_as_ctrl_c
 from mtsm.text.vocabulary import Vocabulary
 from mtsm.training import resuming
 from mtsm.training.cross_entropy import train_cross_entropy
+from mtsm.training.fine_tuning import starting_model
 from mtsm.training.rewards import Reward, reward_name
 from mtsm.training.self_critical import set_aside, train_self_critical
 from mtsm.vision.region_extractor import RegionExtractor
-
-_MAY_DIFFER_FROM_START = ("model.dropout", "model.feature_dropout")
 
 logger = logging.getLogger(__name__)
 
@@ -41,28 +46,35 @@ def train(
     Args:
         dataset: With a `train` split, and a `val` split if the best epoch is to be chosen.
         out: The run folder.
-        settings: Or the name of a preset.
+        settings: Used as they are. Or the name of a preset, which `mtsm.adapt` fits to the data.
         features: The store. By default, the one in the user's cache folder.
         resume: Go on from the folder's last checkpoint, if it has one.
-        from_run: Another run, whose weights and vocabulary this one starts with.
+        from_run: Another run, whose weights and vocabulary this one starts with. New words
+            are added.
         reward: For SCST, what `mtsm.make_reward` takes. By default, the one in the settings.
         progress: Show progress bars.
     """
     # What can fail in a second comes before the extraction, which takes hours.
-    settings = get_preset(settings) if isinstance(settings, str) else settings
-    settings, features = _for_imported(_for_reward(settings, reward), features)
     run = RunFolder(out)
+    is_resumed = resume and run.manifest.is_file()
+    if isinstance(settings, str):
+        stored = run.read_settings() if is_resumed else None
+        keep = ["text.characters"] if from_run else []
+        settings = adapt(get_preset(settings), dataset, keep, stored)
+    settings, features = _for_imported(_for_reward(settings, reward), features)
     resuming.check_folder(run, settings, resume)
-    if from_run is None and resume and run.manifest.is_file():
+    if from_run is None and is_resumed:
         from_run = run.read_manifest().get("from")
-    start = _starting_model(run, from_run, settings)
+    vocabulary = resuming.stored_vocabulary(run)
+    start = starting_model(run, from_run, settings, is_needed=vocabulary is None)
     training = dataset.split("train")
-    text = settings.text.model_dump()
-    vocabulary = Vocabulary.build(training.captions, **text) if start is None else start.vocabulary
+    vocabulary = vocabulary or _vocabulary(training, settings, start)
     wanted = dataset.filter(lambda example: example.split in ("train", "val") and example.captions)
     store = FeatureStore.open(features, settings.features)
 
-    with resuming.exclusive(run):
+    with run.locked(), sigterm_as_ctrl_c(), _out_of_room_as_error():
+        if run.manifest.is_file():  # Another process may have been here since the check.
+            resuming.check_folder(run, settings, resume)
         logger.info("The run folder is %s", run.path)
         if settings.scst.epochs:
             plan = settings.train.epochs, settings.scst.epochs
@@ -112,38 +124,29 @@ def _for_imported(
     return settings.override(changes), store
 
 
-def _starting_model(
-    run: RunFolder, from_run: PathLike | None, settings: Settings
-) -> Captioner | None:
-    if not settings.train.epochs and not (from_run and settings.scst.epochs):
-        raise SettingsError("--epochs can be 0 only with --from and --scst-epochs. Raise it.")
-    if from_run is None:
-        return None
-    source = RunFolder(from_run)
-    if resuming.has_state(run):
-        origin = run.read_manifest().get("from")
-        if origin is None or Path(origin).resolve() != source.path.resolve():
-            raise SettingsError(
-                f"{run.path} did not start from {source.path}. Leave out --from to resume it, "
-                "or change --out."
-            )
-        return run.read_model()  # For its vocabulary. The other run may be gone by now.
-    fixed = {
-        name: value
-        for name, value in settings.flatten().items()
-        if name.startswith(("features.", "text.", "model.")) and name not in _MAY_DIFFER_FROM_START
-    }
-    if changed := differences(source.read_settings().flatten(), fixed):
-        raise SettingsError(
-            f"{source.path} has other settings: {changed}. A run that starts from "
-            "another keeps its features, text and model settings, other than dropout."
-        )
-    if source.read_history(SCST):
-        logger.info(
-            "%s has had SCST. To start from before that, use --from %s",
-            *(source.path, source.before_scst),
-        )
-    return source.read_model()
+def _vocabulary(training: Dataset, settings: Settings, start: Captioner | None) -> Vocabulary:
+    if start is None:
+        return Vocabulary.build(training.captions, **settings.text.model_dump())
+    vocabulary = start.vocabulary.extended(training.captions, settings.text)
+    added = len(vocabulary) - len(start.vocabulary)
+    if not settings.train.epochs:
+        if added:
+            logger.warning("SCST alone cannot learn the %d new words. Give --epochs too.", added)
+        return start.vocabulary
+    if added:
+        logger.info(f"Adding {added:,} new words to the {len(start.vocabulary.words):,} known.")
+    return vocabulary
+
+
+@contextlib.contextmanager
+def _out_of_room_as_error() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:  # From TensorBoard's writer, or from a GPU.
+        raise RunError(
+            f"The disk or the memory is full: {error.message:.300}. What was saved before is "
+            "whole. Make room and resume; for the memory, start again with a smaller batch_size."
+        ) from None
 
 
 def _with_features(

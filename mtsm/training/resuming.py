@@ -3,18 +3,16 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterator
 from fnmatch import fnmatch
 from typing import Any
-
-import filelock
 
 from mtsm.config import Settings, differences
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import ImageError, RunError, SettingsError
 from mtsm.features.store import FeatureStore
 from mtsm.files import is_vacant
-from mtsm.runs import CROSS_ENTROPY, SCST, RunFolder
+from mtsm.run_folder import CROSS_ENTROPY, SCST, RunFolder
+from mtsm.text.vocabulary import Vocabulary
 from mtsm.training.checkpoints import Checkpoints
 
 
@@ -48,7 +46,7 @@ def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
         if options.epochs < (done := len(run.read_history(stage))):
             raise SettingsError(f"{run.path} has done {done} epochs: {flag} cannot be lower.")
 
-    free = [] if in_scst else ["train.epochs", "train.patience"]
+    free = ["train.checkpoint_minutes"] + ([] if in_scst else ["train.epochs", "train.patience"])
     free += ["scst.epochs", "scst.patience"] if has_scst else ["scst.*"]
     fixed = {k: v for k, v in settings.flatten().items() if not any(fnmatch(k, f) for f in free)}
     if changed := differences(run.read_settings().flatten(), fixed):
@@ -68,7 +66,7 @@ def describe_data(dataset: Dataset, store: FeatureStore) -> dict[str, Any]:
     source = None if dataset.format == "demo" else dataset.source
     paths = {"dataset": source, "images": dataset.image_folder, "features": store.path}
     locations = {name: path and str(path.absolute()) for name, path in paths.items()}
-    return locations | {"fingerprint": digest.hexdigest()}
+    return locations | {"options": dict(dataset.options), "fingerprint": digest.hexdigest()}
 
 
 def check_data(run: RunFolder, data: dict[str, Any]) -> None:
@@ -80,16 +78,11 @@ def check_data(run: RunFolder, data: dict[str, Any]) -> None:
         )
 
 
-@contextlib.contextmanager
-def exclusive(run: RunFolder) -> Iterator[None]:
-    """Hold the folder against other processes."""
-    run.path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(run.path / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise RunError(f"Another process is training in {run.path}. Change --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def stored_vocabulary(run: RunFolder) -> Vocabulary | None:
+    """Return the vocabulary of the state to go on from, if there is one."""
+    if run.before_scst.exists():
+        return RunFolder(run.before_scst).read_model().vocabulary
+    checkpoints = Checkpoints(run.checkpoints)
+    if config := checkpoints.read_vocabulary():
+        return Vocabulary.from_config(config)
+    return run.read_model().vocabulary if checkpoints.has_format_1() else None

@@ -3,111 +3,129 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import keras
+import numpy as np
 
+from mtsm.config import Settings
 from mtsm.errors import RunError
-from mtsm.reward_names import CUSTOM_REWARD, parse_reward
-from mtsm.runs import SCST, Record, RunFolder
+from mtsm.files import quoted
+from mtsm.run_folder import SCST, Record, RunFolder
+from mtsm.selection import is_out_of_patience, kept_epoch
+from mtsm.signals import uninterrupted
 from mtsm.training.checkpoints import Checkpoints
+from mtsm.training.loop import Position, Stage, run_epochs
 
 logger = logging.getLogger(__name__)
 
 
 class RunKeeper(keras.callbacks.Callback):
-    """After each epoch, saves the model if it is the best, a checkpoint and the history.
+    """Saves checkpoints during one stage, and after each epoch the history and any better model.
 
     Keras's ModelCheckpoint and EarlyStopping forget their best score when a run resumes. Here it
     is read from the history.
 
-    Args:
-        history: Of this stage. Each epoch is appended to it.
-        reward: What the best epoch is chosen by, as `scst.reward` names it.
-        earlier: The history of the stage before.
+    Attributes:
+        history: Of this stage.
+        position: In the epoch after those.
     """
 
-    def __init__(
-        self,
-        run: RunFolder,
-        checkpoints: Checkpoints,
-        history: list[Record],
-        stage: str,
-        patience: int | None,
-        reward: str = "cider",
-        earlier: Sequence[Record] = (),
-    ) -> None:
+    def __init__(self, run: RunFolder, settings: Settings, stage: str) -> None:
         super().__init__()
-        self.run, self.checkpoints, self.history = run, checkpoints, history
-        self.stage, self.patience = stage, patience
-        self.reward, self.earlier = reward, earlier
+        self.run, self.settings, self.stage = run, settings, stage
+        self.group = "scst" if stage == SCST else "train"
+        self.options = getattr(settings, self.group)
+        self.checkpoints = Checkpoints(run.scst_checkpoints if stage == SCST else run.checkpoints)
+        self.earlier = RunFolder(run.before_scst).read_history() if stage == SCST else []
+        self.history: list[Record] = []
+        self.position = Position()
+        self._saved_step, self._saved_at = 0, time.monotonic()
 
-    def resume(self, epochs: int, is_last_stage: bool = True) -> bool:
-        """Write the history that the checkpoint gave, and say whether epochs are left to do."""
+    def resume(self, model: keras.Model) -> bool:
+        """Load the last checkpoint, if there is one, and say whether epochs are left to do."""
+        self.history, self.position = self.checkpoints.restore(model)
+        self._saved_step = self.position.step
         self.run.write_history([*self.earlier, *self.history])
         done, is_scst = len(self.history), self.stage == SCST
-        if done >= epochs:
+        if done >= self.options.epochs:
             limit = "--scst-epochs" if is_scst else "--epochs"
-        elif is_out_of_patience(self.history, self.patience, self.reward):
-            limit = "scst.patience" if is_scst else "train.patience"
+        elif is_out_of_patience(self.history, self.settings):
+            limit = f"{self.group}.patience"
         else:
-            if done:
-                logger.info("Resuming after %sepoch %d.", "SCST " * is_scst, done)
+            if done or self.position.step:
+                place = "SCST " * is_scst, done + 1, self.position.step + 1
+                logger.info("Resuming at %sepoch %d, batch %d.", *place)
             return True
-        if is_last_stage:
+        if is_scst or not self.settings.scst.epochs:
             logger.info("%s has finished already. Raise %s to go on.", self.run.path, limit)
         return False
 
+    def train(
+        self, model: keras.Model, stage: Stage, callbacks: Iterable[keras.callbacks.Callback]
+    ) -> None:
+        """Run the epochs that are left. `callbacks` come first, and may add to the record."""
+        logs = self.run.logs / SCST if self.stage == SCST else self.run.logs
+        board = keras.callbacks.TensorBoard(str(logs), write_graph=False)
+        epochs = range(len(self.history), self.options.epochs)
+        try:
+            run_epochs(model, stage, epochs, [*callbacks, self, board], self.position)
+        except KeyboardInterrupt:
+            with uninterrupted():
+                self._save_position()
+            raise
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.started = time.monotonic()
-        self.learning_rate = float(self.model.optimizer.learning_rate)
+        if not self.position.step:
+            self.position.learning_rate = float(self.model.optimizer.learning_rate)
+        self._stepped_at = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._require_finite(logs["loss"])
+        self._require_finite("The loss", logs["loss"])
+        self._stepped_at = time.monotonic()
+        if self._stepped_at - self._saved_at >= 60 * self.settings.train.checkpoint_minutes:
+            with uninterrupted():
+                self._save_position()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._require_finite(logs.get("val_loss", logs["loss"]))
+        self._require_finite("The loss", logs.get("val_loss", logs["loss"]))
+        self._require_finite_weights()
         record: Record = {"stage": self.stage, "epoch": epoch + 1}
         record |= {name: float(value) for name, value in logs.items()}
-        record |= {"learning_rate": self.learning_rate, "seconds": time.monotonic() - self.started}
-        self.history.append(record)
-        # The checkpoint commits the epoch: until it is there, a resumed run does the epoch again.
-        if best_epoch(self.history, self.reward) is record:
-            self.run.write_model(self.model)
-        self.checkpoints.save(self.model, self.history)
-        self.run.write_history([*self.earlier, *self.history])
-        if is_out_of_patience(self.history, self.patience, self.reward):
-            logger.info("Stopping early: no better model for %d epochs.", self.patience)
+        seconds = self.position.seconds + time.monotonic() - self._stepped_at
+        record |= {"learning_rate": self.position.learning_rate, "seconds": seconds}
+        with uninterrupted():
+            self.history.append(record)
+            self.position.reset()
+            # The checkpoint commits the epoch: until it is there, a resumed run ends it again.
+            if kept_epoch(self.history, self.settings) is record:
+                self.run.write_model(self.model)
+            self._save()
+            self.run.write_history([*self.earlier, *self.history])
+        if is_out_of_patience(self.history, self.settings):
+            logger.info("Stopping early: no better model for %d epochs.", self.options.patience)
             self.model.stop_training = True
 
-    def _require_finite(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            group, start = "train", ""
-            if self.stage == SCST:
-                group, start = "scst", f" --from {self.run.before_scst}"
+    def _save_position(self) -> None:
+        if self.position.step != self._saved_step:
+            self._require_finite_weights()
+            self._save()
+
+    def _save(self) -> None:
+        self.checkpoints.save(self.model, self.history, self.position)
+        self._saved_step, self._saved_at = self.position.step, time.monotonic()
+
+    def _require_finite_weights(self) -> None:
+        # A step's loss is from before its update.
+        largest = np.max([np.abs(weight).max() for weight in self.model.get_weights()])
+        self._require_finite("A weight", float(largest))
+
+    def _require_finite(self, subject: str, value: float) -> None:
+        if not math.isfinite(value):
+            start = f" --from {quoted(self.run.before_scst)}" if self.stage == SCST else ""
             raise RunError(
-                f"The loss became {loss} in epoch {len(self.history) + 1}. What earlier epochs "
-                f"saved is intact. Start a new run{start} with a lower {group}.learning_rate, "
-                f"or with {group}.clip_norm."
+                f"{subject} became {value} in epoch {len(self.history) + 1}. What earlier epochs "
+                f"saved is intact. Start a new run{start} with a lower "
+                f"{self.group}.learning_rate, or with {self.group}.clip_norm."
             )
-
-
-def merit(record: Record, reward: str = "cider") -> float:
-    """Return an epoch's validation scores, weighted as the reward weighs them."""
-    if reward == CUSTOM_REWARD:  # It knows the training images alone.
-        return float(record.get("reward", 0))
-    weights = parse_reward(reward)
-    return float(sum(weight * record.get(f"val_{name}", 0) for name, weight in weights.items()))
-
-
-def best_epoch(history: list[Record], reward: str = "cider") -> Record:
-    """Return the epoch with the highest merit, then the lowest validation loss, then the latest."""
-    return max(history, key=lambda r: (merit(r, reward), -r.get("val_loss", 0), r["epoch"]))
-
-
-def is_out_of_patience(history: list[Record], patience: int | None, reward: str = "cider") -> bool:
-    """Say whether `patience` epochs have followed the best one."""
-    if not history or patience is None:
-        return False
-    return bool(history[-1]["epoch"] - best_epoch(history, reward)["epoch"] >= patience)

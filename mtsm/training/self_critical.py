@@ -13,11 +13,11 @@ from mtsm.files import atomic_path
 from mtsm.models.captioner import Captioner
 from mtsm.models.loss import CaptionLoss
 from mtsm.reward_names import CUSTOM_REWARD
-from mtsm.runs import CROSS_ENTROPY, SCST, Record, RunFolder
-from mtsm.training.checkpoints import Checkpoints
-from mtsm.training.monitoring import SampleCaptions, device_name
+from mtsm.run_folder import SCST, Record, RunFolder
+from mtsm.selection import merit
+from mtsm.training.monitoring import EpochProgress, SampleCaptions, device_name
 from mtsm.training.rewards import Reward
-from mtsm.training.run_keeper import RunKeeper, merit
+from mtsm.training.run_keeper import RunKeeper
 from mtsm.training.schedules import make_scst_optimizer
 from mtsm.training.self_critical_trainer import SelfCriticalTrainer
 from mtsm.training.validation import ValidationLoss, ValidationScores
@@ -52,16 +52,14 @@ def train_self_critical(
     splits that have captions and features.
     """
     options = settings.scst
-    start, earlier = RunFolder(run.before_scst).read_model(), run.read_history(CROSS_ENTROPY)
+    start = RunFolder(run.before_scst).read_model()
     model = Captioner(
         start.vocabulary, settings.model, settings.decode, dtype=settings.train.precision
     )
     model.set_weights(start.get_weights())
     model.compile(make_scst_optimizer(options), CaptionLoss(settings.train.label_smoothing))
-    checkpoints = Checkpoints(run.scst_checkpoints)
-    history = checkpoints.restore(model)
-    keeper = RunKeeper(run, checkpoints, history, SCST, options.patience, options.reward, earlier)
-    if not keeper.resume(options.epochs):
+    keeper = RunKeeper(run, settings, SCST)
+    if not keeper.resume(model):
         return
     logger.info(
         f"Self-critical training for the reward {options.reward} on "
@@ -70,32 +68,24 @@ def train_self_critical(
 
     validation = usable.split("val") if "val" in usable.splits else None
     callbacks: list[keras.callbacks.Callback] = [
+        EpochProgress(progress, "SCST epoch"),
         SampleCaptions(validation or usable, store, run.logs / SCST / "samples"),
-        keeper,
-        keras.callbacks.TensorBoard(str(run.logs / SCST), write_graph=False),
     ]
     before: Record = {}
     if validation:
         start.decoding = settings.decode
-        before = ValidationScores(validation, store, progress).measure(start)
+        scorer = ValidationScores(validation, store, progress)
+        before = scorer.measure(start)
         scores = before["val_BLEU-4"], before["val_CIDEr"]
         logger.info("Before SCST: val_BLEU-4 %.1f, val_CIDEr %.1f", *scores)
         size = settings.train.batch_size
         batches = make_batches(validation, store, model.vocabulary, size, shuffle=False)
-        callbacks.insert(0, ValidationLoss(batches))
+        callbacks = [scorer, ValidationLoss(batches), *callbacks]
     own: dict[str, Any] = {"optimizer": model.optimizer, "seed": settings.train.seed}
-    SelfCriticalTrainer(model, training, store, options, reward=reward, **own).fit(
-        options.epochs,
-        validation_data=validation,
-        callbacks=callbacks,
-        initial_epoch=len(history),
-        progress=progress,
-    )
-    if (
-        options.reward != CUSTOM_REWARD
-        and before
-        and merit(before, options.reward) > max(merit(record, options.reward) for record in history)
-    ):
+    trainer = SelfCriticalTrainer(model, training, store, options, reward=reward, **own)
+    keeper.train(model, trainer.stage(), callbacks)
+    reached = max(merit(record, options.reward) for record in keeper.history)
+    if options.reward != CUSTOM_REWARD and before and merit(before, options.reward) > reached:
         logger.warning(
             "On the validation split, no SCST epoch has reached the model that SCST started from. "
             "That one is in %s.",

@@ -1,6 +1,7 @@
 """Self-critical sequence training, as a loop that drives Keras's callbacks."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
@@ -18,6 +19,7 @@ from mtsm.models.captioner import Captioner
 from mtsm.presets import get_preset
 from mtsm.reward_names import CUSTOM_REWARD
 from mtsm.text.vocabulary import UNKNOWN_ID
+from mtsm.training.loop import Position, Stage, Step, run_epochs
 from mtsm.training.monitoring import EpochProgress
 from mtsm.training.policy_gradient import PolicyGradient
 from mtsm.training.rewards import Reward, make_reward
@@ -134,39 +136,29 @@ class SelfCriticalTrainer:
         first: list[keras.callbacks.Callback] = [EpochProgress(progress, "SCST epoch")]
         if validation_data is not None:
             first.insert(0, ValidationScores(validation_data, self.store, progress))
-        steps = math.ceil(len(self._keys) / self.settings.batch_size)
+
+        def count(epoch: int, logs: Any) -> None:
+            self._epochs_done = epoch + 1
+
+        hooks = [keras.callbacks.LambdaCallback(on_epoch_end=count), *first, *callbacks, history]
         with self._lend_optimizer():
-            hooks = keras.callbacks.CallbackList(
-                [*first, *callbacks, history], model=self.model, epochs=epochs, steps=steps
-            )
-            self.model.stop_training, logs = False, {}
-            hooks.on_train_begin()
-            for epoch in range(initial_epoch, epochs):
-                hooks.on_epoch_begin(epoch)
-                logs = self._run_epoch(epoch, hooks)
-                self._epochs_done = epoch + 1
-                hooks.on_epoch_end(epoch, logs)
-                if self.model.stop_training:
-                    break
-            hooks.on_train_end(logs)
+            run_epochs(self.model, self.stage(), range(initial_epoch, epochs), hooks, Position())
         return history
 
-    def _run_epoch(self, epoch: int, hooks: keras.callbacks.CallbackList) -> dict[str, float]:
-        order = np.array(list(self._keys))[epoch_order(len(self._keys), self.seed, epoch)]
-        means: dict[str, float] = {}
-        seen = 0
-        for step, images in enumerate(chunked(order.tolist(), self.settings.batch_size)):
-            hooks.on_train_batch_begin(step)
+    def stage(self) -> Stage:
+        """Return the steps of each epoch, for the loop."""
+
+        def step(images: list[int], epoch: int, index: int) -> tuple[dict[str, float], float]:
             # The samples depend on these three alone, so a checkpoint needs no random state.
-            seed = np.random.default_rng([self.seed, epoch, step]).integers(2**31, size=2)
-            seen += len(images)
-            for name, value in self.train_step(images, seed.tolist()).items():
-                mean = means.get(name, 0.0)
-                means[name] = mean + (value - mean) * len(images) / seen
-            hooks.on_train_batch_end(step, dict(means))
-            if self.model.stop_training:
-                break
-        return means
+            seed = np.random.default_rng([self.seed, epoch, index]).integers(2**31, size=2)
+            return self.train_step(images, seed.tolist()), len(images)
+
+        def steps(epoch: int, first: int) -> Iterator[Step]:
+            order = np.array(list(self._keys))[epoch_order(len(self._keys), self.seed, epoch)]
+            batches = list(enumerate(chunked(order.tolist(), self.settings.batch_size)))[first:]
+            return (functools.partial(step, images, epoch, index) for index, images in batches)
+
+        return Stage(math.ceil(len(self._keys) / self.settings.batch_size), steps)
 
     @contextlib.contextmanager
     def _lend_optimizer(self) -> Iterator[None]:

@@ -41,7 +41,8 @@ class ValidationScores(keras.callbacks.Callback):
     def measure(self, model: Generator) -> dict[str, float]:
         """Return a model's scores."""
         self.captions = caption_dataset(model, self.dataset, self.store, progress=self.progress)
-        scores = score(self.captions, self.references, use_java=False)
+        characters = model.vocabulary.settings.characters
+        scores = score(self.captions, self.references, characters=characters, use_java=False)
         return {f"val_{name}": value for name, value in scores.items() if value is not None}
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from mtsm.config import FeatureSettings
 from mtsm.errors import ImageError
-from mtsm.images import ImageSource, as_sources, load_image
+from mtsm.images import ImageSource, as_sources, in_groups, load_image
 from mtsm.iteration import chunked
 from mtsm.presets import get_preset
 from mtsm.vision.preprocessing import (
@@ -96,8 +96,7 @@ class RegionExtractor(keras.layers.Layer):
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return the regions of each path, encoded image, PIL image or array, in order."""
         results = []
-        for sources in chunked(as_sources(images), IMAGES_AT_ONCE):
-            arrays = [load_image(source) for source in sources]
+        for arrays in in_groups(map(load_image, as_sources(images)), IMAGES_AT_ONCE, np.size):
             results += self._extract_arrays(arrays)
         return results
 

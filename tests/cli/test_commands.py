@@ -4,12 +4,16 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 import mtsm
 from mtsm.cli.main import main
+from mtsm.datasets.results import read_results
 from mtsm.metrics.scoring import METRICS
+from tests.helpers import COLOURS, noise_image
 
 
 @pytest.fixture(autouse=True)
@@ -118,6 +122,58 @@ def test_inspect(colours_folder, tmp_path):
         "captions": ["A green wall stands there ."],
     }
     assert json_lines(call("inspect", folder, "--records"))[4] == record
+
+
+def test_inspect_finds_copies_and_says_what_adapts(colours, tmp_path):
+    for name, index in ("a.png", 0), ("b.png", 0), ("c.png", 1):
+        shutil.copy(colours[index].path, name)
+    Path("c.csv").write_text("a.png,One,train\nb.png,Two,test\nc.png,Three,train\nc.png,,val")
+    (summary,) = json_lines(call("inspect", ".", "--json", "--set", "train.epochs=1"))
+    assert summary["columns"] == {"image": "column 1", "captions": "column 2", "split": "column 3"}
+    assert summary["duplicate_images"] == [["a.png", "b.png"]]
+    assert summary["vocabulary"] == {"words": 2, "unknown_share": 0}
+    assert [one["name"] for one in summary["adapted_settings"]] == [
+        "text.min_count",
+        "train.batch_size",
+    ]
+    shown = call("inspect", ".").stdout
+    assert "a.png in train = b.png in test\n            c.png in train = c.png in val" in shown
+    assert "text.min_count is 1, because there are only 2 training captions" in shown
+
+
+def test_thirty_photos_and_a_spreadsheet_train_to_their_captions(tiny, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Photo", "Description", "Article"])
+    texts = {"red": "USB-C, 12.5 oz", "green": "Große Tasse (grün)", "blue": 'A 5" mug.'}
+    for index in range(30):
+        colour = list(COLOURS)[index % 3]
+        Image.fromarray(noise_image(index, colour=COLOURS[colour])).save(f"{index}.png")
+        book.active.append([f"{index}.png", texts[colour], index // 2])
+    book.save("shop.xlsx")
+    chosen = [flag for flag in tiny if not re.search("min_count|batch_size|max_length", flag)]
+    options = ["--group-column", "Article", "--set", "text.verbatim=true", "--out", "run"]
+    said = call("train", "shop.xlsx", *chosen, *options).stderr
+    for name in "text.min_count", "train.batch_size", "train.epochs", "train.keep":
+        assert f"{name} is " in said
+    lines = json_lines(call("caption", "0.png", "1.png", "2.png", "--model", "run", "--json"))
+    assert [line["caption"] for line in lines] == list(texts.values())
+
+    # Later commands split the table as training did, without being told again.
+    assert "finished already" in call("train", "--resume", "--out", "run").stderr
+    again = call("train", "shop.xlsx", *chosen, *options, "--preset", "mtsm-small", "--resume")
+    assert "finished already" in again.stderr
+    call("evaluate", "run", ".", "--out", "run/test.json")
+    held_out = mtsm.load_dataset("shop.xlsx", group_column="Article").split("test")
+    assert list(read_results(Path("run/test.json"))) == [one.name for one in held_out]
+
+
+def test_score_takes_what_caption_prints(trained_run, colours, colours_folder):
+    paths = [one.path for one in colours.take(2)]
+    Path("my lines.jsonl").write_text(
+        call("caption", *paths, "--model", trained_run, "--json").stdout
+    )
+    (scores,) = json_lines(call("score", "my lines.jsonl", colours_folder, "--json"))
+    assert scores["ROUGE-L"] == pytest.approx(100)
 
 
 def test_presets_shows_every_value():

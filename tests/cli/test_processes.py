@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -11,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import mtsm
+from tests.helpers import png_of_size, write_files
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "scripts" / "train_mtsm.py"
@@ -41,6 +44,24 @@ def test_light_commands_do_not_import_tensorflow(command, colours_folder, tmp_pa
     assert not imported & {"tensorflow", "keras"}
 
 
+@pytest.mark.parametrize(
+    ("command", "message"), [("caption", "250 megapixels"), ("inspect", "nested too deeply")]
+)
+def test_a_file_over_a_limit_is_refused_in_little_memory(command, message, trained_run, tmp_path):
+    files = {"huge.png": png_of_size(40_000, 40_000), "deep.json": "[" * 10**5 + "]" * 10**5}
+    rest = {"caption": ["huge.png", "--model", trained_run], "inspect": ["deep.json"]}
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "mtsm", command, *rest[command]],
+        cwd=write_files(tmp_path, files),
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9,) * 2),
+    )
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert "| tensorflow" not in re.sub(" +", " ", done.stderr)
+
+
 def test_keras_alone_loads_a_runs_model(trained_run):
     script = "import keras, mtsm; print(keras.saving.load_model('model.keras').vocabulary.words)"
     assert "'wall'" in python("-c", script, cwd=trained_run).stdout
@@ -51,7 +72,10 @@ def test_every_public_name_resolves():
 
 
 @pytest.mark.slow
-def test_ctrl_c_ends_the_process_and_says_how_to_go_on(colours_folder, tiny_changes, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_run_and_says_how_to_go_on(
+    number, colours_folder, tiny_changes, tmp_path
+):
     changes = tiny_changes | {"train.epochs": 10_000, "train.patience": "none"}
     options = [f"--set={name}={value}" for name, value in changes.items()]
     command = [sys.executable, SCRIPT, colours_folder, "--out", tmp_path, *options]
@@ -64,12 +88,13 @@ def test_ctrl_c_ends_the_process_and_says_how_to_go_on(colours_folder, tiny_chan
     ) as process:
         try:
             next(line for line in process.stderr if "Epoch 2/" in line)
-            process.send_signal(signal.SIGINT)
+            process.send_signal(number)
             messages = process.communicate(timeout=120)[1]
         finally:
             process.kill()
     assert process.returncode == 1
     assert "--resume" in messages
+    assert "Traceback" not in messages
     assert mtsm.RunFolder(tmp_path).read_history()[0]["epoch"] == 1
 
 

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,14 +6,7 @@ import mtsm
 from mtsm.datasets.splits import seeded_splits, split_in_name
 from mtsm.errors import DatasetError
 from mtsm.images import load_image
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        text = content if isinstance(content, str) else json.dumps(content)
-        (folder / name).write_text(text, encoding="utf-8", newline="")
-    return folder
+from tests.helpers import rows_of, write_files
 
 
 def coco(captions):
@@ -23,10 +14,6 @@ def coco(captions):
         "images": [{"id": i, "file_name": f"{i}.jpg"} for i in captions],
         "annotations": [{"image_id": i, "caption": c} for i in captions for c in captions[i]],
     }
-
-
-def rows(dataset):
-    return [(one.name, one.split, list(one.captions)) for one in dataset]
 
 
 def test_flickr8k_as_its_two_archives_unpack(tmp_path):
@@ -41,10 +28,10 @@ def test_flickr8k_as_its_two_archives_unpack(tmp_path):
         "Flickr8k_text/readme.txt": "About this data",
         "Flicker8k_Dataset/b.jpg": "",
     }
-    write(tmp_path, files)
+    write_files(tmp_path, files)
     for source in tmp_path, tmp_path / "Flickr8k_text", tmp_path / next(iter(files)):
         dataset = mtsm.load_dataset(source)
-        assert rows(dataset) == [
+        assert rows_of(dataset) == [
             ("a#1.jpg", "val", ["One"]),
             ("b.jpg", "train", ["Two\u2028lines .", "Again"]),
             ("c.jpg", None, ["Out"]),
@@ -62,16 +49,18 @@ def test_coco_takes_splits_from_file_names_and_images_from_their_folders(tmp_pat
         "annotations/image_info_test2017.json": {"images": coco({3: []})["images"]},
         "annotations/instances_val2017.json": "not even read",
     }
-    write(tmp_path, files | {"train2017/1.jpg": "", "val2017/1.jpg": "", "test2017/3.jpg": ""})
+    write_files(
+        tmp_path, files | {"train2017/1.jpg": "", "val2017/1.jpg": "", "test2017/3.jpg": ""}
+    )
     dataset = mtsm.load_dataset(tmp_path)
     expected = [("1.jpg", "train", ["a", "b"]), ("1.jpg", "val", ["c"])]
-    assert rows(dataset) == expected
+    assert rows_of(dataset) == expected
     assert [one.path.parent.name for one in dataset] == ["train2017", "val2017"]
     assert [one.image_id for one in dataset] == [1, 1]
     alone = mtsm.load_dataset(tmp_path / "annotations" / "captions_val2017.json")
     assert alone[0].path == tmp_path / "val2017" / "1.jpg"
     unlabelled = mtsm.load_dataset(tmp_path / "annotations" / "image_info_test2017.json")
-    assert rows(unlabelled) == [("3.jpg", "test", [])]
+    assert rows_of(unlabelled) == [("3.jpg", "test", [])]
 
 
 @pytest.mark.parametrize(
@@ -82,13 +71,13 @@ def test_coco_takes_splits_from_file_names_and_images_from_their_folders(tmp_pat
     ],
 )
 def test_a_missing_image_does_not_take_anothers_file(tmp_path, files):
-    dataset = mtsm.load_dataset(write(tmp_path, files))
+    dataset = mtsm.load_dataset(write_files(tmp_path, files))
     assert [one.captions for one in dataset if one.path.exists()] == [("dog",)]
 
 
 def test_images_inside_a_caption_folder_come_before_those_beside_it(tmp_path, caplog):
     files = {"captioning/c.json": coco({1: ["a"]}), "captioning/in/1.jpg": "", "1.jpg": ""}
-    write(tmp_path, files | {"captioning/notes.json": "{}\n{}"})
+    write_files(tmp_path, files | {"captioning/notes.json": "{} {"})
     assert mtsm.load_dataset(tmp_path / "captioning")[0].path.parent.name == "in"
     assert "notes.json is not valid JSON" in caplog.text
 
@@ -99,18 +88,21 @@ def test_karpathy_restval_is_training_data(tmp_path):
         | {"sentences": [{"raw": "A dog. ", "tokens": ["a", "dog"]}]},
         {"filename": "2.jpg", "split": "test", "sentences": [{"tokens": ["a", "cat"]}]},
     ]
-    write(tmp_path, {"set/dataset.json": {"images": images}, "photos/1.jpg": ""})
+    write_files(tmp_path, {"set/dataset.json": {"images": images}, "photos/1.jpg": ""})
     dataset = mtsm.load_dataset(tmp_path / "set", images=tmp_path / "photos")
-    assert rows(dataset) == [("2.jpg", "test", ["a cat"]), ("val2014/1.jpg", "train", ["A dog."])]
+    assert rows_of(dataset) == [
+        ("2.jpg", "test", ["a cat"]),
+        ("val2014/1.jpg", "train", ["A dog."]),
+    ]
     assert (dataset[1].image_id, dataset[1].path) == (7, tmp_path / "photos" / "1.jpg")
 
 
 def test_a_data_set_without_splits_gets_a_seeded_one(tmp_path):
-    write(tmp_path, {"captions.json": coco({i: ["a", "b"] for i in range(50)})})
+    write_files(tmp_path, {"captions.json": coco({i: ["a", "b"] for i in range(50)})})
     dataset = mtsm.load_dataset(tmp_path)
     assert dataset.splits == {"train": 40, "val": 5, "test": 5}
-    assert rows(dataset) == rows(mtsm.load_dataset(tmp_path))
-    assert rows(dataset) != rows(mtsm.load_dataset(tmp_path, seed=1))
+    assert rows_of(dataset) == rows_of(mtsm.load_dataset(tmp_path))
+    assert rows_of(dataset) != rows_of(mtsm.load_dataset(tmp_path, seed=1))
 
 
 @given(st.lists(st.text(min_size=1), min_size=1, unique=True), st.randoms())
@@ -147,14 +139,13 @@ def test_a_split_is_a_whole_word_of_the_name(stem, split):
         ({"a.json": {"images": [{"id": 1, "file_name": n} for n in "xy"]}}, "its own id"),
         ({"a_train.json": coco({1: ["a"]}), "a_val.json": "{"}, "a_val.json is not valid JSON"),
         ({"a.txt": "a.jpg#0\tfine\nbroken"}, "line 2"),
-        ({"a.txt": "a#0\tx", "trainImages.txt": "a", "testImages.txt": "a"}, "split too"),
         ({"a.json": coco({1: ["a"]}), "b.txt": "a.jpg#0\tb"}, "several data sets"),
         ({"a.json": coco({1: ["a"]}), "x/1.jpg": "", "y/1.jpg": ""}, "--images"),
     ],
 )
 def test_a_fault_is_named(tmp_path, files, message):
     with pytest.raises(DatasetError, match=message):
-        mtsm.load_dataset(write(tmp_path, files))
+        mtsm.load_dataset(write_files(tmp_path, files))
 
 
 def test_every_demo_photograph_is_in_the_wheel():

@@ -1,11 +1,14 @@
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import mtsm
 from mtsm.errors import DatasetError
 from mtsm.features.extraction import summarize
+from tests.helpers import flip_a_bit, noise_image
 
 
 def test_the_store_holds_each_images_own_regions(colours, extractor, store):
@@ -29,6 +32,24 @@ def test_an_interrupted_extraction_goes_on(colours, extractor, tmp_path, monkeyp
     for _ in range(2):
         assert len(mtsm.extract_features(colours, extractor, tmp_path)) == 24
     assert counts == [16, 8, 8]
+
+
+def test_only_what_is_new_changed_or_damaged_is_extracted(colours_folder, extractor, tmp_path):
+    dataset = mtsm.load_dataset(shutil.copytree(colours_folder, tmp_path / "data"))
+
+    def extracted(dataset):
+        with mock.patch.object(extractor, "extract", wraps=extractor.extract) as extract:
+            store = mtsm.extract_features(dataset, extractor, tmp_path / "store")
+        assert all(len(store[one.key()]) for one in dataset)
+        return sum(len(call.args[0]) for call in extract.call_args_list)
+
+    assert extracted(dataset.take(20)) == 20
+    (shard,) = tmp_path.glob("store/shards/*")
+    assert extracted(dataset) == 4
+    Image.fromarray(noise_image(99)).save(dataset[0].path)
+    assert extracted(dataset) == 1
+    flip_a_bit(shard, 0.9)
+    assert [extracted(dataset), extracted(dataset)] == [19, 0]
 
 
 def test_bad_images_are_named_and_passed_over(colours_folder, extractor, tmp_path, caplog):

@@ -106,6 +106,79 @@ def test_a_bad_results_file_is_named(document, message, tmp_path):
         read_results(tmp_path / "results.json")
 
 
+TRUTHS = {391895: ["a dog runs"], 7: ["two cats sleep"], 8: ["not predicted"]}
+NAMES = {391895: "val2014/COCO_val2014_000000391895.jpg", 7: "pets/Cats.JPG"}
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ("391895", "007"),
+        ("COCO_val2014_000000391895.jpg", "cats.jpg"),
+        ("/data/val2014/COCO_val2014_000000391895.jpg", "C:\\pets\\Cats.JPG"),
+        ("000000391895.jpg", "Cats"),
+    ],
+)
+def test_a_prediction_names_its_image_in_any_usual_way(ids):
+    captions = dict(zip(ids, ["a dog runs", "two cats sleep"], strict=True))
+    scores = mtsm.score(captions, TRUTHS, names=NAMES, use_java=False)
+    assert [scores.per_image[key]["ROUGE-L"] for key in ids] == pytest.approx([100, 100])
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        (["1.jpg"], "could be for 'a/1.jpg' or 'b/1.jpg'"),
+        (["b/2.jpg"], "no references"),
+        (["a/2.jpg", 2], "two captions for one image"),
+    ],
+)
+def test_an_id_is_never_guessed(ids, message):
+    references = {name: ["a dog"] for name in ("a/1.jpg", "b/1.jpg", "a/2.jpg")}
+    with pytest.raises(DatasetError, match=message):
+        mtsm.score(dict.fromkeys(ids, "a dog"), references, use_java=False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"image_id": 7.0, "caption": "a"}, {"image_id": "b.jpg", "caption": null}]',
+        '{"image": "7", "caption": "a", "score": -1}\n{"image": "b.jpg", "caption": ""}\n',
+        '{"7": "a", "b.jpg": ""}',
+    ],
+)
+def test_the_forms_of_a_results_file(text, tmp_path):
+    (tmp_path / "results.json").write_text(text)
+    assert read_results(tmp_path / "results.json") == {"7": "a", "b.jpg": ""}
+
+
+def test_empty_captions_score_zero():
+    scores = mtsm.score({7: "", 8: " . "}, TRUTHS, use_java=False)
+    assert close(scores, {"BLEU-1": 0, "ROUGE-L": 0, "CIDEr": 0})
+
+
+def test_characters_are_compared_where_words_have_no_spaces():
+    pair = {1: "一只狗在跑"}, {1: ["一只猫在跑。"]}
+    assert mtsm.score(*pair, use_java=False)["ROUGE-L"] == 0
+    assert mtsm.score(*pair, characters=True, use_java=False)["ROUGE-L"] == pytest.approx(80)
+
+
+@needs_java
+@pytest.mark.slow
+def test_java_runs_from_a_path_with_spaces_in_a_german_locale_and_writes_nothing_there(
+    tmp_path, monkeypatch
+):
+    package = shutil.copytree(java._PACKAGE, tmp_path / "my programs" / "pycocoevalcap")
+    monkeypatch.setattr(java, "_PACKAGE", package)
+    monkeypatch.chdir(package)
+    german = "-Duser.language=de -Duser.country=DE -Duser.language.format=de"
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", german)
+    before = {path: path.stat().st_mtime_ns for path in package.rglob("*")}
+    scores = mtsm.score({7: "two cats\rsleep", 391895: "", 8: "||| \ud800"}, TRUTHS)
+    assert [own["METEOR"] for own in scores.per_image.values()] == pytest.approx([100, 0, 0])
+    assert {path: path.stat().st_mtime_ns for path in package.rglob("*")} == before
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("use_java", "error"), [pytest.param(True, 0.05, marks=needs_java), (False, 0.15)]

@@ -1,10 +1,12 @@
 import json
+import unicodedata
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mtsm
+from mtsm.config import TextSettings
 from mtsm.errors import DatasetError
 from mtsm.text.normalization import tokenize
 
@@ -16,6 +18,8 @@ from mtsm.text.normalization import tokenize
         ("black-and-white\u00a0photo\r\n", "black and white photo"),
         ("The man 's hat is n't the man’s", "the mans hat isnt the mans"),
         ("CAFE\u0301 ＯＰＥＮ «Москва» किताब", "café open москва किताब"),
+        ("GROẞE Straße, ΟΔΌΣ", "große straße οδός"),
+        ("น้ำ می\u200cرود soft\u00adly ‼\ufe0f", "น้ำ می\u200cرود softly"),
         ("<end> <pad>", "end pad"),
         (" ... ", ""),
     ],
@@ -49,3 +53,40 @@ def test_any_text_survives_encoding_and_json(captions):
 def test_too_few_captions_name_the_remedy():
     with pytest.raises(DatasetError, match=r"text\.min_count"):
         mtsm.Vocabulary.build(["a dog"])
+
+
+def round_trip(caption, **settings):
+    vocabulary = mtsm.Vocabulary.build([caption, "x"], min_count=1, max_length=1000, **settings)
+    return vocabulary.decode(vocabulary.encode(caption))
+
+
+def test_verbatim_text_keeps_one_token_for_a_word_wherever_it_stands():
+    caption = 'USB-C, 12.5 oz (USB-C) "oz".'
+    assert round_trip(caption, verbatim=True) == caption
+    words = mtsm.Vocabulary.build([caption], min_count=1, verbatim=True).words
+    assert {word for word in words if word.isprintable()} == {"USB-C", "12.5", "oz"}
+
+
+@given(st.text(st.characters(exclude_categories=["C", "Z"]) | st.sampled_from(" a1.,-<>")))
+@pytest.mark.parametrize("characters", [False, True])
+def test_any_verbatim_text_comes_back_as_written(characters, caption):
+    expected = " ".join(unicodedata.normalize("NFC", caption).split())
+    assert round_trip(caption, verbatim=True, characters=characters) == expected
+
+
+def test_characters_keep_their_marks_and_the_spaces_between_words():
+    settings = TextSettings(characters=True)
+    assert list(tokenize(["一只狗。", "ที่ A b"], settings)) == [[*"一只狗"], ["ที่", *" a b"]]
+    assert round_trip("iPhone 15 手机。", characters=True) == "iphone 15 手机"
+
+
+def test_a_case_folded_vocabulary_gives_the_ids_it_gave():
+    vocabulary = mtsm.Vocabulary(["grosse", "οδόσ", "میرود"])
+    assert vocabulary.encode("Große οδός می\u200cرود été") == [1, 4, 5, 6, 3, 2]
+    assert vocabulary.encode_references(["große été ça été"]) == [[4, 7, 8, 7, 2]]
+
+
+def test_new_words_come_after_the_old():
+    old = mtsm.Vocabulary(["dog", "grosse"])
+    new = old.extended(["cat cat große große dog dog fox"], TextSettings(min_count=2))
+    assert new.words == ("dog", "grosse", "cat")

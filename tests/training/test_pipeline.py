@@ -1,26 +1,17 @@
 import shutil
 
 import filelock
-import h5py
-import numpy as np
 import pytest
 
 import mtsm
 from mtsm.errors import RunError, SettingsError
-from mtsm.training.run_keeper import best_epoch
-from tests.helpers import interrupted, tensorboard_tags
+from mtsm.selection import best_epoch
+from tests.helpers import tensorboard_tags
 
 
 @pytest.fixture
 def run(trained_run, tmp_path):
     return mtsm.RunFolder(shutil.copytree(trained_run, tmp_path / "copy"))
-
-
-def last_checkpoint(run):
-    names = []
-    with h5py.File(max(run.checkpoints.glob("epoch-*/*.h5"))) as file:
-        file.visit(names.append)
-        return {name: file[name][()] for name in names if isinstance(file[name], h5py.Dataset)}
 
 
 def test_the_run_learns_to_name_the_colours_of_new_images(trained_run, colours):
@@ -44,22 +35,6 @@ def test_the_saved_model_is_the_best_epochs(run, colours, store, vocabulary):
 def test_tensorboard_gets_losses_scores_and_samples(run):
     tags = tensorboard_tags(run.logs)
     assert {"epoch_loss", "epoch_CIDEr", "epoch_learning_rate", "samples"} <= tags
-
-
-def test_a_resumed_run_ends_as_one_left_alone(run, colours, tmp_path, caplog):
-    settings, stopped = run.read_settings(), mtsm.RunFolder(tmp_path / "stopped")
-    with interrupted(epochs_done=5, batch=2):
-        mtsm.train(colours, stopped.path, settings, resume=True)
-    (stopped.checkpoints / "epoch-00005" / "model.weights.h5").write_bytes(b"damaged")
-    history = mtsm.train(colours, stopped.path, settings, resume=True)
-
-    assert "epoch-00005 is damaged" in caplog.text
-    assert [r["loss"] for r in history] == pytest.approx([r["loss"] for r in run.read_history()])
-    expected = last_checkpoint(run)
-    assert any(name.startswith("optimizer") for name in expected)
-    for name, value in last_checkpoint(stopped).items():
-        np.testing.assert_allclose(value, expected[name], atol=1e-6, err_msg=name)
-    assert len(list(stopped.checkpoints.iterdir())) == 2
 
 
 def test_a_run_is_not_overwritten_or_mixed_with_another(run, colours, tmp_path):

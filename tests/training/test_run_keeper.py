@@ -1,18 +1,24 @@
 import types
 from unittest import mock
 
+import numpy as np
 import pytest
 
+import mtsm
 from mtsm.errors import RunError
-from mtsm.training.run_keeper import RunKeeper, best_epoch
+from mtsm.selection import best_epoch
+from mtsm.training.run_keeper import RunKeeper
 
 
-def keep(scores, history, patience):
+def keep(scores, history, patience, weight=0.0, which="best"):
     """Play epochs with these validation scores; return the epochs whose model was saved."""
     saved, run = [], mock.Mock()
     run.write_model.side_effect = lambda model: saved.append(len(history))
-    keeper = RunKeeper(run, mock.Mock(), history, "stage", patience)
+    settings = mtsm.Settings().override({"train.patience": patience, "train.keep": which})
+    keeper = RunKeeper(run, settings, "cross_entropy")
+    keeper.history, keeper.checkpoints = history, mock.Mock()
     model = types.SimpleNamespace(optimizer=mock.Mock(learning_rate=0.1), stop_training=False)
+    model.get_weights = lambda: [np.ones(2), np.array([1, weight])]
     keeper.set_model(model)
     for epoch, (cider, loss) in enumerate(scores, len(history)):
         keeper.on_epoch_begin(epoch)
@@ -42,3 +48,14 @@ def test_a_loss_that_is_not_finite_is_never_saved():
     with pytest.raises(RunError, match="nan in epoch 2"):
         keep([(10, 3), (50, float("nan"))], history, patience=None)
     assert len(history) == 1
+
+
+def test_nor_are_weights_that_the_last_update_ruined():
+    history = []
+    with pytest.raises(RunError, match="A weight became nan"):
+        keep([(10, 3)], history, patience=None, weight=float("nan"))
+    assert not history
+
+
+def test_keeping_the_last_epoch_ignores_scores_and_patience():
+    assert keep([(30, 1), (20, 2), (10, 3)], [], patience=1, which="last") == [1, 2, 3]

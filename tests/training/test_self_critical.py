@@ -5,7 +5,7 @@ import pytest
 
 import mtsm
 from mtsm.errors import RunError, SettingsError
-from mtsm.training.run_keeper import best_epoch
+from mtsm.selection import best_epoch
 from tests.helpers import interrupted, tensorboard_tags
 
 SCST = {"scst.epochs": 3, "scst.batch_size": 6, "scst.learning_rate": 1e-3}
@@ -43,7 +43,7 @@ def test_a_run_from_another_resumes_without_it_and_ends_as_one_left_alone(
 ):
     source = shutil.copytree(trained_run, tmp_path / "source")
     settings = settings.override({"train.epochs": 0})
-    with interrupted(epochs_done=1, batch=1):
+    with interrupted(step=5):
         mtsm.train(colours, tmp_path / "run", settings, from_run=source)
     with pytest.raises(SettingsError, match="did not start from"):
         mtsm.train(colours, tmp_path / "run", settings, from_run=trained_run, resume=True)

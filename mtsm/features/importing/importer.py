@@ -88,6 +88,7 @@ class _Writer:
     """Gathers checked images into shards, and counts what the user should hear of."""
 
     def __init__(self, store: FeatureStore) -> None:
+        store.verify(store)
         self.store, self.width = store, store.width
         self.pending: dict[str, Regions] = {}
         self.pending_bytes = 0

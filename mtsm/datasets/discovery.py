@@ -1,0 +1,156 @@
+"""Find the caption files that a folder, or one file's name, stands for."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from mtsm.datasets import flickr8k, formats, sidecars
+from mtsm.datasets.formats import CaptionFile
+from mtsm.datasets.image_names import portable
+from mtsm.datasets.read_options import ReadOptions
+from mtsm.datasets.splits import canonical_split, split_in_name
+from mtsm.errors import DatasetError
+from mtsm.images import walk_files
+
+_FORMATS = (
+    "a table (CSV, TSV, xlsx or JSON Lines) with a column of image names and one of captions, "
+    "a Flickr8k token file, COCO caption JSON or Karpathy JSON"
+)
+# COCO's other annotations are large, Flickr8k's lemmatised copy would double each caption, and
+# Excel keeps a `~$` file beside an open one.
+_PASSED_OVER = (
+    ".",
+    "~$",
+    "instances_",
+    "person_keypoints_",
+    "panoptic_",
+    "stuff_",
+    "flickr8k.lemma",
+)
+_METADATA = ("metadata.csv", "metadata.jsonl")
+
+Reader = Callable[[Path, ReadOptions], CaptionFile | None]
+
+logger = logging.getLogger(__name__)
+
+
+def read_caption_files(source: Path, options: ReadOptions) -> list[CaptionFile]:
+    """Read the caption file, or the set of them, that `source` stands for."""
+    if not source.exists():
+        raise DatasetError(f"{source} does not exist.")
+    if source.is_dir():
+        return _one_data_set(_search(source, options), source)
+    if file := formats.read_file(source, options):
+        return [_with_split_of_place(file, source.parent.iterdir())]
+    raise DatasetError(
+        f"{source} is not {_FORMATS}. If it is a table, give its --image-column or --separator."
+    )
+
+
+def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
+    errors: dict[Path, DatasetError] = {}
+    files: list[CaptionFile] = []
+    for reader, paths in _candidates(folder, options):
+        for path in paths:
+            try:
+                if path not in errors and (file := reader(path, options)):
+                    files.append(_with_split_of_place(file, paths))
+            except DatasetError as error:
+                errors[path] = error
+        if files:
+            break
+    else:
+        if records := sidecars.read(folder, options.encoding):
+            files = [CaptionFile(folder, "text files", records)]
+
+    # A stray file must not block the folder, and a broken split must not go unnoticed.
+    has_splits = any(split_in_name(file.path.stem) for file in files)
+    for path, unread in errors.items():
+        is_part = path.name.lower() in _METADATA or (has_splits and split_in_name(path.stem))
+        if is_part or not files:
+            raise unread
+        logger.warning("%s It is passed over.", unread)
+    if not files:
+        raise DatasetError(
+            f"Found no caption file in {folder}. It needs {_FORMATS}; or a .txt beside each image."
+        )
+    if not files[0].columns:
+        for path in _with_suffix(folder.iterdir(), formats.TABLE_SUFFIXES):
+            logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
+    return files
+
+
+def _candidates(folder: Path, options: ReadOptions) -> Iterator[tuple[Reader, list[Path]]]:
+    """Yield the sets of files to try. Published data sets ship tables that are not captions."""
+    top = list(folder.iterdir())
+    nested = [path for path in folder.glob("*/*") if not path.parent.name.startswith(".")]
+    for paths in () if options.for_tables else (top, nested):
+        yield formats.read_published, _with_suffix(paths, formats.PUBLISHED_SUFFIXES)
+    suffixes = formats.PUBLISHED_SUFFIXES + formats.TABLE_SUFFIXES + formats.UNREAD_SUFFIXES
+
+    def tables(paths: list[Path]) -> list[Path]:
+        own = set(sidecars.pair_up(paths).values())
+        found = _with_suffix(paths, suffixes)
+        return [path for path in found if path not in own and not flickr8k.is_split_list(path)]
+
+    yield formats.read_file, tables(top)
+    yield formats.read_file, [p for p in walk_files(folder) if p.name.lower() in _METADATA]
+    yield formats.read_file, tables(nested)
+
+
+def _with_suffix(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
+    return sorted(
+        path
+        for path in paths
+        if path.suffix.lower() in suffixes
+        and not path.name.lower().startswith(_PASSED_OVER)
+        and path.is_file()
+    )
+
+
+def _with_split_of_place(file: CaptionFile, others: Iterable[Path]) -> CaptionFile:
+    """Give a table with no split column the split of its lists, its name or its folder."""
+    path = file.path
+    if not file.columns or any(record.split for record in file.records):
+        return file
+    if lists := flickr8k.read_split_lists(path.parent):
+        return file._replace(records=flickr8k.with_splits(file.records, lists))
+    # `test.csv` on its own is as likely a first try as a test split.
+    named = {split_in_name(other.stem) for other in others if other.suffix == path.suffix}
+    split = split_in_name(path.stem) if len(named - {None}) > 1 else None
+    split = split or canonical_split(path.absolute().parent.name)
+    return formats.in_split(file, split) if split else file
+
+
+def _one_data_set(files: list[CaptionFile], folder: Path) -> list[CaptionFile]:
+    # COCO's lists of test images come several to a split, and are read when they are named.
+    files = [file for file in files if any(record.captions for record in file.records)] or files
+    if all(file.records == files[0].records for file in files if file.path.parent == folder):
+        # A spreadsheet beside its export.
+        files = [file for i, file in enumerate(files) if not i or file.path.parent != folder]
+    if len(files) == 1:
+        return files
+    if len({file.path.parent for file in files if file.columns}) == len(files):
+        if all(file.path.name == files[0].path.name for file in files) or _are_splits(files):
+            return [_named_from(folder, file) for file in files]
+    elif _are_splits(files):
+        return files
+    names = ", ".join(str(file.path) for file in files)
+    raise DatasetError(f"{folder} has several data sets: {names}. Name the file to use.")
+
+
+def _are_splits(files: list[CaptionFile]) -> bool:
+    splits = [{record.split for record in file.records} for file in files]
+    is_each_one = all(len(own) == 1 and None not in own for own in splits)
+    return is_each_one and len(set().union(*splits)) == len(files)
+
+
+def _named_from(folder: Path, file: CaptionFile) -> CaptionFile:
+    """Put the file's folder before its names, since another folder may have the same ones."""
+    inner = file.path.parent.relative_to(folder).as_posix()
+    records = []
+    for record in portable(file.records, keep_posix=False):
+        name = record.name if record.name.startswith(f"{inner}/") else f"{inner}/{record.name}"
+        records.append(dataclasses.replace(record, name=name, image_id=name))
+    return file._replace(records=records)

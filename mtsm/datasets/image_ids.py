@@ -1,0 +1,68 @@
+"""Which reference image a prediction means, by its id as a number, as text or as a file name."""
+
+import collections
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+
+from mtsm.datasets.dataset import ImageId
+from mtsm.errors import DatasetError
+from mtsm.images import IMAGE_SUFFIXES
+
+_NUMBER = re.compile(r"(?:coco_[a-z-]+\d{4}_)?0*(\d+?)(?:\.0)?")
+
+
+def match_ids(
+    predicted: Iterable[ImageId], known: Iterable[ImageId], names: Mapping[ImageId, str]
+) -> dict[ImageId, ImageId]:
+    """Return the known id of each predicted one that has any. `names` are the known's files."""
+    known, predicted = dict.fromkeys(known), list(predicted)
+    matched = {image_id: image_id for image_id in predicted if image_id in known}
+    if len(matched) < len(predicted):
+        by_text = {str(image_id): image_id for image_id in known}
+        owners = collections.defaultdict(set)
+        for image_id in known:
+            for form in *_forms(image_id), *_forms(names.get(image_id, image_id)):
+                owners[form].add(image_id)
+        for image_id in (one for one in predicted if one not in matched):
+            found = next((owners[form] for form in _forms(image_id) if form in owners), set())
+            if str(image_id) in by_text:
+                found = {by_text[str(image_id)]}
+            found = {one for one in found if _agree(image_id, names.get(one, one))}
+            if len(found) > 1:
+                first, second = sorted(found, key=str)[:2]
+                raise DatasetError(
+                    f"The prediction for {image_id!r} could be for {first!r} or {second!r}. "
+                    "Give it the id that the references have."
+                )
+            if found:
+                matched[image_id] = found.pop()
+    seen: dict[ImageId, ImageId] = {}
+    for image_id, match in matched.items():
+        if (other := seen.setdefault(match, image_id)) != image_id:
+            raise DatasetError(
+                f"{other!r} and {image_id!r} are two captions for one image. Keep one."
+            )
+    return matched
+
+
+def _parts(image_id: ImageId) -> list[str]:
+    text = unicodedata.normalize("NFC", str(image_id)).strip().casefold().replace("\\", "/")
+    return [part for part in text.split("/") if part != "."] or [""]
+
+
+def _forms(image_id: ImageId) -> Iterator[str]:
+    """Yield the ways to write an id, from the most exact on."""
+    parts = _parts(image_id)
+    yield from ("/".join(parts[start:]) for start in range(len(parts)))
+    stem, dot, suffix = parts[-1].rpartition(".")
+    stem = stem if dot + suffix in IMAGE_SUFFIXES else parts[-1]
+    yield stem
+    if number := _NUMBER.fullmatch(stem):
+        yield number[1]
+
+
+def _agree(first: ImageId, second: ImageId) -> bool:
+    """Say whether two paths can be one image. `train/1.jpg` is not `test/1.jpg`."""
+    folders = zip(_parts(first)[-2::-1], _parts(second)[-2::-1], strict=False)
+    return all(ours == theirs for ours, theirs in folders)

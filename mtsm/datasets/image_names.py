@@ -1,0 +1,44 @@
+"""Image names as another machine wrote them, brought to relative paths with forward slashes."""
+
+import dataclasses
+import posixpath
+import re
+import urllib.parse
+
+from mtsm.datasets.dataset import Record
+
+_URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+_ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/")
+
+
+def portable(records: list[Record], keep_posix: bool) -> list[Record]:
+    """Name absolute paths and URLs from their common folder, so that a copy splits the same way.
+
+    With `keep_posix`, a name that is already a POSIX path stays as it is.
+    """
+    paths = {
+        record.name: _path(record.name)
+        for record in records
+        if not keep_posix or "\\" in record.name or ":/" in record.name
+    }
+    absolute = [path.split("/")[:-1] for path in paths.values() if _ABSOLUTE.match(path)]
+    levels = [len(set(folders)) for folders in zip(*absolute, strict=False)]
+    depth = next((index for index, count in enumerate(levels) if count > 1), len(levels))
+
+    def rename(record: Record) -> Record:
+        name = path = paths.get(record.name, record.name)
+        location = record.location
+        if record.name in paths and _ABSOLUTE.match(path):
+            name, location = "/".join(path.split("/")[depth:]).lstrip("/"), path
+        if name == record.name:
+            return record
+        image_id = name if record.image_id == record.name else record.image_id
+        return dataclasses.replace(record, name=name, image_id=image_id, location=location)
+
+    return list(map(rename, records))
+
+
+def _path(name: str) -> str:
+    if url := _URL.match(name):
+        name = "/" + urllib.parse.unquote(name[url.end() :].partition("?")[0]).lstrip("/")
+    return posixpath.normpath(name.replace("\\", "/"))

@@ -1,0 +1,71 @@
+"""What a user can say about a caption file, where detection does not settle it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from mtsm.errors import SettingsError
+
+NO_COLUMN = "none"
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """A column is its name, or its number from 1. What is None is detected.
+
+    Attributes:
+        image_column: The image's file name or path.
+        caption_columns: One or more.
+        split_column: Or "none", to have no such column.
+        group_column: Images with one value here stay in one split. Or "none".
+        separator: One character, or "tab".
+        encoding: A name that Python knows, such as "cp1252".
+        sheet: Of a workbook.
+    """
+
+    image_column: str | int | None = None
+    caption_columns: Sequence[str | int] = ()
+    split_column: str | int | None = None
+    group_column: str | int | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.caption_columns, str | int):
+            object.__setattr__(self, "caption_columns", [self.caption_columns])
+        if self.separator is not None:
+            separator = _SEPARATORS.get(self.separator.lower(), self.separator)
+            if len(separator) != 1 or separator in '"\r\n':
+                raise SettingsError(f"--separator is one character or `tab`, not {separator!r}.")
+            object.__setattr__(self, "separator", separator)
+        try:
+            "text".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise SettingsError(
+                f"There is no encoding {self.encoding!r}. Give --encoding a name such as utf-8, "
+                "cp1252 or shift_jis."
+            ) from None
+
+    @property
+    def column_names(self) -> list[str]:
+        """The columns that are given by name, and not by number."""
+        columns = self.image_column, *self.caption_columns, self.split_column, self.group_column
+        names = [str(column) for column in columns if column not in (None, NO_COLUMN)]
+        return [name for name in names if not name.isdecimal()]
+
+    @property
+    def for_tables(self) -> list[str]:
+        """The flags of the options that are set, and that only a table has."""
+        return [flag(name) for name in self.given() if name != "encoding"]
+
+    def given(self) -> dict[str, Any]:
+        """Return the options that are set, as arguments for `load_dataset`."""
+        return {name: value for name, value in dataclasses.asdict(self).items() if value}
+
+
+def flag(name: str) -> str:
+    """Return an option's name on the command line."""
+    return "--" + name.removesuffix("s").replace("_", "-")

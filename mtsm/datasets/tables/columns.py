@@ -1,0 +1,164 @@
+"""Which of a table's columns hold the images, the captions, the splits and the groups."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
+from mtsm.datasets.splits import canonical_split
+from mtsm.datasets.tables.table import (
+    CAPTION_NAMES,
+    IMAGE_NAMES,
+    SAMPLE_ROWS,
+    Row,
+    Table,
+    is_image_name,
+    plain_name,
+)
+from mtsm.errors import DatasetError
+
+_SPLIT_NAMES = ("(data|dataset)?split|partition",)
+_GROUP_NAMES = ("group(id)?", "productid|itemid|sku", "product")
+
+logger = logging.getLogger(__name__)
+
+
+class Columns(NamedTuple):
+    """Indices from 0."""
+
+    image: int
+    captions: list[int]
+    split: int | None
+    group: int | None
+
+
+def names_images(table: Table, options: ReadOptions) -> bool:
+    """Say whether this is a table of images at all, before its rows are held to any rule."""
+    return options.image_column is not None or _Finder(table).image() is not None
+
+
+def choose_columns(table: Table, options: ReadOptions) -> Columns | None:
+    """Go by the options, then by the names, then by the contents. None if no column has images."""
+    finder = _Finder(table)
+    image = finder.given(options.image_column, "--image-column")
+    captions = [finder.given(one, "--caption-column") for one in options.caption_columns]
+    split = finder.given(options.split_column, "--split-column")
+    group = finder.given(options.group_column, "--group-column")
+    if image is None and (image := finder.image()) is None:
+        return None
+    chosen = [column for column in captions if column is not None] or finder.named_captions()
+    if options.split_column is None:
+        split = finder.split()
+    if options.group_column is None:
+        # Where nothing else has text, "product" is the caption.
+        group = finder.group(_GROUP_NAMES if chosen else _GROUP_NAMES[:-1])
+    return Columns(image, chosen or finder.guess_captions(), split, group)
+
+
+def column_title(table: Table, column: int) -> str:
+    """Return what a user calls the column."""
+    name = Row(0, table.header or []).cell(column)
+    return f"{name!r:.60}" if name else f"column {column + 1}"
+
+
+class _Finder:
+    """Gives each column out once."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        step = max(1, len(table.rows) // SAMPLE_ROWS)
+        sample = table.rows[::step]
+        self.width = max([len(table.header or ()), *(len(row.cells) for row in table.rows)])
+        self.values = [[v for row in sample if (v := row.cell(i))] for i in range(self.width)]
+        self.names = [plain_name(name) for name in table.header or ()]
+        self.free = dict.fromkeys(range(self.width))
+
+    def given(self, column: str | int | None, option: str) -> int | None:
+        if column is None or column == NO_COLUMN:
+            return None
+        text, header = str(column).strip(), self.table.header or ()
+        found = [index for index, name in enumerate(header) if name.strip() == text]
+        found = found or [
+            i for i, name in enumerate(self.names) if name and name == plain_name(text)
+        ]
+        if not found and text.isdecimal() and 1 <= int(text) <= self.width:
+            found = [int(text) - 1]
+        if not found:
+            raise DatasetError(
+                f"{self.table.source} has no column {text!r}. Give {option} a name or a number "
+                f"from 1: it has {self._titles(range(self.width))}."
+            )
+        return self._take_one(found, "go by that name", f"{option} and its number")
+
+    def image(self) -> int | None:
+        found = self._mostly(is_image_name, self.free)
+        if len(found) != 1:
+            found = self._named(IMAGE_NAMES, found or self.free) or found
+        return self._take_one(found, "could name the image", "--image-column")
+
+    def named_captions(self) -> list[int]:
+        has_text = [i for i in self.free if not self._is_numbers(i)]
+        found = self._named(CAPTION_NAMES, has_text)
+        if len({self.names[index].rstrip("0123456789") for index in found}) > 1:
+            raise self._ambiguous(found, "could hold the captions", "--caption-column")
+        return self._take(found)
+
+    def split(self) -> int | None:
+        found = self._named(_SPLIT_NAMES, self.free) or self._mostly(canonical_split, self.free)
+        return self._take_one(found, "could give the split", "--split-column")
+
+    def group(self, names: Sequence[str]) -> int | None:
+        return self._take_one(self._named(names, self.free), "could group images", "--group-column")
+
+    def guess_captions(self) -> list[int]:
+        texts = [index for index in self.free if self.values[index] and not self._is_numbers(index)]
+        found = self._mostly(lambda text: " " in text or not text.isascii(), texts)
+        if not texts:
+            raise DatasetError(
+                f"{self.table.source} has no column of captions: it has "
+                f"{self._titles(range(self.width))}. Name one with --caption-column, or give "
+                "the --separator."
+            )
+        stems = {name.rstrip("0123456789") for i, name in enumerate(self.names) if i in found}
+        if len(stems) > 1 or (not found and len(texts) > 1):
+            raise self._ambiguous(found or texts, "could hold the captions", "--caption-column")
+        if len(texts) > 1:
+            logger.warning(
+                "%s does not say where its captions are. They are read from %s. To change that, "
+                "give --caption-column, and --group-column for a column of groups.",
+                *(self.table.source, self._titles(found)),
+            )
+        return self._take(found or texts)
+
+    def _named(self, tiers: Sequence[str], among: Iterable[int]) -> list[int]:
+        named = [index for index in among if index < len(self.names)]
+        matches = ([i for i in named if re.fullmatch(tier, self.names[i])] for tier in tiers)
+        return next(filter(None, matches), [])
+
+    def _mostly(self, test: Callable[[str], object], among: Iterable[int]) -> list[int]:
+        return [
+            i for i in among if 2 * sum(map(bool, map(test, self.values[i]))) > len(self.values[i])
+        ]
+
+    def _is_numbers(self, column: int) -> bool:
+        values = self.values[column]
+        return bool(values) and not any(character.isalpha() for v in values for character in v)
+
+    def _take(self, columns: list[int]) -> list[int]:
+        for column in columns:
+            self.free.pop(column, None)
+        return columns
+
+    def _take_one(self, columns: list[int], doubt: str, option: str) -> int | None:
+        if len(columns) > 1:
+            raise self._ambiguous(columns, doubt, option)
+        return next(iter(self._take(columns)), None)
+
+    def _ambiguous(self, columns: list[int], doubt: str, option: str) -> DatasetError:
+        return DatasetError(
+            f"In {self.table.source}, {self._titles(columns)} {doubt}. Choose with {option}."
+        )
+
+    def _titles(self, columns: Sequence[int]) -> str:
+        return ", ".join(column_title(self.table, column) for column in columns[:20])

@@ -1,0 +1,94 @@
+"""CSV, TSV and their like."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mtsm.datasets.read_options import ReadOptions
+from mtsm.datasets.tables.table import (
+    SAMPLE_ROWS,
+    SUFFIX_PATTERN,
+    Row,
+    Table,
+    find_header,
+    header_score,
+    is_image_name,
+    with_header,
+)
+from mtsm.errors import DatasetError
+
+_SEPARATORS = "\t|;, "  # Where two fit, the one that is rarer in sentences comes first.
+_MAX_LINES = 100  # Of one row.
+_MAX_COLUMNS = 16_384  # Excel's.
+_EXCELS_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_NAME_THEN_TEXT = re.compile(rf"(.+?{SUFFIX_PATTERN}(?:#\d+)?):? (.*)")
+
+
+def read(text: str, path: Path, options: ReadOptions) -> Table:
+    """Return the table, with the separator that gives the most rows an image and something else."""
+    lines, separator, given = text.split("\n"), options.separator, options.column_names
+    if hint := _EXCELS_HINT.fullmatch(lines[0]):
+        lines[0], separator = "", separator or hint[1]
+
+    def fit(candidate: str) -> tuple[int, int, int]:
+        rows = list(itertools.islice(_rows(lines, candidate), SAMPLE_ROWS))
+        header, _ = find_header(rows, given)
+        split = [row.cells for row in rows if len(row.cells) > 1]
+        return (
+            0 if header is None else header_score(rows[header].cells, given),
+            sum(any(map(is_image_name, cells)) for cells in split),
+            len(split),
+        )
+
+    separator = separator or max(_SEPARATORS, key=fit)
+    between = None if separator == " " else separator + " " * _is_spaced(lines, separator)
+    table = with_header(str(path), "line", list(_rows(lines, separator)), given, between)
+    if wide := next((row for row in table.rows if len(row.cells) > _MAX_COLUMNS), None):
+        raise DatasetError(f"{table.place(wide)} has more than {_MAX_COLUMNS:,} columns.")
+    return table
+
+
+def _is_spaced(lines: list[str], separator: str) -> bool:
+    """In `a.jpg, "A dog"` the space is the separator's, and in `a.jpg,He said, "Sit"` it is not."""
+    rests = [line.partition(separator)[2] for line in lines[:SAMPLE_ROWS] if separator in line]
+    return 2 * sum(rest.startswith(" ") for rest in rests) > len(rests)
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[Row]:
+    if separator == " ":
+        for number, line in enumerate(lines, 1):
+            match = _NAME_THEN_TEXT.fullmatch(line)
+            if line.strip():
+                yield Row(number, list(match.groups()) if match else [line])
+        return
+
+    is_spaced = _is_spaced(lines, separator)
+    blank, index = re.compile(rf'[\s"{re.escape(separator)}]*'), 0
+    while index < len(lines):
+        cells, count = lines[index].split(separator), 1
+        if '"' in lines[index]:
+            cells, count = _unquote(lines, index, separator, is_spaced) or (cells, 1)
+        if count > 1 or not blank.fullmatch(lines[index]):
+            yield Row(index + 1, cells)
+        index += count
+
+
+def _unquote(
+    lines: list[str], start: int, separator: str, is_spaced: bool
+) -> tuple[list[str], int] | None:
+    """Return a row's cells and its number of lines, or None if its quotes are a caption's own."""
+    ahead = range(start, min(start + _MAX_LINES, len(lines)))
+    source = (lines[index].rstrip(" ") + "\n" for index in ahead)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=is_spaced, strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        return None
+    # A quote that is never closed must not swallow the rows up to the next one.
+    for cell in cells if reader.line_num > 1 else ():
+        inner = [line.split(separator) for line in cell.split("\n")]
+        if any(len(parts) > 1 and any(map(is_image_name, parts)) for parts in inner):
+            return None
+    return cells, reader.line_num

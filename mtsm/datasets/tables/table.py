@@ -1,0 +1,119 @@
+"""Rows of text, and what tells a header, an image's name and a caption apart."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mtsm.images import IMAGE_SUFFIXES
+
+SAMPLE_ROWS = 200  # Detection looks no further.
+
+SUFFIX_PATTERN = f"(?i:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
+
+# Each role's usual column names, the surest first, as `plain_name` writes them.
+IMAGE_NAMES = (
+    "filename|imagefilename",
+    "(image|img|photo|picture|pic)(name|file|path|filepath)?|file|filepath|path",
+    "(image|img|photo)(id|url)|url",
+)
+CAPTION_NAMES = (
+    r"(image)?captions?\d*",
+    r"(text|sentences?|description|desc|alt|alttext|raw|prompt|annotation)\d*",
+    r"comment\d*",  # Flickr30k's.
+)
+
+_IMAGE = re.compile(rf"[^\n]*{SUFFIX_PATTERN}(#\d+)?|https?://[^?\s]*{SUFFIX_PATTERN}\?\S*")
+
+
+class Row(NamedTuple):
+    """A row that is not empty, and its number in the file."""
+
+    number: int
+    cells: list[str]
+
+    def cell(self, column: int | None) -> str:
+        """Return a cell without outer spaces. A short row has empty ones at its end."""
+        return self.cells[column].strip() if column is not None and column < len(self.cells) else ""
+
+
+class Table(NamedTuple):
+    """The rows below the header, if there is one.
+
+    Attributes:
+        source: The file, as messages name it.
+        unit: What they call a row.
+        separator: Of a text file, with a space if the file has one after each.
+    """
+
+    source: str
+    unit: str
+    header: list[str] | None
+    rows: list[Row]
+    separator: str | None = None
+
+    def place(self, row: Row) -> str:
+        """Return where a row is, for a message."""
+        return f"{self.source}, {self.unit} {row.number}"
+
+
+def is_image_name(cell: str) -> bool:
+    """Say whether the text ends as an image's file name does, or Flickr8k's `NAME#0`."""
+    return bool(_IMAGE.fullmatch(cell.strip()))
+
+
+def plain_name(name: str) -> str:
+    """Return a column's name without letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find_header(rows: Sequence[Row], given: Sequence[str] = ()) -> tuple[int | None, int]:
+    """Return the index of the header, if there is one, and of the first row of data.
+
+    `given` has the column names that the user gave.
+    """
+    sample = rows[:SAMPLE_ROWS]
+    named = (i for i, row in enumerate(sample) if _width(row) > 1 and _images_in(row))
+    first = next(named, None)
+    if first is None:  # The names have no suffix, so only a header can tell.
+        scores = [header_score(row.cells, given) for row in sample]
+        best = scores.index(max(scores)) if any(scores) else None
+        return best, 0 if best is None else best + 1
+    images = _images_in(sample[first])
+    above = [i for i in range(first) if _width(sample[i]) > 1 and any(map(rows[i].cell, images))]
+    if not above:
+        return None, next(i for i, row in enumerate(sample) if _images_in(row))
+    # One known name is not enough to pass a later row: `File,captions.csv` is an export's detail.
+    best = max(above, key=lambda i: (header_score(rows[i].cells, given, images) > 1, i))
+    return best, best + 1
+
+
+def header_score(cells: list[str], given: Sequence[str] = (), images: Sequence[int] = ()) -> int:
+    """Count the known kinds of name in a row. `images` are the columns that hold image names."""
+    names = [plain_name(cell) for cell in cells if len(cell) < 100]
+    others = [plain_name(cell) for i, cell in enumerate(cells) if i not in images]
+    if sum(map(bool, names)) < 2:
+        return 0
+    return (
+        any(re.fullmatch("|".join(IMAGE_NAMES), name) for name in names)
+        + any(re.fullmatch("|".join(CAPTION_NAMES), name) for name in others)
+        + sum(plain_name(name) in names for name in given)
+    )
+
+
+def with_header(
+    source: str, unit: str, rows: list[Row], given: Sequence[str], separator: str | None = None
+) -> Table:
+    """Return the table that begins below any title rows."""
+    header, start = find_header(rows, given)
+    return Table(
+        source, unit, None if header is None else rows[header].cells, rows[start:], separator
+    )
+
+
+def _width(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row.cells)
+
+
+def _images_in(row: Row) -> list[int]:
+    return [index for index, cell in enumerate(row.cells) if is_image_name(cell)]

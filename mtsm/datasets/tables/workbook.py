@@ -1,0 +1,86 @@
+"""Excel's xlsx workbooks."""
+
+import io
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mtsm.datasets.read_options import ReadOptions
+from mtsm.datasets.reading import read_bytes, require_size, whole
+from mtsm.datasets.tables.table import Row, Table, with_header
+from mtsm.errors import DatasetError
+
+_MAX_ROWS = 2**20  # Excel's.
+_MAX_COLUMNS = 256  # Formatting can reach column 16,384 in every row. Captions do not.
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
+
+
+def read(path: Path, options: ReadOptions) -> dict[str, Table]:
+    """Return the table of each visible sheet, or of the one that is asked for."""
+    data = io.BytesIO(read_bytes(path))
+    try:
+        with zipfile.ZipFile(data) as archive:
+            require_size(path, sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions.
+            sheets = _read_sheets(data, path, options.sheet)
+    except DatasetError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever zipfile and its XML parser raise.
+        raise DatasetError(
+            f"{path} cannot be read as a workbook ({error!s:.200}). Save it again as xlsx "
+            "without a password, or as CSV."
+        ) from None
+    return {
+        name: with_header(f"{path}, sheet {name!r}", "row", rows, options.column_names)
+        for name, rows in sheets.items()
+    }
+
+
+def _read_sheets(data: io.BytesIO, path: Path, wanted: str | None) -> dict[str, list[Row]]:
+    import openpyxl
+
+    book = openpyxl.load_workbook(data, read_only=True, data_only=True, keep_links=False)
+    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    if wanted is not None:
+        sheets = [one for one in book.worksheets if one.title.casefold() == wanted.casefold()]
+        if not sheets:
+            names = ", ".join(map(repr, book.sheetnames))
+            raise DatasetError(f"{path} has no sheet {wanted!r}. Give --sheet one of {names}.")
+    return {sheet.title: list(_rows(sheet)) for sheet in sheets}
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    """Yield the rows, with a cell that is merged downwards repeated in each."""
+    from openpyxl.utils import column_index_from_string
+
+    # Streaming leaves the merged ranges out, and loading the sheet whole makes an object of each
+    # cell in them.
+    merged: dict[int, dict[int, int]] = {}
+    with sheet._get_source() as source:
+        for letters, top, bottom in _MERGED.findall(source.read()):
+            column = column_index_from_string(letters.decode()) - 1
+            merged.setdefault(int(top), {})[column] = int(bottom)
+
+    sheet.reset_dimensions()  # Some programs write a wrong size.
+    carried: dict[int, tuple[int, str]] = {}
+    for number, values in enumerate(itertools.islice(sheet.values, _MAX_ROWS), 1):
+        cells = [_text(value) for value in values[:_MAX_COLUMNS]]
+        for column, bottom in merged.get(number, {}).items():
+            if column < len(cells):
+                carried[column] = bottom, cells[column]
+        if any(map(str.strip, cells)):
+            for column, (bottom, text) in carried.items():
+                if number <= bottom:
+                    cells += [""] * (column + 1 - len(cells))
+                    cells[column] = text
+            yield Row(number, cells)
+
+
+def _text(value: Any) -> str:
+    text = "" if value is None else str(whole(value))
+    # Excel writes a carriage return in a cell as this.
+    return re.sub(r"(_x000D_|\r)\n?", "\n", text)

@@ -1,0 +1,41 @@
+"""Ctrl-C and SIGTERM: both end the work, and neither cuts a change of state in half."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Handler = Callable[[int, Any], Any]
+
+
+@contextlib.contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    """Make SIGTERM raise KeyboardInterrupt, unless the program has a handler of its own."""
+    is_default = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    with _handled_by(signal.default_int_handler, [signal.SIGTERM] if is_default else []):
+        yield
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold both signals until the block has ended.
+
+    A second one waits too: shells and schedulers often send a signal to a process and its group.
+    """
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    received: list[int] = []
+    numbers = [number for number, handler in handlers.items() if callable(handler)]
+    with _handled_by(lambda number, frame: received.append(number), numbers):
+        yield
+    if received:
+        signal.raise_signal(received[0])
+
+
+@contextlib.contextmanager
+def _handled_by(handler: Handler, numbers: list[signal.Signals]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        # Python runs handlers in the main thread alone.
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield

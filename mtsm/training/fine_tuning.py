@@ -1,0 +1,66 @@
+"""Starting from another run: its weights, and its vocabulary with the new data's words."""
+
+import logging
+from pathlib import Path
+
+from mtsm.config import Settings, differences
+from mtsm.errors import SettingsError
+from mtsm.files import PathLike, quoted
+from mtsm.models.captioner import Captioner
+from mtsm.run_folder import SCST, RunFolder
+from mtsm.training import resuming
+
+_MAY_DIFFER = (
+    *("model.dropout", "model.feature_dropout"),
+    *("text.min_count", "text.max_words", "text.max_length"),
+)
+
+logger = logging.getLogger(__name__)
+
+
+def starting_model(
+    run: RunFolder, from_run: PathLike | None, settings: Settings, is_needed: bool
+) -> Captioner | None:
+    """Check that `run` can start from the other run, and return its model if that is needed."""
+    if not settings.train.epochs and not (from_run and settings.scst.epochs):
+        raise SettingsError("--epochs can be 0 only with --from and --scst-epochs. Raise it.")
+    if from_run is None:
+        return None
+    source = RunFolder(from_run)
+    if resuming.has_state(run):
+        origin = run.read_manifest().get("from")
+        if origin is None or Path(origin).resolve() != source.path.resolve():
+            raise SettingsError(
+                f"{run.path} did not start from {source.path}. Leave out --from to resume it, "
+                "or change --out."
+            )
+        if not is_needed:
+            return None  # The other run may be gone by now.
+    fixed = {
+        name: value
+        for name, value in settings.flatten().items()
+        if name.startswith(("features.", "text.", "model.")) and name not in _MAY_DIFFER
+    }
+    if changed := differences(source.read_settings().flatten(), fixed):
+        raise SettingsError(
+            f"{source.path} has other settings: {changed}. A run that starts from another keeps "
+            f"its features, text and model settings, other than {', '.join(_MAY_DIFFER)}."
+        )
+    if source.read_history(SCST):
+        logger.info(
+            "%s has had SCST. To start from before that, use --from %s",
+            *(source.path, quoted(source.before_scst)),
+        )
+    return source.read_model()
+
+
+def copy_weights(source: Captioner, target: Captioner) -> None:
+    """Copy the weights into a model whose vocabulary may go on after the source's."""
+    weights = []
+    for old, fresh in zip(source.get_weights(), target.get_weights(), strict=True):
+        if old.shape != fresh.shape:
+            # Near the mean of the others, a new word takes little probability from any of them.
+            fresh[len(old) :] += old.mean(axis=0)
+            fresh[: len(old)] = old
+        weights.append(old if old.shape == fresh.shape else fresh)
+    target.set_weights(weights)

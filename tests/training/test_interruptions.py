@@ -1,0 +1,126 @@
+"""Whatever stops a run, it goes on to the weights of one left alone."""
+
+import contextlib
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mtsm
+from mtsm.errors import NoRoomError, RunError
+from mtsm.training.validation import ValidationScores
+from tests.helpers import (
+    COLOURS,
+    flip_a_bit,
+    interrupted,
+    last_checkpoint,
+    noise_image,
+    write_files,
+)
+
+
+def assert_same_run(first, second):
+    histories = [
+        [{name: value for name, value in record.items() if name != "seconds"} for record in records]
+        for records in (first.read_history(), second.read_history())
+    ]
+    assert histories[0] == histories[1]
+    np.testing.assert_equal(first.read_model().get_weights(), second.read_model().get_weights())
+    name = "scst_checkpoints" if first.before_scst.exists() else "checkpoints"
+    states = [last_checkpoint(getattr(run, name)) for run in (first, second)]
+    assert any(name.startswith("optimizer") for name in states[0])
+    np.testing.assert_equal(*states)
+
+
+def names(run):
+    return sorted(path.stem for path in run.checkpoints.iterdir())
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_signals_damage_and_a_full_disk_change_nothing(trained_run, colours, tmp_path, caplog):
+    alone, run = mtsm.RunFolder(trained_run), mtsm.RunFolder(tmp_path / "run")
+
+    def go_on():
+        mtsm.train(colours, run.path, alone.read_settings(), resume=True)
+
+    with interrupted(step=13):  # An epoch has 9.
+        go_on()
+    assert names(run) == ["epoch-00001", "epoch-00001-step-0000004"]
+    with files_limited_to(50_000), pytest.raises(NoRoomError, match="saved before is whole"):
+        go_on()
+    assert names(run) == ["epoch-00001", "epoch-00001-step-0000004"]
+    flip_a_bit(run.checkpoints / "epoch-00001-step-0000004.keras")
+    in_validation = mock.patch.object(ValidationScores, "measure", side_effect=KeyboardInterrupt)
+    with in_validation, pytest.raises(KeyboardInterrupt):
+        go_on()
+    assert "step-0000004.keras is damaged" in caplog.text
+    assert names(run) == ["epoch-00001", "epoch-00001-step-0000009"]
+    go_on()
+    assert_same_run(run, alone)
+
+
+def test_with_no_whole_checkpoint_the_best_model_is_left_alone(trained_run, colours, tmp_path):
+    run = mtsm.RunFolder(shutil.copytree(trained_run, tmp_path / "run"))
+    before = run.model.read_bytes(), run.read_history()
+    for path in run.checkpoints.iterdir():
+        flip_a_bit(path)
+    with pytest.raises(RunError, match=r"No checkpoint.*--from"):
+        mtsm.train(colours, run.path, run.read_settings(), resume=True)
+    assert (run.model.read_bytes(), run.read_history()) == before
+
+
+def test_a_loss_that_overflows_leaves_the_best_model(trained_run, colours, tmp_path):
+    run = mtsm.RunFolder(shutil.copytree(trained_run, tmp_path / "run"))
+    before = run.model.read_bytes(), names(run)
+    settings = run.read_settings().override({"train.epochs": 14, "train.checkpoint_minutes": 0})
+    ruinous = mock.patch("mtsm.training.schedules.Warmup.__call__", return_value=float("inf"))
+    with ruinous, pytest.raises(RunError, match=r"became (nan|inf) in epoch 13"):
+        mtsm.train(colours, run.path, settings, resume=True)
+    assert (run.model.read_bytes(), names(run)) == before
+
+
+@pytest.mark.slow
+def test_twenty_kills_change_nothing(tiny_settings, tmp_path):
+    data, colours = tmp_path / "data", list(COLOURS) * 50
+    write_files(
+        data, {f"{i}.txt": f"A {colour} wall\nWall {i % 7}" for i, colour in enumerate(colours)}
+    )
+    for index, colour in enumerate(colours):
+        Image.fromarray(noise_image(index, colour=COLOURS[colour])).save(data / f"{index}.png")
+    changes = {"train.epochs": 4, "train.batch_size": 30, "scst.epochs": 4, "scst.batch_size": 30}
+    settings = tiny_settings.override(changes | {"train.checkpoint_minutes": 0}).model_dump_json()
+
+    def train(name, stage, operations):
+        script = Path(__file__).with_name("doomed_run.py")
+        arguments = script, tmp_path / name, data, settings, stage, operations
+        done = subprocess.run(
+            [sys.executable, *map(str, arguments)], capture_output=True, text=True
+        )
+        assert done.returncode == (-signal.SIGKILL if operations else 0), done.stderr
+
+    train("alone", "none", 0)
+    draw = random.Random(0).randint
+    plan = [("extraction", 20)] * 6 + [("cross_entropy", 40)] * 7 + [("between", 20)]
+    for stage, most in plan + [("scst", 40)] * 6:
+        train("killed", stage, draw(1, most))
+    train("killed", "none", 0)
+    killed, alone = (mtsm.RunFolder(tmp_path / name / "run") for name in ("killed", "alone"))
+    assert_same_run(killed, alone)
+    assert not list(killed.path.rglob(".writing-*"))
