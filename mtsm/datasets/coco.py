@@ -19,7 +19,7 @@ def matches(document: Any) -> bool:
         return False
     annotations = document.get("annotations")
     if annotations and isinstance(annotations, list):
-        return isinstance(annotations[0], dict) and "caption" in annotations[0]
+        return any(isinstance(one, dict) and "caption" in one for one in annotations)
     return any(isinstance(image, dict) and "file_name" in image for image in document["images"][:1])
 
 

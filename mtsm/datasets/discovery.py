@@ -41,6 +41,8 @@ def read_caption_files(source: Path, options: ReadOptions) -> list[CaptionFile]:
         raise DatasetError(f"{source} does not exist.")
     if source.is_dir():
         return _one_data_set(_search(source, options), source)
+    if source.is_file() and not source.stat().st_size:
+        raise DatasetError(f"{source} is empty.")
     if file := formats.read_file(source, options):
         return [_with_split_of_place(file, source.parent.iterdir())]
     raise DatasetError(

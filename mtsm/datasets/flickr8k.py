@@ -42,12 +42,18 @@ def read(text: str, path: Path) -> list[Record]:
     # str.splitlines would also break at separators that a caption may hold.
     for number, line in enumerate(text.split("\n"), 1):
         if match := _LINE.fullmatch(line.strip()):
-            captions[match[1]].append(match[2] or "")
+            captions[match[1]].append(_unquoted(match[2] or ""))
         elif line.strip():
             raise DatasetError(f"{path}, line {number}, is not NAME#N<tab>caption: {line!r:.80}")
     splits = read_split_lists(path.parent)
     names = sorted(captions.keys() | splits.keys())
     return with_splits([Record(n, n, None, clean_captions(captions[n])) for n in names], splits)
+
+
+def _unquoted(caption: str) -> str:
+    """Undo a spreadsheet's quoting. Flickr8k's own captions have quotes, but never doubled."""
+    is_quoted = '""' in caption and re.fullmatch(r'"(?:[^"]|"")*"', caption)
+    return caption[1:-1].replace('""', '"') if is_quoted else caption
 
 
 def is_split_list(path: Path) -> bool:

@@ -134,6 +134,10 @@ def test_a_split_is_a_whole_word_of_the_name(stem, split):
         ({"notes.txt": "hello"}, "Found no caption file"),
         ({"a.json": '{"images": ['}, r"a.json is not valid JSON.*line 1"),
         ({"a.json": coco({1: [None]})}, r"annotations\[0\]: 'caption' must be text"),
+        (
+            {"a.json": coco({1: []}) | {"annotations": [{"image_id": 1}, {"caption": "a"}]}},
+            "no 'caption'",
+        ),
         ({"a.json": coco({1: ["a"]}) | {"images": [{"id": 1}]}}, "has no 'file_name'"),
         ({"a.json": {"images": [{"filename": "a", "split": "x", "sentences": []}]}}, "split 'x'"),
         ({"a.json": {"images": [{"id": 1, "file_name": n} for n in "xy"]}}, "its own id"),

@@ -70,6 +70,10 @@ LAYOUTS = {
     "reversed": [row[::-1] for row in [HEADER, *ROWS]],
     "more columns": [[*HEADER, "comment", "image_id"], *([*row, "It is ok", 3] for row in ROWS)],
     "wide": [["image", "split", "Caption 1", "Caption 2"], *WIDE],
+    "wide and reversed": [
+        ["text2", "text1", "split", "image"],
+        *([*row, ""][3::-1] for row in WIDE),
+    ],
     "wide with unknown names": [["Bild", "Teil", "Satz 1", "Satz 2"], *WIDE],
     "wide and no header": WIDE,
     "lists": [HEADER, *([name, repr(captions), split] for name, split, captions in EXPECTED)],
@@ -139,6 +143,7 @@ def test_a_code_page_is_guessed_aloud(tmp_path, caplog, encoding, caption):
         ("a.jpg A dog, wet\nb.jpg: A cat", ["A dog, wet", "A cat"]),
         ("a.jpg,Player #1 kicks\nb.jpg,[sic]", ["Player #1 kicks", "[sic]"]),
         ("a.jpg#0\tA dog\ttrain\nb.jpg#0\tA cat\tval", ["A dog", "A cat"]),
+        ('a.jpg#0\t"It says ""hi"""\nb.jpg#0\t"Stop"', ['It says "hi"', '"Stop"']),
         ("image,product\na.jpg,Red mug\nb.jpg,NA", ["Red mug", "NA"]),
     ],
 )
@@ -169,7 +174,8 @@ def test_a_doubt_is_named_and_an_option_settles_it(tmp_path, content, message, o
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("", {}, "is not a table"),
+        ("", {}, "is empty"),
+        ("Dear all,\nhello", {}, "is not a table"),
         ("image,caption\n", {}, "names no images"),
         ("image,width\na.jpg,3", {}, "no column of captions"),
         ("image,caption\na.jpg,red,green", {}, "line 2 has 3 cells.*double quotes"),

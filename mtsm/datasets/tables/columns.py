@@ -102,7 +102,8 @@ class _Finder:
         found = self._named(CAPTION_NAMES, has_text)
         if len({self.names[index].rstrip("0123456789") for index in found}) > 1:
             raise self._ambiguous(found, "could hold the captions", "--caption-column")
-        return self._take(found)
+        # By their numbers, wherever the columns stand.
+        return self._take(sorted(found, key=lambda i: (len(self.names[i]), self.names[i])))
 
     def split(self) -> int | None:
         found = self._named(_SPLIT_NAMES, self.free) or self._mostly(canonical_split, self.free)
