@@ -13,6 +13,7 @@ import io
 import json
 import logging
 import os
+import random
 import shutil
 import tempfile
 import time
@@ -31,6 +32,7 @@ class Target(NamedTuple):
 
     parse: Callable[[bytes], object]
     seeds: list[bytes]
+    has_coverage: bool = True
 
 
 def table(folder: Path) -> Target:
@@ -93,7 +95,8 @@ def workbook(folder: Path) -> Target:
     rows = row(1, "image", "caption") + row(2, "a.jpg", "A dog", "train") + row(3, "", "A pup")
     sheet = (
         '<worksheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main">'
-        f'<sheetData>{rows}</sheetData><mergeCells><mergeCell ref="A2:A3"/></mergeCells></worksheet>'
+        f'<sheetData>{rows}</sheetData><mergeCells><mergeCell ref="A2:A3"/></mergeCells>'
+        "</worksheet>"
     )
     return Target(parse, [sheet.encode()])
 
@@ -121,7 +124,7 @@ def features(folder: Path) -> Target:
 
 
 def images(folder: Path) -> Target:
-    """The export's reader of image bytes. It is a graph, so the mutations have no coverage."""
+    """The export's reader of image bytes. It is a graph, which atheris cannot see into."""
     import tensorflow as tf
     from PIL import Image
 
@@ -137,7 +140,7 @@ def images(folder: Path) -> Target:
             frames = {"append_images": [picture.rotate(90)]} if kind in ("GIF", "WEBP") else {}
             picture.convert(mode).save(buffer, kind, exif=exif, save_all=bool(frames), **frames)
             seeds.append(buffer.getvalue())
-    return Target(lambda data: read(tf.constant(data)), seeds)
+    return Target(lambda data: read(tf.constant(data)), seeds, has_coverage=False)
 
 
 TARGETS = {target.__name__: target for target in (table, documents, workbook, features, images)}
@@ -173,8 +176,17 @@ def main(name: str, minutes: float, out: Path) -> None:
             shutil.rmtree(folder)
             os._exit(0)  # libFuzzer has no other way out, and takes an exception for a fault.
 
+    def from_a_seed(data: bytes, most: int, seed: int) -> bytes:
+        # Without coverage libFuzzer keeps no input, and would start from nothing each time.
+        draw = random.Random(seed)
+        data = draw.choice(target.seeds)
+        for _ in range(draw.randint(1, 6)):
+            data = atheris.Mutate(data, most)
+        return data
+
     flags = ["-timeout=10", "-rss_limit_mb=4000", "-seed=1", f"-artifact_prefix={out}/{name}-"]
-    atheris.Setup([name, str(out / name), *flags], try_one)
+    mutator = {} if target.has_coverage else {"custom_mutator": from_a_seed}
+    atheris.Setup([name, str(out / name), *flags], try_one, **mutator)
     atheris.Fuzz()
 
 
