@@ -1,4 +1,3 @@
-from .adaptation import adapt as adapt
 from .config import Settings as Settings
 from .datasets.dataset import Dataset as Dataset
 from .datasets.dataset import Example as Example

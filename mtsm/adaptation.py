@@ -17,6 +17,7 @@ _MOST_UNKNOWN = 0.1
 _STEPS_AN_EPOCH = 8
 _LEAST_STEPS = 240
 _MOST_EPOCHS = 30
+_MOST_CHARACTERS = 200
 _FEW_VALIDATION_IMAGES = 20
 # Thai, Lao, Myanmar, Khmer, kana and Han, in a run that is too long for a word.
 _UNSPACED = re.compile(
@@ -37,29 +38,6 @@ class Adaptation(NamedTuple):
         return f"{self.name} is {str(self.value).lower()}, because {self.reason}."
 
 
-def adapt(
-    settings: Settings, dataset: Dataset, keep: Collection[str] = (), stored: Settings | None = None
-) -> Settings:
-    """Return the settings with the changes that the data set calls for, and log each.
-
-    Args:
-        settings: A preset, perhaps with changes.
-        dataset: The data to train on.
-        keep: The names of the settings that were chosen, and stay as they are.
-        stored: The settings of a run that is being resumed. What was not adapted then, is not now.
-    """
-    if stored is not None:
-        before = stored.flatten()
-        keep = [
-            *keep,
-            *(name for name, value in settings.flatten().items() if before[name] == value),
-        ]
-    found = adaptations(settings, dataset, keep)
-    for change in found:
-        logger.info("%s To choose yourself, use --set.", change)
-    return settings.override({change.name: change.value for change in found})
-
-
 def adaptations(
     settings: Settings, dataset: Dataset, keep: Collection[str] = ()
 ) -> list[Adaptation]:
@@ -78,6 +56,12 @@ def adaptations(
     captions = training.captions
     if 2 * sum(bool(_UNSPACED.search(caption)) for caption in captions) > len(captions):
         change("text.characters", True, "most captions are written without spaces")
+        if not settings.text.characters:
+            logger.warning("Without text.characters, a sentence with no spaces is one word.")
+    if settings.text.characters:
+        longest = min(max(map(len, captions)), _MOST_CHARACTERS)
+        for name in "text.max_length", "decode.max_length":
+            change(name, max(longest, settings.flatten()[name]), "it counts characters")
     if len(captions) < _FEW_CAPTIONS:
         change("text.min_count", 1, f"there are only {len(captions):,} training captions")
     elif "text.min_count" not in keep:

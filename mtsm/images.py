@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from mtsm.errors import ImageError
 from mtsm.files import PathLike
@@ -37,6 +37,8 @@ _BROKEN_EXIF = (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError
 # Pillow's limit is a global, and stops short of the 200 megapixels that phones take.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+# Photoshop can leave megabytes of history in a PNG.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
 def load_image(source: ImageSource) -> np.ndarray:
@@ -191,8 +193,10 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode == "F" and np.nanmax(values := np.asarray(image)) <= 1:
-        image = Image.fromarray(np.round(np.nan_to_num(values).clip(0, 1) * 255).astype(np.uint8))
+    if image.mode == "F":  # It does not say what white is.
+        values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+        white = next((top for top in (1, 255) if values.max() <= 1.5 * top), 65535)
+        image = Image.fromarray(np.round((values / white).clip(0, 1) * 255).astype(np.uint8))
     if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
         # Pillow's own conversion clips 16-bit grey at 255, which turns a photo white.
         wide = np.asarray(image)
@@ -200,6 +204,6 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
             wide = np.where(wide == image.info["transparency"], 65535, wide)
         image = Image.fromarray((np.clip(wide, 0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

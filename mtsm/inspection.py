@@ -48,6 +48,7 @@ def inspect_dataset(
         "images_in_no_split": sum(example.split is None for example in dataset),
         "images_without_captions": sum(not example.captions for example in dataset),
         "caption_words": {
+            "unit": "characters" if settings.characters else "words",
             "mean": sum(lengths) / max(len(lengths), 1),
             "longest": max(lengths, default=0),
             "captions_cut": sum(length > settings.max_length for length in lengths),

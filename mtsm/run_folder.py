@@ -89,13 +89,23 @@ class RunFolder:
         except ValueError as error:
             raise RunError(f"{self.manifest} has settings that mtsm cannot use: {error}") from None
 
+    def was_trained_on(self, source: Path) -> bool:
+        """Say whether this is the run's data set: as named, or by its file or its folder."""
+        data = self.read_manifest().get("data", {})
+        files = [Path(path) for path in data.get("caption_files", ())]
+        paths = [*files, *(file.parent for file in files), *filter(None, [data.get("dataset")])]
+        return source.resolve() in {Path(path).resolve() for path in paths}
+
     def read_history(self, stage: str | None = None) -> list[Record]:
         """Return one record for each finished epoch, of one stage or of both."""
         lines = self.history.read_bytes().splitlines() if self.history.exists() else []
         try:
             return [record for record in map(json.loads, lines) if stage in (None, record["stage"])]
         except (ValueError, TypeError, KeyError) as error:
-            raise RunError(f"{self.history} is damaged ({error!r}). Empty it to go on.") from None
+            raise RunError(
+                f"{self.history} is damaged ({error!r}). Delete it, and --resume writes it anew "
+                "from the checkpoints."
+            ) from None
 
     def write_history(self, history: list[Record]) -> None:
         """Replace `history.jsonl`."""
@@ -105,8 +115,8 @@ class RunFolder:
         """Load `model.keras`."""
         if not self.model.is_file():
             raise RunError(
-                f"{self.path} has no model, because no epoch has finished. "
-                f"Continue with `mtsm train --resume --out {quoted(self.path)}`."
+                f"{self.path} has no model. If no epoch has finished, continue with "
+                f"`mtsm train --resume --out {quoted(self.path)}`."
             )
         from mtsm.models.archive import read_captioner
 

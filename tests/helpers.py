@@ -8,6 +8,7 @@ import signal
 import struct
 import zipfile
 import zlib
+from pathlib import Path
 from unittest import mock
 
 import h5py
@@ -244,6 +245,15 @@ def write_files(folder, files):
         data = content if isinstance(content, str | bytes) else json.dumps(content)
         (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
     return folder
+
+
+def dataset_of(captions, held_out=100, source="captions.csv"):
+    """A training image for each caption, with no files."""
+    import mtsm
+
+    splits = [("train", text) for text in captions] + [("val", "a")] * held_out
+    examples = [mtsm.Example(str(i), i, s, (text,), Path()) for i, (s, text) in enumerate(splits)]
+    return mtsm.Dataset(tuple(examples), "table", Path(source))
 
 
 def rows_of(dataset):

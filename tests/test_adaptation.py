@@ -1,17 +1,10 @@
-from pathlib import Path
-
 import pytest
 
 import mtsm
 from mtsm.adaptation import adaptations
+from tests.helpers import dataset_of
 
 SMALL = mtsm.get_preset("mtsm-small")
-
-
-def dataset_of(captions, held_out=100):
-    splits = [("train", text) for text in captions] + [("val", "a")] * held_out
-    examples = [mtsm.Example(str(i), i, s, (text,), Path()) for i, (s, text) in enumerate(splits)]
-    return mtsm.Dataset(tuple(examples), "table", Path())
 
 
 def changes(dataset, **options):
@@ -48,11 +41,9 @@ def test_text_without_spaces_is_split_into_characters(caption, is_split):
     assert ("text.characters" in changes(dataset_of([caption]))) == is_split
 
 
-def test_a_resumed_run_keeps_what_it_began_with():
-    dataset = dataset_of(["a dog"] * 24)
-    adapted = mtsm.adapt(SMALL, dataset)
-    assert mtsm.adapt(SMALL, dataset, stored=adapted) == adapted != SMALL
-    assert mtsm.adapt(SMALL, dataset, stored=SMALL) == SMALL
+def test_lengths_grow_where_they_count_characters():
+    found = changes(dataset_of(["狗" * 80]))
+    assert (found["text.max_length"], found["decode.max_length"]) == (80, 80)
 
 
 @pytest.mark.parametrize("name", ["flickr8k", "coco"])

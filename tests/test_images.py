@@ -112,6 +112,7 @@ LATER = {"save_all": True, "append_images": [Image.new("RGB", IMAGE.size)]}
         pytest.param(lambda: encoded(IMAGE.convert("CMYK"), "JPEG"), id="CMYK"),
         pytest.param(lambda: encoded(IMAGE.convert("CMYK"), "TIFF"), id="CMYK TIFF"),
         pytest.param(lambda: encoded(IMAGE.quantize()), id="palette"),
+        pytest.param(lambda: encoded(IMAGE, icc_profile=bytes(2**21)), id="large metadata"),
         pytest.param(lambda: encoded(IMAGE, "JPEG", exif=b"Exif\0\0II*\0\xff"), id="bad EXIF"),
         *(
             pytest.param(lambda kind=kind: encoded(IMAGE, kind, **LATER), id=f"frames of {kind}")
@@ -123,8 +124,9 @@ def test_an_ordinary_file_gives_its_picture(make):
     assert np.abs(load_image(make()) - HALVES.astype(int)).mean() < 5
 
 
-def test_a_float_tiff_is_read_as_0_to_1():
-    data = encoded(Image.fromarray(np.float32([[0, 0.2, 1]])), "TIFF")
+@pytest.mark.parametrize("white", [1, 255, 65535])
+def test_a_float_tiff_is_scaled_by_its_range(white):
+    data = encoded(Image.fromarray(white * np.float32([[0, 0.2, 1.02]])), "TIFF")
     assert load_image(data)[0, :, 0].tolist() == [0, 51, 255]
 
 

@@ -71,11 +71,11 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "no split", f"{count:,} images, not used"
     if count := summary["images_without_captions"]:
         yield "no caption", f"{count:,} images, not trained on"
-    lengths = "{mean:.1f} words on average, {longest} at most, {captions_cut:,} cut"
+    lengths = "{mean:.1f} {unit} on average, {longest} at most, {captions_cut:,} cut"
     yield "captions", lengths.format(**summary["caption_words"])
     if vocabulary := summary["vocabulary"]:
-        words = "{words:,} words; {unknown_share:.1%} of the training text is unknown"
-        yield "vocabulary", words.format(**vocabulary)
+        words = "{words:,} {unit}; {unknown_share:.1%} of the training text is unknown"
+        yield "vocabulary", words.format(**vocabulary, unit=summary["caption_words"]["unit"])
     for change in summary["adapted_settings"]:
         yield "adapted", str(Adaptation(**change))
     copies = [" = ".join(same) for same in summary["duplicate_images"]]

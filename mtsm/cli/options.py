@@ -60,23 +60,12 @@ def load_dataset(
     source: Path, images: Path | None, reading: dict[str, Any], run: Path | None = None
 ) -> "mtsm.Dataset":
     """Read a data set. If `run` was trained on it, read it as that did, and so split it alike."""
-    data = mtsm.RunFolder(run).read_manifest().get("data", {}) if run else {}
-    if is_data_of(data, source):
+    if run is not None and mtsm.RunFolder(run).was_trained_on(source):
+        data = mtsm.RunFolder(run).read_manifest()["data"]
         reading = data.get("options", {}) | reading
         if images is None and data.get("images") and Path(data["images"]).is_dir():
             images = Path(data["images"])
     return mtsm.load_dataset(source, images, **reading)
-
-
-def is_data_of(data: dict[str, Any], source: Path) -> bool:
-    """Say whether a run's `data` names this data set, as its file or as that file's folder."""
-    if not data.get("dataset"):
-        return False
-    stored, given = Path(data["dataset"]).resolve(), source.resolve()
-    return stored == given or any(
-        file.is_file() and file.parent == folder
-        for file, folder in ((stored, given), (given, stored))
-    )
 
 
 def reading(function: Callable[..., None]) -> Callable[..., None]:

@@ -64,7 +64,7 @@ def command(
 
     # A run keeps its settings and data, and hands them on to one that starts from it.
     is_resumed = resume and mtsm.RunFolder(out).manifest.is_file()
-    earlier, stored, data = out if is_resumed else from_run, None, None
+    earlier, stored = out if is_resumed else from_run, None
     if earlier is not None:
         run = mtsm.RunFolder(earlier)
         stored, data = run.read_settings(), run.read_manifest().get("data")
@@ -88,10 +88,6 @@ def command(
         dataset = mtsm.demo_dataset()
     else:
         dataset = options.load_dataset(source, images, reading, earlier)
-        # Stored settings have met their own data already, and may have been chosen for it.
-        if preset or not (is_resumed or options.is_data_of(data or {}, source)):
-            keep = [*changes, *(["text.characters"] if from_run else [])]
-            settings = mtsm.adapt(settings, dataset, keep, stored if is_resumed else None)
     try:
         mtsm.train(
             dataset,
@@ -100,6 +96,7 @@ def command(
             features=features,
             resume=resume,
             from_run=from_run,
+            chosen=None if source is None else changes,
             progress=progress,
         )
     except KeyboardInterrupt:

@@ -71,6 +71,7 @@ class Dataset:
     format: str
     source: Path
     image_folder: Path | None = dataclasses.field(default=None, repr=False)  # If one was named.
+    files: tuple[Path, ...] = dataclasses.field(default=(), repr=False, compare=False)
     # A table's column for each role, and the options that `load_dataset` was given.
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False, compare=False)
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)

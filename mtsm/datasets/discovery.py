@@ -2,16 +2,18 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from mtsm.datasets import flickr8k, formats, sidecars
+from mtsm.datasets import formats, sidecars, split_lists
 from mtsm.datasets.formats import CaptionFile
 from mtsm.datasets.image_names import portable
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.splits import canonical_split, split_in_name
+from mtsm.datasets.tables.columns import NoCaptionsError
 from mtsm.errors import DatasetError
-from mtsm.images import walk_files
+from mtsm.images import IMAGE_SUFFIXES, walk_files
 
 _FORMATS = (
     "a table (CSV, TSV, xlsx or JSON Lines) with a column of image names and one of captions, "
@@ -27,6 +29,7 @@ _PASSED_OVER = (
     "panoptic_",
     "stuff_",
     "flickr8k.lemma",
+    "sample_submission",
 )
 _METADATA = ("metadata.csv", "metadata.jsonl")
 
@@ -44,7 +47,7 @@ def read_caption_files(source: Path, options: ReadOptions) -> list[CaptionFile]:
     if source.is_file() and not source.stat().st_size:
         raise DatasetError(f"{source} is empty.")
     if file := formats.read_file(source, options):
-        return [_with_split_of_place(file, source.parent.iterdir())]
+        return [_with_split_of_place(file, source.parent.iterdir(), source.parent)]
     raise DatasetError(
         f"{source} is not {_FORMATS}. If it is a table, give its --image-column or --separator."
     )
@@ -57,7 +60,7 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
         for path in paths:
             try:
                 if path not in errors and (file := reader(path, options)):
-                    files.append(_with_split_of_place(file, paths))
+                    files.append(_with_split_of_place(file, paths, folder))
             except DatasetError as error:
                 errors[path] = error
         if files:
@@ -70,7 +73,7 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
     has_splits = any(split_in_name(file.path.stem) for file in files)
     for path, unread in errors.items():
         is_part = path.name.lower() in _METADATA or (has_splits and split_in_name(path.stem))
-        if is_part or not files:
+        if (is_part and not isinstance(unread, NoCaptionsError)) or not files:
             raise unread
         logger.warning("%s It is passed over.", unread)
     if not files:
@@ -80,25 +83,37 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
     if not files[0].columns:
         for path in _with_suffix(folder.iterdir(), formats.TABLE_SUFFIXES):
             logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
+    if files[0].path != folder and sidecars.pair_up(folder.iterdir()):
+        logger.warning("%s is read, and not the text files beside the images.", files[0].path)
     return files
 
 
 def _candidates(folder: Path, options: ReadOptions) -> Iterator[tuple[Reader, list[Path]]]:
     """Yield the sets of files to try. Published data sets ship tables that are not captions."""
-    top = list(folder.iterdir())
-    nested = [path for path in folder.glob("*/*") if not path.parent.name.startswith(".")]
-    for paths in () if options.for_tables else (top, nested):
+    nested = (path for path in folder.glob("*/*") if not path.parent.name.startswith("."))
+    levels = [_not_an_images_own(list(paths)) for paths in (folder.iterdir(), nested)]
+    for paths in () if options.for_tables else levels:
         yield formats.read_published, _with_suffix(paths, formats.PUBLISHED_SUFFIXES)
     suffixes = formats.PUBLISHED_SUFFIXES + formats.TABLE_SUFFIXES + formats.UNREAD_SUFFIXES
-
-    def tables(paths: list[Path]) -> list[Path]:
-        own = set(sidecars.pair_up(paths).values())
-        found = _with_suffix(paths, suffixes)
-        return [path for path in found if path not in own and not flickr8k.is_split_list(path)]
-
-    yield formats.read_file, tables(top)
+    top, inner = (
+        [path for path in _with_suffix(paths, suffixes) if not split_lists.matches(path)]
+        for paths in levels
+    )
+    yield formats.read_file, top
     yield formats.read_file, [p for p in walk_files(folder) if p.name.lower() in _METADATA]
-    yield formats.read_file, tables(nested)
+    yield formats.read_file, inner
+
+
+def _not_an_images_own(paths: list[Path]) -> list[Path]:
+    """Leave out `dog.txt` and `dog.json` beside `dog.jpg`, and notes among many such files."""
+    images = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
+    stems = {(path.parent, stem) for path in images for stem in (path.stem, path.name)}
+    own = {
+        p for p in paths if p.suffix.lower() in (".txt", ".json") and (p.parent, p.stem) in stems
+    }
+    if sum(path.suffix.lower() == ".txt" for path in own) > 1:
+        own |= {path for path in paths if re.fullmatch(r"(?i)(notes?|readme|todo)\.txt", path.name)}
+    return [path for path in paths if path not in own]
 
 
 def _with_suffix(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
@@ -111,17 +126,22 @@ def _with_suffix(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]
     )
 
 
-def _with_split_of_place(file: CaptionFile, others: Iterable[Path]) -> CaptionFile:
+def _with_split_of_place(file: CaptionFile, others: Iterable[Path], top: Path) -> CaptionFile:
     """Give a table with no split column the split of its lists, its name or its folder."""
     path = file.path
     if not file.columns or any(record.split for record in file.records):
         return file
-    if lists := flickr8k.read_split_lists(path.parent):
-        return file._replace(records=flickr8k.with_splits(file.records, lists))
+    file = file._replace(records=split_lists.apply(file.records, path.parent))
     # `test.csv` on its own is as likely a first try as a test split.
     named = {split_in_name(other.stem) for other in others if other.suffix == path.suffix}
     split = split_in_name(path.stem) if len(named - {None}) > 1 else None
-    split = split or canonical_split(path.absolute().parent.name)
+    folder = path.absolute().parent
+    if not split and (own := split_in_name(folder.name)):
+        # And so is a folder `test`, unless it lies in the data set or beside `train`.
+        partner = "test" if own == "train" else "train"
+        is_inner = path.parent != top and canonical_split(folder.name)
+        beside = (other.name for other in folder.parent.iterdir() if (other / path.name).is_file())
+        split = own if is_inner or any(split_in_name(name) == partner for name in beside) else None
     return formats.in_split(file, split) if split else file
 
 
@@ -138,7 +158,7 @@ def _one_data_set(files: list[CaptionFile], folder: Path) -> list[CaptionFile]:
             return [_named_from(folder, file) for file in files]
     elif _are_splits(files):
         return files
-    names = ", ".join(str(file.path) for file in files)
+    names = ", ".join(str(file.path) for file in files[:10])
     raise DatasetError(f"{folder} has several data sets: {names}. Name the file to use.")
 
 

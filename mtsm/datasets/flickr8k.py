@@ -1,14 +1,13 @@
 """The Flickr8k layout: `NAME#0<tab>caption` lines, and a list of names for each split."""
 
 import collections
-import dataclasses
 import json
 import re
 from pathlib import Path
 
+from mtsm.datasets import split_lists
 from mtsm.datasets.dataset import Record
-from mtsm.datasets.reading import clean_captions, read_text
-from mtsm.datasets.splits import split_in_name
+from mtsm.datasets.reading import clean_captions
 from mtsm.datasets.tables.table import SUFFIX_PATTERN
 from mtsm.errors import DatasetError
 
@@ -21,7 +20,7 @@ def matches(text: str) -> bool:
     """Say whether the text begins as a token file does, and not as a table of more columns."""
     lines = [line.strip() for line in re.split("[\r\n]", text[:4096]) if line.strip()]
     first = _LINE.fullmatch(lines[0]) if lines else None
-    if first is None or _NO_NAME.search(first[1]):
+    if first is None or _NO_NAME.search(first[1].rstrip() if "\t" in first[0] else first[1]):
         return False
     return not all(line.count("\t") > 1 for line in lines[: max(len(lines) - 1, 1)])
 
@@ -42,39 +41,18 @@ def read(text: str, path: Path) -> list[Record]:
     # str.splitlines would also break at separators that a caption may hold.
     for number, line in enumerate(text.split("\n"), 1):
         if match := _LINE.fullmatch(line.strip()):
-            captions[match[1]].append(_unquoted(match[2] or ""))
+            captions[match[1].rstrip()].append(_unquoted(match[2] or ""))
         elif line.strip():
             raise DatasetError(f"{path}, line {number}, is not NAME#N<tab>caption: {line!r:.80}")
-    splits = read_split_lists(path.parent)
-    names = sorted(captions.keys() | splits.keys())
-    return with_splits([Record(n, n, None, clean_captions(captions[n])) for n in names], splits)
+    splits = split_lists.read(filter(split_lists.is_flickr8ks, path.parent.iterdir()))
+    return [
+        Record(name, name, split, clean_captions(captions[name]))
+        for name in sorted(captions.keys() | splits.keys())
+        for split in splits.get(name, [None])
+    ]
 
 
 def _unquoted(caption: str) -> str:
     """Undo a spreadsheet's quoting. Flickr8k's own captions have quotes, but never doubled."""
     is_quoted = '""' in caption and re.fullmatch(r'"(?:[^"]|"")*"', caption)
     return caption[1:-1].replace('""', '"') if is_quoted else caption
-
-
-def is_split_list(path: Path) -> bool:
-    """Say whether the name is like `Flickr_8k.trainImages.txt`."""
-    name = path.name.lower()
-    return name.endswith("images.txt") and name[0] != "." and bool(split_in_name(path.stem))
-
-
-def read_split_lists(folder: Path) -> dict[str, set[str | None]]:
-    """Return the splits whose lists have each name."""
-    splits = collections.defaultdict(set)
-    for path in sorted(filter(is_split_list, folder.iterdir())):
-        for name in filter(None, map(str.strip, read_text(path).split("\n"))):
-            splits[name].add(split_in_name(path.stem))
-    return dict(splits)
-
-
-def with_splits(records: list[Record], splits: dict[str, set[str | None]]) -> list[Record]:
-    """Return a record for each list that has the image, or one with no split."""
-    return [
-        dataclasses.replace(record, split=split)
-        for record in records
-        for split in splits.get(record.name, [None])
-    ]

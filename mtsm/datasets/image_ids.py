@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 
 from mtsm.datasets.dataset import ImageId
+from mtsm.datasets.tables.table import is_image_name
 from mtsm.errors import DatasetError
 from mtsm.images import IMAGE_SUFFIXES
 
@@ -20,6 +21,7 @@ def match_ids(
     matched = {image_id: image_id for image_id in predicted if image_id in known}
     if len(matched) < len(predicted):
         by_text = {str(image_id): image_id for image_id in known}
+        folders = {folder for one in known for folder in _parts(names.get(one, one))[-2:-1]}
         owners = collections.defaultdict(set)
         for image_id in known:
             for form in *_forms(image_id), *_forms(names.get(image_id, image_id)):
@@ -28,7 +30,10 @@ def match_ids(
             found = next((owners[form] for form in _forms(image_id) if form in owners), set())
             if str(image_id) in by_text:
                 found = {by_text[str(image_id)]}
-            found = {one for one in found if _agree(image_id, names.get(one, one))}
+            found = {one for one in found if _same_file(image_id, names.get(one, one))}
+            # `train/1.jpg` is not `test/1.jpg`, but a folder that the references lack says nothing.
+            if len(found) > 1 or folders.intersection(_parts(image_id)[-2:-1]):
+                found = {one for one in found if _same_folders(image_id, names.get(one, one))}
             if len(found) > 1:
                 first, second = sorted(found, key=str)[:2]
                 raise DatasetError(
@@ -62,7 +67,12 @@ def _forms(image_id: ImageId) -> Iterator[str]:
         yield number[1]
 
 
-def _agree(first: ImageId, second: ImageId) -> bool:
-    """Say whether two paths can be one image. `train/1.jpg` is not `test/1.jpg`."""
+def _same_file(first: ImageId, second: ImageId) -> bool:
+    """Say whether both can name one file. `5.jpg` is not `dog.jpg`, though that has the id 5."""
+    are_files = all(is_image_name(str(one)) for one in (first, second))
+    return not are_files or list(_forms(first))[-1] == list(_forms(second))[-1]
+
+
+def _same_folders(first: ImageId, second: ImageId) -> bool:
     folders = zip(_parts(first)[-2::-1], _parts(second)[-2::-1], strict=False)
     return all(ours == theirs for ours, theirs in folders)

@@ -6,6 +6,7 @@ import re
 import urllib.parse
 
 from mtsm.datasets.dataset import Record
+from mtsm.datasets.tables.table import is_image_name
 
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/")
@@ -40,5 +41,7 @@ def portable(records: list[Record], keep_posix: bool) -> list[Record]:
 
 def _path(name: str) -> str:
     if url := _URL.match(name):
-        name = "/" + urllib.parse.unquote(name[url.end() :].partition("?")[0]).lstrip("/")
-    return posixpath.normpath(name.replace("\\", "/"))
+        place = name[url.end() :].partition("?")[0]
+        # Where the path names no image, the query is what tells one from another.
+        name = "/" + urllib.parse.unquote(place if is_image_name(place) else name[url.end() :])
+    return posixpath.normpath(re.sub(r"[\\/]+", "/", name))

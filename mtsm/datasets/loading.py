@@ -12,9 +12,9 @@ from mtsm.datasets.formats import CaptionFile
 from mtsm.datasets.image_finder import ImageFinder, usual_roots
 from mtsm.datasets.image_names import portable
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
-from mtsm.datasets.splits import canonical_split, seeded_splits
+from mtsm.datasets.splits import seeded_splits
 from mtsm.errors import DatasetError
-from mtsm.files import PathLike
+from mtsm.files import PathLike, is_file
 
 logger = logging.getLogger(__name__)
 
@@ -42,13 +42,8 @@ def load_dataset(
     records = records_of(files)
     if not records:
         raise DatasetError(f"{source} names no images.")
-    if first.format not in ("flickr8k", "coco", "karpathy"):
-        records = _with_own_splits(records, reading)
-    if not any(record.split for record in records):
-        groups = {record.name: record.group for record in records if record.group}
-        splits = seeded_splits((record.name for record in records), seed, groups)
-        records = [dataclasses.replace(record, split=splits[record.name]) for record in records]
-    records.sort(key=lambda record: (record.name, record.split or ""))
+    is_own = first.format not in ("flickr8k", "coco", "karpathy")
+    records = _with_the_rest(records) if is_own else _seeded_if_need_be(records, seed)
 
     roots = usual_roots(first.path)
     if images is not None:
@@ -56,11 +51,20 @@ def load_dataset(
     elif source.is_dir() and first.path.parent != source:
         roots = [source]
     finder = ImageFinder(roots, records, is_named=images is not None)
-    examples = [Example(r.name, r.image_id, r.split, r.captions, finder.find(r)) for r in records]
+    paths = list(map(finder.find, records))
+    if reading.split_column == NO_COLUMN:
+        records = [dataclasses.replace(record, split=None) for record in records]
+    elif not any(record.split for record in records):
+        records = _with_splits_of_folders(records, paths, finder)
+    records = _seeded_if_need_be(records, seed)
+    pairs = zip(records, paths, strict=True)
+    examples = [Example(r.name, r.image_id, r.split, r.captions, path) for r, path in pairs]
+    examples.sort(key=lambda one: (one.name, one.split or ""))
     _warn_of_leaks("images", [(str(one.path), one.split) for one in examples])
     _warn_of_leaks("groups", [(record.group, record.split) for record in records])
     folder = Path(images) if images else None
-    return Dataset(tuple(examples), first.format, source, folder, first.columns, reading.given())
+    how = tuple(file.path for file in files if file.path.is_file()), first.columns, reading.given()
+    return Dataset(tuple(examples), first.format, source, folder, *how)
 
 
 def records_of(files: list[CaptionFile]) -> list[Record]:
@@ -77,18 +81,35 @@ def records_of(files: list[CaptionFile]) -> list[Record]:
     return list(merged.values())
 
 
-def _with_own_splits(records: list[Record], options: ReadOptions) -> list[Record]:
-    """Fill in the splits that a user's own files imply."""
-    if options.split_column == NO_COLUMN:
-        return [dataclasses.replace(record, split=None) for record in records]
+def _seeded_if_need_be(records: list[Record], seed: int) -> list[Record]:
+    if any(record.split for record in records):
+        return records
+    groups = {record.name: record.group for record in records if record.group}
+    splits = seeded_splits((record.name for record in records), seed, groups)
+    if len(splits) >= 3 and "val" not in splits.values():
+        logger.warning("With under three groups, none is held out. Use --group-column none.")
+    return [dataclasses.replace(record, split=splits[record.name]) for record in records]
+
+
+def _with_splits_of_folders(
+    records: list[Record], paths: list[Path], finder: ImageFinder
+) -> list[Record]:
+    """Give images the splits that their folders are named for, if all are and not all alike."""
+    splits = [own.pop() if len(own := finder.splits_of(path)) == 1 else None for path in paths]
+    if len(set(splits) - {None}) < 2:
+        return records
+    if outside := [p for p, split in zip(paths, splits, strict=True) if not split and is_file(p)]:
+        logger.warning("The folders do not give the splits, because %s is in none.", outside[0])
+        return records
+    return [dataclasses.replace(r, split=s) for r, s in zip(records, splits, strict=True)]
+
+
+def _with_the_rest(records: list[Record]) -> list[Record]:
+    """Settle the images that a table leaves without a split, where it gives others one."""
     if not any(record.split for record in records):
-        named = [filter(None, map(canonical_split, r.name.split("/")[:-1])) for r in records]
-        splits = [next(folders, None) for folders in named]
-        if not all(splits):
-            return records
-    else:
-        by_group = {r.group: r.split for r in records if r.group and r.split}
-        splits = [record.split or by_group.get(record.group or "") for record in records]
+        return records
+    by_group = {r.group: r.split for r in records if r.group and r.split}
+    splits = [record.split or by_group.get(record.group or "") for record in records]
     if lacking := splits.count(None):
         rest = None if "train" in splits else "train"
         fate = "are training data" if rest else "are not used"

@@ -1,6 +1,7 @@
 """The names of splits, and the seeded split for a data set that has none."""
 
 import collections
+import functools
 import hashlib
 import re
 import unicodedata
@@ -28,6 +29,7 @@ def canonical_split(name: str) -> str | None:
     return _ALIASES.get(unicodedata.normalize("NFKC", name).strip().removesuffix(".").lower())
 
 
+@functools.lru_cache(maxsize=1024)  # Every image asks it of the same few folders.
 def split_in_name(file_stem: str) -> str | None:
     """Return the split that a name such as `captions_val2017` or `trainImages` speaks of."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", file_stem)

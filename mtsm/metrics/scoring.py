@@ -63,6 +63,7 @@ def score(
     """
     if not captions:
         raise DatasetError("There are no captions to score.")
+    references = {key: [own] if isinstance(own, str) else own for key, own in references.items()}
     ids = match_ids(captions, references, names or {})
     if lacking := [key for key in captions if key not in ids or not references[ids[key]]]:
         raise DatasetError(

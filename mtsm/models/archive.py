@@ -1,5 +1,6 @@
 """Reading a `.keras` file as data. Keras's own loader builds whatever class the file names."""
 
+import io
 import json
 import zipfile
 from pathlib import Path
@@ -11,11 +12,18 @@ _PARTS = ("vocabulary", "settings", "decoding")
 
 
 def read_member(path: Path, name: str) -> Any:
-    """Return the value of a JSON file in the archive, if all the archive's checksums hold."""
-    with zipfile.ZipFile(path) as archive:
-        if damaged := archive.testzip():
-            raise ValueError(f"{damaged} fails its checksum")
-        return json.loads(archive.read(name))
+    """Return the value of a JSON file in the archive. Any damage gives a ValueError."""
+    # A failure to read must not pass for damage, so it comes first.
+    data = io.BytesIO(path.read_bytes())
+    try:
+        with zipfile.ZipFile(data) as archive:
+            if damaged := archive.testzip():
+                raise ValueError(f"{damaged} fails its checksum")
+            return json.loads(archive.read(name))
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile has a type for each damaged field.
+        raise ValueError(str(error)) from None
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -42,7 +42,8 @@ def tokenize(captions: Iterable[str], settings: TextSettings | None = None) -> I
             _tensor(chunk), "NFC" if settings.verbatim else "NFKC"
         )
         if not settings.verbatim:
-            text = tf.strings.lower(text, "utf-8")
+            # TensorFlow's own goes through ICU, whose result depends on the locale.
+            text = _tensor([line.decode().lower() for line in text.numpy()])
             for pattern, replacement in _TO_WORDS:
                 text = tf.strings.regex_replace(text, pattern, replacement)
         text = tf.strings.strip(tf.strings.regex_replace(text, _SPACES, " "))

@@ -19,6 +19,7 @@ class Vocabulary:
     Args:
         words: The words that get the ids from 4 on.
         settings: The `text` group of settings.
+        folded: Whether the words are case-folded, as in a run of format 1.
 
     Example:
 
@@ -28,7 +29,10 @@ class Vocabulary:
     ```
     """
 
-    def __init__(self, words: Iterable[str], settings: TextSettings | None = None) -> None:
+    def __init__(
+        self, words: Iterable[str], settings: TextSettings | None = None, folded: bool = False
+    ) -> None:
+        self.folded = folded
         self.tokens = (*SPECIAL_TOKENS, *words)
         self.settings = settings or TextSettings()
         self._ids = {token: index for index, token in enumerate(self.tokens)}
@@ -52,10 +56,10 @@ class Vocabulary:
 
     def extended(self, captions: Iterable[str], settings: TextSettings) -> "Vocabulary":
         """Return a copy that goes on with the words that `build` would keep, and this lacks."""
-        words = _frequent_words(captions, settings)
-        return Vocabulary(
-            [*self.words, *(w for w in words if self.id_of(w) == UNKNOWN_ID)], settings
-        )
+        new = [
+            word for word in _frequent_words(captions, settings) if self.id_of(word) == UNKNOWN_ID
+        ]
+        return Vocabulary([*self.words, *new], settings, self.folded)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -79,10 +83,9 @@ class Vocabulary:
 
     def id_of(self, word: str) -> int:
         """Return a token's id, or the unknown word's."""
-        if word in self._ids or word.isascii() or self.settings.verbatim:
+        if word in self._ids or word.isascii() or not self.folded:
             return self._ids.get(word, UNKNOWN_ID)
-        # A vocabulary of format 1 is case-folded, and knows "große" as "grosse".
-        if word not in self._other_ids:
+        if word not in self._other_ids:  # It knows "große" as "grosse".
             self._other_ids[word] = self._ids.get(fold([word])[0], UNKNOWN_ID)
         return self._other_ids[word]
 
@@ -122,12 +125,17 @@ class Vocabulary:
 
     def get_config(self) -> dict[str, Any]:
         """Return the vocabulary as JSON values."""
-        return {"words": list(self.words), "settings": self.settings.model_dump()}
+        return {
+            "words": list(self.words),
+            "settings": self.settings.model_dump(),
+            "folded": self.folded,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Vocabulary":
         """Undo `get_config`."""
-        return cls(config["words"], TextSettings.model_validate(config["settings"]))
+        settings = TextSettings.model_validate(config["settings"])
+        return cls(config["words"], settings, config.get("folded", True))
 
 
 def _frequent_words(captions: Iterable[str], settings: TextSettings) -> list[str]:

@@ -1,14 +1,15 @@
 """All that a run needs to go on as if it had never stopped."""
 
+import contextlib
 import dataclasses
 import json
 import logging
 import re
 import shutil
+import uuid
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 
@@ -18,11 +19,9 @@ from mtsm.models import archive
 from mtsm.run_folder import Record
 from mtsm.training.loop import Position
 
-T = TypeVar("T")
-
 _STATE = "state.json"
 _KEPT = 2
-_NAME = re.compile(r"epoch-(\d+)(?:-step-(\d+))?(?:\.keras)?")
+_NAME = re.compile(r"epoch-\d+(-step-\d+)?(\.keras)?")
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +39,10 @@ class Checkpoints:
     def exist(self) -> bool:
         """Say whether there is one to go on from."""
         return bool(self._newest_first())
+
+    def has_an_epoch(self) -> bool:
+        """Say whether any is from after the first epoch's end."""
+        return any(_progress(path) >= (1, 0) for path in self._newest_first())
 
     def has_format_1(self) -> bool:
         """Say whether any is a folder, which has no vocabulary."""
@@ -64,50 +67,50 @@ class Checkpoints:
         """Load the newest whole checkpoint into a compiled model. Return its history and place."""
         clear_scratch(self.folder)
         paths = self._newest_first()
-        for index, path in enumerate(paths):
-            if (state := _unless_damaged(path, lambda path: _load(path, model))) is not None:
-                # Left there, they would count among the newest, and push a good one out.
-                for damaged in paths[:index]:
-                    _delete(damaged)
-                return list(state["history"]), Position(**state.get("position", {}))
-        if self.has_format_1() or any(_progress(path) > (1, 0) for path in paths):
+        state, damaged = None, []
+        for path in paths:
+            if (state := _load(path, model)) is not None:
+                break
+            damaged.append(path)
+        # Before the first epoch's checkpoints there is the start, which can be gone back to.
+        if state is None and (self.has_format_1() or any(_progress(p) > (1, 0) for p in paths)):
             raise RunError(
                 f"No checkpoint in {self.folder} can be read. Start a new run from this one's "
                 "best model, with --from."
             )
-        for damaged in paths:  # The state before them is the start.
-            _delete(damaged)
-        return [], Position()
+        for path in damaged:  # Left there, they would count among the newest.
+            path.rename(path.with_name(f"damaged-{uuid.uuid4().hex[:4]}-{path.name}"))
+        state = state or {"history": []}
+        return list(state["history"]), Position(**state.get("position", {}))
 
     def read_vocabulary(self) -> dict[str, Any] | None:
         """Return the configuration of the vocabulary, if a checkpoint has it."""
-        files = filter(Path.is_file, self._newest_first())
-        configs = (_unless_damaged(path, archive.read_config, quiet=True) for path in files)
-        return next((config["vocabulary"] for config in configs if config), None)
+        for path in filter(Path.is_file, self._newest_first()):
+            with contextlib.suppress(ValueError):  # `restore` names it.
+                return dict(archive.read_config(path)["vocabulary"])
+        return None
 
     def _newest_first(self) -> list[Path]:
         paths = [path for path in self.folder.glob("epoch-*") if _NAME.fullmatch(path.name)]
         return sorted(paths, key=_progress, reverse=True)
 
 
-def _unless_damaged(path: Path, read: Callable[[Path], T], quiet: bool = False) -> T | None:
-    try:
-        return read(path)
-    except (MemoryError, PermissionError):
-        raise
-    except Exception as error:  # zipfile, h5py and Keras each have several types for it.
-        if not quiet:
-            logger.warning("The checkpoint %s is damaged: %.200s", path, error)
-        return None
-
-
-def _load(path: Path, model: keras.Model) -> dict[str, Any]:
-    if path.is_dir():
-        state, weights = json.loads((path / _STATE).read_bytes()), path / "model.weights.h5"
-    else:
-        state, weights = archive.read_member(path, _STATE), path
+def _load(path: Path, model: keras.Model) -> dict[str, Any] | None:
+    """Return the rest of the state, or None if the checkpoint is damaged."""
     model.build_optimizer()
-    model.load_weights(weights)
+    # With no checksum, a folder shows its damage only in the loading.
+    faults = (ValueError, OSError, KeyError) if path.is_dir() else ValueError
+    try:
+        if path.is_dir():
+            state = json.loads((path / _STATE).read_bytes())
+            model.load_weights(path / "model.weights.h5")
+        else:
+            state = archive.read_member(path, _STATE)
+    except faults as error:
+        logger.warning("The checkpoint %s is damaged: %.200s", path, error)
+        return None
+    if not path.is_dir():
+        model.load_weights(path)
     for variable, value in zip(_random_state(model), state["random_state"], strict=True):
         variable.assign(value)
     return dict(state)

@@ -2,12 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import tensorflow as tf
 
-from mtsm.adaptation import adapt
 from mtsm.config import Settings
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import DatasetError, RunError, SettingsError
@@ -21,6 +20,7 @@ from mtsm.run_folder import Record, RunFolder
 from mtsm.signals import sigterm_as_ctrl_c
 from mtsm.text.vocabulary import Vocabulary
 from mtsm.training import resuming
+from mtsm.training.adapting import adapt
 from mtsm.training.cross_entropy import train_cross_entropy
 from mtsm.training.fine_tuning import starting_model
 from mtsm.training.rewards import Reward, reward_name
@@ -39,6 +39,7 @@ def train(
     resume: bool = False,
     from_run: PathLike | None = None,
     reward: Reward | None = None,
+    chosen: Collection[str] | None = None,
     progress: bool = True,
 ) -> list[Record]:
     """Extract what the store lacks, train, and return the history. `mtsm.load(out)` is the result.
@@ -46,25 +47,27 @@ def train(
     Args:
         dataset: With a `train` split, and a `val` split if the best epoch is to be chosen.
         out: The run folder.
-        settings: Used as they are. Or the name of a preset, which `mtsm.adapt` fits to the data.
+        settings: Or the name of a preset.
         features: The store. By default, the one in the user's cache folder.
         resume: Go on from the folder's last checkpoint, if it has one.
         from_run: Another run, whose weights and vocabulary this one starts with. New words
             are added.
         reward: For SCST, what `mtsm.make_reward` takes. By default, the one in the settings.
+        chosen: The names of the settings that must stay as they are, while the others adapt to a
+            small data set. By default none of a preset's, and all of a `Settings` object's.
         progress: Show progress bars.
     """
     # What can fail in a second comes before the extraction, which takes hours.
     run = RunFolder(out)
     is_resumed = resume and run.manifest.is_file()
     if isinstance(settings, str):
-        stored = run.read_settings() if is_resumed else None
-        keep = ["text.characters"] if from_run else []
-        settings = adapt(get_preset(settings), dataset, keep, stored)
-    settings, features = _for_imported(_for_reward(settings, reward), features)
-    resuming.check_folder(run, settings, resume)
+        settings, chosen = get_preset(settings), chosen or ()
     if from_run is None and is_resumed:
         from_run = run.read_manifest().get("from")
+    earlier = run if is_resumed else RunFolder(from_run) if from_run else None
+    settings, adapted = adapt(settings, dataset, chosen, earlier, keeps_vocabulary=bool(from_run))
+    settings, features = _for_imported(_for_reward(settings, reward), features)
+    resuming.check_folder(run, settings, resume)
     vocabulary = resuming.stored_vocabulary(run)
     start = starting_model(run, from_run, settings, is_needed=vocabulary is None)
     training = dataset.split("train")
@@ -79,9 +82,10 @@ def train(
         if settings.scst.epochs:
             plan = settings.train.epochs, settings.scst.epochs
             logger.info("Up to %d epochs of cross-entropy, then %d of SCST.", *plan)
-        details = {"data": resuming.describe_data(wanted, store)}
+        details = {"data": resuming.describe_data(wanted, store), "adapted": adapted}
         resuming.check_data(run, details["data"])
         origin = {"from": str(Path(from_run).absolute())} if from_run else {}
+        resuming.restart_changed_scst(run, settings)
         run.write_manifest(settings.model_dump(), **details, **origin)
         usable = _with_features(wanted, store, settings, progress)
 

@@ -3,17 +3,23 @@
 import contextlib
 import hashlib
 import json
+import logging
+import shutil
 from fnmatch import fnmatch
 from typing import Any
 
 from mtsm.config import Settings, differences
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import ImageError, RunError, SettingsError
-from mtsm.features.store import FeatureStore
+from mtsm.features.store import FeatureStore, stored_settings
 from mtsm.files import is_vacant
 from mtsm.run_folder import CROSS_ENTROPY, SCST, RunFolder
 from mtsm.text.vocabulary import Vocabulary
 from mtsm.training.checkpoints import Checkpoints
+
+_SCST_FREE = ["scst.epochs", "scst.patience"]
+
+logger = logging.getLogger(__name__)
 
 
 def has_state(run: RunFolder) -> bool:
@@ -26,6 +32,9 @@ def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
     if is_vacant(run.path):
         return
     if not run.manifest.is_file():
+        others = run.path.glob("[!.]*") if run.path.is_dir() else [run.path]
+        if all(stored_settings(path) for path in others):
+            return  # Its own --features, which are made first.
         raise RunError(f"{run.path} holds other files. Choose a new or empty folder with --out.")
     if "data" not in run.read_manifest():
         raise RunError(f"{run.path} holds a model from `mtsm.save`. Choose another --out.")
@@ -34,10 +43,11 @@ def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
     if not resume:
         raise RunError(f"{run.path} holds a run. Continue it with --resume, or change --out.")
 
-    in_scst, has_scst = run.before_scst.exists(), Checkpoints(run.scst_checkpoints).exist()
+    in_scst, scst = run.before_scst.exists(), Checkpoints(run.scst_checkpoints)
+    can_go_on = scst.exist() if in_scst else has_state(run)
     # An empty history means that the first epoch saved its model but not yet its checkpoint.
-    is_trimmed = not run.history.exists() or (not has_state(run) and run.read_history())
-    if is_trimmed or (run.read_history(SCST) and not (in_scst and has_scst)):
+    has_epochs = not run.history.exists() or run.read_history(SCST if in_scst else None)
+    if (has_epochs and not can_go_on) or (run.read_history(SCST) and not in_scst):
         raise RunError(
             f"{run.path} has no checkpoint to go on from. Start a new run from it with --from."
         )
@@ -47,17 +57,29 @@ def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
             raise SettingsError(f"{run.path} has done {done} epochs: {flag} cannot be lower.")
 
     free = ["train.checkpoint_minutes"] + ([] if in_scst else ["train.epochs", "train.patience"])
-    free += ["scst.epochs", "scst.patience"] if has_scst else ["scst.*"]
+    free += _SCST_FREE if scst.has_an_epoch() else ["scst.*"]
     fixed = {k: v for k, v in settings.flatten().items() if not any(fnmatch(k, f) for f in free)}
     if changed := differences(run.read_settings().flatten(), fixed):
         raise SettingsError(
             f"{run.path} has other settings: {changed}. When it resumes, only "
-            f"{', '.join(free)} can change. For more, start a new run from it with --from."
+            f"{', '.join(free)} can change. For more, start a new run with another --out."
         )
+
+
+def restart_changed_scst(run: RunFolder, settings: Settings) -> None:
+    """Drop the part of a first SCST epoch that was done with other settings."""
+    checkpoints = Checkpoints(run.scst_checkpoints)
+    if checkpoints.exist() and not checkpoints.has_an_epoch():
+        before, now = run.read_settings().flatten(), settings.flatten()
+        if any(now[name] != before[name] for name in now.keys() - _SCST_FREE if "scst." in name):
+            logger.info("The scst settings have changed, so its first epoch begins again.")
+            shutil.rmtree(run.scst_checkpoints)
 
 
 def describe_data(dataset: Dataset, store: FeatureStore) -> dict[str, Any]:
     """Say where the data is, so that `--resume` need not be told again, and what it is."""
+    if store.settings.imported:
+        store.verify(map(store.key_of, dataset))  # What is damaged cannot be extracted again.
     digest = hashlib.sha256()
     for example in dataset:
         with contextlib.suppress(ImageError):  # Extraction names it.
@@ -66,7 +88,11 @@ def describe_data(dataset: Dataset, store: FeatureStore) -> dict[str, Any]:
     source = None if dataset.format == "demo" else dataset.source
     paths = {"dataset": source, "images": dataset.image_folder, "features": store.path}
     locations = {name: path and str(path.absolute()) for name, path in paths.items()}
-    return locations | {"options": dict(dataset.options), "fingerprint": digest.hexdigest()}
+    return locations | {
+        "caption_files": [str(path.absolute()) for path in dataset.files],
+        "options": dict(dataset.options),
+        "fingerprint": digest.hexdigest(),
+    }
 
 
 def check_data(run: RunFolder, data: dict[str, Any]) -> None:
@@ -74,7 +100,8 @@ def check_data(run: RunFolder, data: dict[str, Any]) -> None:
     if has_state(run) and run.read_manifest()["data"].get("fingerprint") != data["fingerprint"]:
         raise RunError(
             f"{run.path} was trained on other images or captions; an image that was added, "
-            "removed or repaired counts. Resume with the data as it was, or change --out."
+            "removed or repaired counts, and so do imported features that are damaged. Resume "
+            "with the data as it was, or change --out."
         )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from mtsm.config import Settings
 from mtsm.errors import RunError
 from mtsm.files import quoted
+from mtsm.models import archive
 from mtsm.run_folder import SCST, Record, RunFolder
 from mtsm.selection import is_out_of_patience, kept_epoch
 from mtsm.signals import uninterrupted
@@ -48,6 +49,8 @@ class RunKeeper(keras.callbacks.Callback):
         self.history, self.position = self.checkpoints.restore(model)
         self._saved_step = self.position.step
         self.run.write_history([*self.earlier, *self.history])
+        if self.history:
+            self._replace_lost_model(model)
         done, is_scst = len(self.history), self.stage == SCST
         if done >= self.options.epochs:
             limit = "--scst-epochs" if is_scst else "--epochs"
@@ -106,6 +109,20 @@ class RunKeeper(keras.callbacks.Callback):
         if is_out_of_patience(self.history, self.settings):
             logger.info("Stopping early: no better model for %d epochs.", self.options.patience)
             self.model.stop_training = True
+
+    def _replace_lost_model(self, model: keras.Model) -> None:
+        try:
+            archive.read_config(self.run.model)
+        except (ValueError, FileNotFoundError):
+            is_same = kept_epoch(self.history, self.settings) is self.history[-1]
+            logger.warning(
+                "%s is damaged or missing. The last checkpoint, which is %s, takes its place.",
+                self.run.model,
+                "the same model" if is_same and not self.position.step else "not the best epoch",
+            )
+            if self.run.model.exists():
+                self.run.model.replace(self.run.model.with_suffix(".damaged"))
+            self.run.write_model(model)
 
     def _save_position(self) -> None:
         if self.position.step != self._saved_step:

@@ -32,9 +32,8 @@ def set_aside(run: RunFolder, settings: Settings) -> None:
         kept.write_model(run.read_model())
         if history := run.read_history():
             kept.write_history(history)
-        kept.write_manifest(
-            settings.override({"scst.epochs": 0}).model_dump(), data=run.read_manifest()["data"]
-        )
+        details = {name: run.read_manifest()[name] for name in ("data", "adapted")}
+        kept.write_manifest(settings.override({"scst.epochs": 0}).model_dump(), **details)
 
 
 def train_self_critical(

@@ -30,6 +30,10 @@ def load(folder, files, name="", **options):
         {"metadata.jsonl": ENTRIES},
         {"data/deeper/metadata.jsonl": LINES},
         {"captions.json": ENTRIES},
+        {"captions.json": {key: [entry[key] for entry in ENTRIES] for key in ENTRIES[0]}},
+        {"c.json": {key: {"0": ENTRIES[0][key], "1": ENTRIES[1][key]} for key in ENTRIES[0]}},
+        {"a.txt": "A dog\nA pup", "b.txt": "A cat", "notes.txt": "a.jpg is blurry"},
+        {"a.txt": "A dog\nA pup", "b.txt": "A cat", "a.json": {"url": "a.jpg", "caption": "A"}},
         {"captions.json": {entry["file_name"]: entry["text"] for entry in ENTRIES}},
         {"metadata.csv": "file_name,text\na.jpg,A dog\nb.jpg,A cat\na.jpg,A pup"},
         {"a.txt": "\ufeffA dog\r\n\r\nA pup\r\n", "b.jpg.txt": "A cat", "notes.txt": "Read me"},
@@ -72,6 +76,54 @@ def test_a_file_called_test_is_a_split_only_beside_another(tmp_path):
     assert load(tmp_path, {"train.csv": "b.jpg,A cat"}, "test.csv").splits == {"test": 1}
 
 
+@pytest.mark.parametrize(
+    ("files", "splits"),
+    [
+        ({"c.csv": "a.jpg,A\nb.jpg,B", "train_images/a.jpg": "", "test/b.jpg": ""}, "train test"),
+        ({"c.csv": "in/a.jpg,A\nin/b.jpg,B", "train.txt": "a", "val.txt": "b.jpg"}, "train val"),
+        ({"c.csv": "dev/a.jpg,A\ndev/b.jpg,B"}, "train train"),
+        (
+            {
+                "train.csv": "a.jpg,A",
+                "test.csv": "id,image\n1,b.jpg",
+                "sample_submission.csv": "b.jpg,x",
+            },
+            "train",
+        ),
+    ],
+)
+def test_splits_in_a_folder_that_is_itself_called_test(tmp_path, files, splits):
+    assert [one.split for one in load(tmp_path / "test", files)] == splits.split()
+
+
+def test_a_caption_beside_its_image_is_no_token_file(tmp_path):
+    assert load(tmp_path, {"a.jpg": "", "a.txt": "item#12 in red"}).captions == ["item#12 in red"]
+
+
+def test_without_their_splits_two_files_images_stay_their_own(tmp_path):
+    files = {
+        "train.csv": "1.jpg,A dog",
+        "test.csv": "1.jpg,A cat",
+        "train/1.jpg": "",
+        "test/1.jpg": "",
+    }
+    dataset = load(tmp_path, files, split_column="none")
+    assert {one.path.parent.name: one.captions[0] for one in dataset} == {
+        "train": "A dog",
+        "test": "A cat",
+    }
+
+
+def test_a_missing_image_does_not_take_one_from_another_products_folder(tmp_path):
+    files = {"c.csv": "dogs/1.jpg,A dog\ndogs/2.jpg,A pup", "dogs/2.jpg": "", "cats/1.jpg": ""}
+    assert [one.path.exists() for one in load(tmp_path, files)] == [False, True]
+
+
+def test_folders_that_differ_in_case_stay_apart(tmp_path):
+    files = {"c.csv": "Dog/1.jpg,A\ndog/1.jpg,B", "in/Dog/1.jpg": "", "in/dog/1.jpg": ""}
+    assert [one.path.parent.name for one in load(tmp_path, files)] == ["Dog", "dog"]
+
+
 def test_a_table_takes_flickr8ks_lists(tmp_path):
     files = {"captions.txt": "image,caption\na.jpg,A\nb.jpg,B", "Flickr_8k.devImages.txt": "b.jpg"}
     assert load(tmp_path, files | {"Flickr_8k.trainImages.txt": "a.jpg"}).splits == {
@@ -112,6 +164,7 @@ def test_an_image_without_its_text_file_is_named(tmp_path, caplog):
     [
         ("img_1.jpg", "photos/IMG_1.JPG"),
         ("caf\u00e9.jpg", "cafe\u0301.jpg"),
+        ("data/train/1.jpg", "train/1.jpg"),
         ("v1.2", "v1.2.heic"),
         ("D:\\new\\a.jpg", "new/a.jpg"),
         ("a\\b.jpg", "a\\b.jpg"),

@@ -2,6 +2,7 @@ import csv
 import io
 import unicodedata
 
+import numpy as np
 import openpyxl
 import pytest
 from hypothesis import given, settings
@@ -77,6 +78,13 @@ LAYOUTS = {
     "wide with unknown names": [["Bild", "Teil", "Satz 1", "Satz 2"], *WIDE],
     "wide and no header": WIDE,
     "lists": [HEADER, *([name, repr(captions), split] for name, split, captions in EXPECTED)],
+    "NumPy's lists": [HEADER, *([n, str(np.array(own)), split] for n, split, own in EXPECTED)],
+    "lists with gaps": [HEADER, *([n, repr([*own, None]), split] for n, split, own in EXPECTED)],
+    "wide with NA": [["image", "split", "text1", "text2"], *([*row, "NA"][:4] for row in WIDE)],
+    "images as the index": [["", "caption", "split", "by"], *([*row, "A team"] for row in ROWS)],
+    "R's row numbers": [HEADER, *([index + 1, *row] for index, row in enumerate(ROWS))],
+    "a weaker name": [["image", "gpt_caption", "split", "prompt"], *([*r, "Say it"] for r in ROWS)],
+    "copied as paths": with_names(lambda name: f'"{name}"'),
     "split once": [HEADER, [*ROWS[0][:2], ""], *ROWS[1:]],
     "split spellings": [HEADER, *([*row[:2], f" {row[2].title()}."] for row in ROWS)],
     "numbered names": with_names(lambda name: f"{name}#0"),
@@ -106,6 +114,11 @@ def test_every_layout_reads_as_the_clean_one(tmp_path, layout, separator):
         as_csv(LAYOUTS["clean"], quoting=csv.QUOTE_ALL),
         as_csv(LAYOUTS["clean"], quoting=csv.QUOTE_ALL).replace('","', '", "'),
         "sep=;\n" + as_csv(LAYOUTS["clean"], delimiter=";"),
+        CLEAN.replace("\n", ";;\n"),
+        as_csv([HEADER, *ROWS[:2]]) + "\ufeff" + as_csv([HEADER, *ROWS[2:]]),
+        as_csv(LAYOUTS["clean"], quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
+        as_csv(LAYOUTS["R's row numbers"], quoting=csv.QUOTE_ALL, delimiter=" "),
+        "".join(f"| {' | '.join(row)} |\n" for row in [HEADER, ["---"] * 3, *ROWS]),
         f"```csv\n{CLEAN}```\n",
         *("\n".join(map(separator.join, LAYOUTS["clean"])) for separator in ",;\t|"),
         "\n".join(map(",".join, ROWS)),
@@ -144,6 +157,13 @@ def test_a_code_page_is_guessed_aloud(tmp_path, caplog, encoding, caption):
         ("a.jpg,Player #1 kicks\nb.jpg,[sic]", ["Player #1 kicks", "[sic]"]),
         ("a.jpg#0\tA dog\ttrain\nb.jpg#0\tA cat\tval", ["A dog", "A cat"]),
         ('a.jpg#0\t"It says ""hi"""\nb.jpg#0\t"Stop"', ['It says "hi"', '"Stop"']),
+        ('"a.jpg","A 12" pizza, hot"\n"b.jpg","A cat" ,', ['A 12" pizza, hot', "A cat"]),
+        ("image,caption\na.jpg, A dog, wet\nb.jpg,A cat\nc.jpg,#N/A", ["A dog, wet", "A cat"]),
+        ("a.jpg - A dog\nb.jpg - 7", ["A dog", "7"]),
+        ("a.jpg #0\tA dog", ["A dog"]),
+        ("id,caption\na,1234", ["1234"]),
+        ("Photo,Label\nIMG_0,A dog\nIMG_1,A cat\nx.jpg,An owl", ["A dog", "A cat", "An owl"]),
+        ("url,text\nhttp://h/uc?id=1,A dog\nhttp://h/uc?id=2,#N/A", ["A dog"]),
         ("image,product\na.jpg,Red mug\nb.jpg,NA", ["Red mug", "NA"]),
     ],
 )
@@ -202,6 +222,10 @@ def test_a_wrong_option_is_named(tmp_path, options):
         ("a.jpg,A dog,P1\nb.jpg,A cat,P2", "read from column 2"),
         ("a.jpg,A dog,train\nb.jpg,A cat,", "no split, which are not used: 1, from b.jpg"),
         ("a.jpg,A dog,test\nb.jpg,A cat,", "no split, which are training data"),
+        ("image,caption,second caption\na.jpg,A dog,A pup", "no captions are read from 'second"),
+        ("image,caption,sku\na.jpg,A mug, 12 oz\nb.jpg,A cat,X1", "and a space part two cells"),
+        ("a.dng,A dog\nb.jpg,A cat", "['a.dng', 'A dog'] is taken for the header"),
+        ("image,text,group\na.jpg,A,x\nb.jpg,B,x\nc.jpg,C,y", "under three groups"),
         ("a.jpg,A dog,test\na.jpg,A cat,train", "images are in two splits"),
         ("image,text,split,group\na.jpg,A,val,x\nb.jpg,B,train,x", "groups are in two splits"),
     ],
@@ -217,6 +241,29 @@ def test_a_workbooks_merged_cells_numbers_and_other_sheets(tmp_path):
     write_files(tmp_path, {"c.xlsx": content, "~$c.xlsx": "lock", "photos/12.JPG": ""})
     (one,) = mtsm.load_dataset(tmp_path)
     assert (one.captions, one.path.name) == (("One", "Two\nlines"), "12.JPG")
+
+
+def test_a_heading_merged_over_several_columns_and_rows(tmp_path):
+    rows = [["Image", "Captions"], [None, 1, 2], ["a.jpg", "A dog", "A pup"]]
+    dataset = load(tmp_path, as_xlsx(merged=["A1:A2", "B1:C1"], Data=rows), "c.xlsx")
+    assert dataset.captions == ["A dog", "A pup"]
+
+
+def test_a_column_that_is_nearly_empty_counts(tmp_path):
+    rows = [[f"{i}.jpg", "A dog", "test" * (i == 999), "NA"] for i in range(1000)]
+    dataset = load(tmp_path, as_csv([["image", "caption", "set", "sku"], *rows]))
+    assert dataset.splits == {"train": 999, "test": 1}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "filename,filepath,caption\n1.jpg,a/1.jpg,A dog\n1.jpg,b/1.jpg,A cat",
+        "image_id,url,caption\na/1.jpg,http://h/x.jpg,A dog\nb/1.jpg,http://h/y.jpg,A cat",
+    ],
+)
+def test_of_two_image_columns_the_one_that_finds_the_files(tmp_path, content):
+    assert [one.name for one in load(tmp_path, content)] == ["a/1.jpg", "b/1.jpg"]
 
 
 def test_sheets_are_splits_or_a_choice(tmp_path):

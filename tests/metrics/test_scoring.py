@@ -117,6 +117,7 @@ NAMES = {391895: "val2014/COCO_val2014_000000391895.jpg", 7: "pets/Cats.JPG"}
         ("COCO_val2014_000000391895.jpg", "cats.jpg"),
         ("/data/val2014/COCO_val2014_000000391895.jpg", "C:\\pets\\Cats.JPG"),
         ("000000391895.jpg", "Cats"),
+        ("photos/COCO_val2014_000000391895.jpg", 7),
     ],
 )
 def test_a_prediction_names_its_image_in_any_usual_way(ids):
@@ -150,6 +151,15 @@ def test_an_id_is_never_guessed(ids, message):
 def test_the_forms_of_a_results_file(text, tmp_path):
     (tmp_path / "results.json").write_text(text)
     assert read_results(tmp_path / "results.json") == {"7": "a", "b.jpg": ""}
+
+
+def test_a_file_name_is_not_another_files_id():
+    with pytest.raises(DatasetError, match="no references"):
+        mtsm.score({"7.jpg": "a"}, TRUTHS, names=NAMES, use_java=False)
+
+
+def test_one_reference_may_be_plain_text():
+    assert mtsm.score({1: "a dog"}, {1: "a dog"}, use_java=False)["ROUGE-L"] == pytest.approx(100)
 
 
 def test_empty_captions_score_zero():

@@ -166,6 +166,7 @@ def imported():
 
 def test_imported_features_get_their_signature_alone_with_the_chosen_decoding(tmp_path):
     model = helpers.tiny_model("fc4", decoder_layers=1)
+    model.vocabulary = mtsm.Vocabulary.build(["(USB-C, oz.)"], min_count=1, verbatim=True)
     mtsm.save(mtsm.ImageCaptioner(imported(), model), tmp_path / "run")
     (tmp_path / "out" / "7").mkdir(parents=True)
     decoding = {"min_length": 4, "max_length": 6, "no_repeat_ngram": 1}

@@ -20,6 +20,7 @@ from mtsm.text.normalization import tokenize
         ("CAFE\u0301 ＯＰＥＮ «Москва» किताब", "café open москва किताब"),
         ("GROẞE Straße, ΟΔΌΣ", "große straße οδός"),
         ("น้ำ می\u200cرود soft\u00adly ‼\ufe0f", "น้ำ می\u200cرود softly"),
+        ("Ice\0cream™", "ice creamtm"),
         ("<end> <pad>", "end pad"),
         (" ... ", ""),
     ],
@@ -81,12 +82,13 @@ def test_characters_keep_their_marks_and_the_spaces_between_words():
 
 
 def test_a_case_folded_vocabulary_gives_the_ids_it_gave():
-    vocabulary = mtsm.Vocabulary(["grosse", "οδόσ", "میرود"])
+    vocabulary = mtsm.Vocabulary.from_config({"words": ["grosse", "οδόσ", "میرود"], "settings": {}})
     assert vocabulary.encode("Große οδός می\u200cرود été") == [1, 4, 5, 6, 3, 2]
     assert vocabulary.encode_references(["große été ça été"]) == [[4, 7, 8, 7, 2]]
 
 
-def test_new_words_come_after_the_old():
-    old = mtsm.Vocabulary(["dog", "grosse"])
+@pytest.mark.parametrize(("folded", "added"), [(True, ["cat"]), (False, ["cat", "große"])])
+def test_new_words_come_after_the_old(folded, added):
+    old = mtsm.Vocabulary(["dog", "grosse"], folded=folded)
     new = old.extended(["cat cat große große dog dog fox"], TextSettings(min_count=2))
-    assert new.words == ("dog", "grosse", "cat")
+    assert new.words == ("dog", "grosse", *added)

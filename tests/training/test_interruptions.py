@@ -41,7 +41,7 @@ def assert_same_run(first, second):
 
 
 def names(run):
-    return sorted(path.stem for path in run.checkpoints.iterdir())
+    return sorted(path.stem for path in run.checkpoints.glob("epoch-*"))
 
 
 @contextlib.contextmanager
@@ -84,6 +84,40 @@ def test_with_no_whole_checkpoint_the_best_model_is_left_alone(trained_run, colo
     with pytest.raises(RunError, match=r"No checkpoint.*--from"):
         mtsm.train(colours, run.path, run.read_settings(), resume=True)
     assert (run.model.read_bytes(), run.read_history()) == before
+
+
+def test_a_lost_history_and_a_damaged_model_come_back(trained_run, colours, tmp_path, caplog):
+    run = mtsm.RunFolder(shutil.copytree(trained_run, tmp_path / "run"))
+    history = run.read_history()
+    run.history.write_text("{")
+    with pytest.raises(RunError, match="Delete it"):
+        mtsm.train(colours, run.path, run.read_settings(), resume=True)
+    run.history.unlink()
+    flip_a_bit(run.model)
+    assert mtsm.train(colours, run.path, run.read_settings(), resume=True) == history
+    assert "model.keras is damaged" in caplog.text
+    assert mtsm.load(run.path).caption(colours[0].path)[0].text.startswith("a red wall")
+
+
+def test_a_failure_to_load_is_not_taken_for_damage(trained_run, colours, tmp_path):
+    run = mtsm.RunFolder(shutil.copytree(trained_run, tmp_path / "run"))
+    failing = mock.patch.object(mtsm.Captioner, "load_weights", side_effect=OSError("stale handle"))
+    with failing, pytest.raises(OSError, match="stale handle"):
+        mtsm.train(colours, run.path, run.read_settings(), resume=True)
+    assert names(run) == names(mtsm.RunFolder(trained_run))
+
+
+def test_damaged_imported_features_stop_a_resumed_run(colours, store, tiny_settings, tmp_path):
+    settings = tiny_settings.override({"features.imported": "own"})
+    own = mtsm.FeatureStore(tmp_path / "run" / "store", settings.features)
+    own.add({colours[0].name: store[colours[0].key()]})
+    (shard,) = own.path.glob("shards/*")
+    own.add({one.name: store[one.key()] for one in colours[1:]})
+    with interrupted(step=1):
+        mtsm.train(colours, tmp_path / "run", settings, features=own.path)
+    flip_a_bit(shard, 1)
+    with pytest.raises(RunError, match="imported features that are damaged"):
+        mtsm.train(colours, tmp_path / "run", settings, features=own.path, resume=True)
 
 
 def test_a_loss_that_overflows_leaves_the_best_model(trained_run, colours, tmp_path):

@@ -43,8 +43,11 @@ def test_a_run_from_another_resumes_without_it_and_ends_as_one_left_alone(
 ):
     source = shutil.copytree(trained_run, tmp_path / "source")
     settings = settings.override({"train.epochs": 0})
+    other = settings.override({"scst.reward": "rouge"})
+    with interrupted(step=1):  # Other settings leave no trace, until the first epoch has ended.
+        mtsm.train(colours, tmp_path / "run", other, from_run=source)
     with interrupted(step=5):
-        mtsm.train(colours, tmp_path / "run", settings, from_run=source)
+        mtsm.train(colours, tmp_path / "run", settings, resume=True)
     with pytest.raises(SettingsError, match="did not start from"):
         mtsm.train(colours, tmp_path / "run", settings, from_run=trained_run, resume=True)
     shutil.rmtree(source)

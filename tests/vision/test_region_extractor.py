@@ -1,3 +1,6 @@
+import shutil
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -76,3 +79,16 @@ def test_a_failed_download_says_what_to_fetch(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(WeightsError, match=r"hf download facebook/detr-resnet-50 .* 1d5f47bd"):
         mtsm.RegionExtractor.from_preset("mtsm").extract(IMAGES[0])
+
+
+def test_cached_weights_need_no_network(extractor, tmp_path, monkeypatch):
+    settings = extractor.settings
+    snapshot = tmp_path / "models--tiny--detr" / "snapshots" / settings.detector_revision
+    shutil.copytree(settings.detector, snapshot)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    reaching_out = mock.Mock(side_effect=OSError("no network"))
+    for name in "socket.getaddrinfo", "socket.socket.connect":
+        monkeypatch.setattr(name, reaching_out)
+    (regions,) = variant(extractor, detector="tiny/detr").extract(IMAGES[0])
+    np.testing.assert_array_equal(regions.boxes, extractor.extract(IMAGES[0])[0].boxes)
+    reaching_out.assert_not_called()

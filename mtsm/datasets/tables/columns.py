@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
 from mtsm.datasets.splits import canonical_split
+from mtsm.datasets.tables.cells import value_in
 from mtsm.datasets.tables.table import (
     CAPTION_NAMES,
     IMAGE_NAMES,
@@ -22,6 +23,10 @@ _SPLIT_NAMES = ("(data|dataset)?split|partition",)
 _GROUP_NAMES = ("group(id)?", "productid|itemid|sku", "product")
 
 logger = logging.getLogger(__name__)
+
+
+class NoCaptionsError(DatasetError):
+    """A table has images alone, as a competition's test set does."""
 
 
 class Columns(NamedTuple):
@@ -53,6 +58,8 @@ def choose_columns(table: Table, options: ReadOptions) -> Columns | None:
     if options.group_column is None:
         # Where nothing else has text, "product" is the caption.
         group = finder.group(_GROUP_NAMES if chosen else _GROUP_NAMES[:-1])
+    if chosen and not options.caption_columns:
+        finder.warn_of_unread()
     return Columns(image, chosen or finder.guess_captions(), split, group)
 
 
@@ -67,10 +74,12 @@ class _Finder:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        step = max(1, len(table.rows) // SAMPLE_ROWS)
-        sample = table.rows[::step]
         self.width = max([len(table.header or ()), *(len(row.cells) for row in table.rows)])
-        self.values = [[v for row in sample if (v := row.cell(i))] for i in range(self.width)]
+        self.values: list[list[str]] = [[] for _ in range(self.width)]
+        for row in table.rows:  # A column may be empty in all but a few.
+            for values, cell in zip(self.values, row.cells, strict=False):
+                if len(values) < SAMPLE_ROWS and (value := value_in(cell.strip())):
+                    values.append(value)
         self.names = [plain_name(name) for name in table.header or ()]
         self.free = dict.fromkeys(range(self.width))
 
@@ -93,13 +102,25 @@ class _Finder:
 
     def image(self) -> int | None:
         found = self._mostly(is_image_name, self.free)
-        if len(found) != 1:
-            found = self._named(IMAGE_NAMES, found or self.free) or found
+        local = [index for index in found if "://" not in self.values[index][0]]
+        if len(local) == 1:
+            found = local
+        elif local:
+            # Of `filename` and `filepath`, the second may tell more images apart.
+            named = self._named(["|".join(IMAGE_NAMES)], local)
+            most = max((len(set(self.values[index])) for index in named), default=0)
+            found = self._named(IMAGE_NAMES, [i for i in named if len(set(self.values[i])) == most])
+            found = found or local
+        else:
+            vague = ["id|name"] if self._named(CAPTION_NAMES[:1], self.free) else []
+            found = self._named(IMAGE_NAMES, self.free) or found or self._named(vague, self.free)
         return self._take_one(found, "could name the image", "--image-column")
 
     def named_captions(self) -> list[int]:
         has_text = [i for i in self.free if not self._is_numbers(i)]
         found = self._named(CAPTION_NAMES, has_text)
+        if not found and not has_text:  # A caption may be a number, as on a sign.
+            found = self._named([CAPTION_NAMES[0], "text"], self.free)
         if len({self.names[index].rstrip("0123456789") for index in found}) > 1:
             raise self._ambiguous(found, "could hold the captions", "--caption-column")
         # By their numbers, wherever the columns stand.
@@ -116,7 +137,7 @@ class _Finder:
         texts = [index for index in self.free if self.values[index] and not self._is_numbers(index)]
         found = self._mostly(lambda text: " " in text or not text.isascii(), texts)
         if not texts:
-            raise DatasetError(
+            raise NoCaptionsError(
                 f"{self.table.source} has no column of captions: it has "
                 f"{self._titles(range(self.width))}. Name one with --caption-column, or give "
                 "the --separator."
@@ -131,6 +152,16 @@ class _Finder:
                 *(self.table.source, self._titles(found)),
             )
         return self._take(found or texts)
+
+    def warn_of_unread(self) -> None:
+        """Name the columns of sentences left, if they have no name or a caption's."""
+        names = dict(enumerate(self.names))
+        alike = [i for i in self.free if re.search("caption|description|^$", names.get(i, ""))]
+        if unread := self._mostly(lambda text: " " in text, alike):
+            logger.warning(
+                "In %s, no captions are read from %s. To change that, give each --caption-column.",
+                *(self.table.source, self._titles(unread)),
+            )
 
     def _named(self, tiers: Sequence[str], among: Iterable[int]) -> list[int]:
         named = [index for index in among if index < len(self.names)]

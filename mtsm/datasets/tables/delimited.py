@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mtsm.datasets.read_options import ReadOptions
@@ -23,7 +23,7 @@ _SEPARATORS = "\t|;, "  # Where two fit, the one that is rarer in sentences come
 _MAX_LINES = 100  # Of one row.
 _MAX_COLUMNS = 16_384  # Excel's.
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_NAME_THEN_TEXT = re.compile(rf"(.+?{SUFFIX_PATTERN}(?:#\d+)?):? (.*)")
+_NAME_THEN_TEXT = re.compile(rf"(.+?{SUFFIX_PATTERN}(?:#\d+)?)(?::| [-–:])? (.*)")
 
 
 def read(text: str, path: Path, options: ReadOptions) -> Table:
@@ -31,6 +31,9 @@ def read(text: str, path: Path, options: ReadOptions) -> Table:
     lines, separator, given = text.split("\n"), options.separator, options.column_names
     if hint := _EXCELS_HINT.fullmatch(lines[0]):
         lines[0], separator = "", separator or hint[1]
+
+    if options.separator is None and all(line.endswith(";") for line in lines if line.strip()):
+        lines = [line.rstrip(";") for line in lines]  # Excel has saved it with its own separator.
 
     def fit(candidate: str) -> tuple[int, int, int]:
         rows = list(itertools.islice(_rows(lines, candidate), SAMPLE_ROWS))
@@ -59,13 +62,16 @@ def _is_spaced(lines: list[str], separator: str) -> bool:
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     if separator == " ":
         for number, line in enumerate(lines, 1):
+            quoted = line.startswith('"') and _parse([line], " ", True)  # R's write.table.
             match = _NAME_THEN_TEXT.fullmatch(line)
             if line.strip():
-                yield Row(number, list(match.groups()) if match else [line])
+                yield Row(
+                    number, quoted[0] if quoted else list(match.groups() if match else [line])
+                )
         return
 
     is_spaced = _is_spaced(lines, separator)
-    blank, index = re.compile(rf'[\s"{re.escape(separator)}]*'), 0
+    blank, index = re.compile(rf'[\s":{re.escape(separator)}-]*'), 0
     while index < len(lines):
         cells, count = lines[index].split(separator), 1
         if '"' in lines[index]:
@@ -80,15 +86,27 @@ def _unquote(
 ) -> tuple[list[str], int] | None:
     """Return a row's cells and its number of lines, or None if its quotes are a caption's own."""
     ahead = range(start, min(start + _MAX_LINES, len(lines)))
-    source = (lines[index].rstrip(" ") + "\n" for index in ahead)
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=is_spaced, strict=True)
-    try:
-        cells = next(reader)
-    except csv.Error:
-        return None
+    line, between = lines[start].strip(" "), re.escape(separator)
+    # Then with R's escaped quotes, and without spaces after a closing one.
+    tidied = re.sub(f'" +(?={between})', '"', re.sub(rf'\\"(?!{between}|$)', '""', line))
+    found = _parse((lines[index] for index in ahead), separator, is_spaced)
+    found = found or _parse([tidied], separator, is_spaced)
+    if not found:
+        is_all_quoted = line[0] == line[-1] == '"' and f'"{separator}"' in line
+        return (line[1:-1].split(f'"{separator}"'), 1) if is_all_quoted else None
+    cells, count = found
     # A quote that is never closed must not swallow the rows up to the next one.
-    for cell in cells if reader.line_num > 1 else ():
+    for cell in cells if count > 1 else ():
         inner = [line.split(separator) for line in cell.split("\n")]
         if any(len(parts) > 1 and any(map(is_image_name, parts)) for parts in inner):
             return None
-    return cells, reader.line_num
+    return found
+
+
+def _parse(lines: Iterable[str], separator: str, is_spaced: bool) -> tuple[list[str], int] | None:
+    source = (line.rstrip(" ") + "\n" for line in lines)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=is_spaced, strict=True)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error:
+        return None

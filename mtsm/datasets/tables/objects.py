@@ -18,6 +18,11 @@ def read(document: Any, path: Path) -> Table | None:
             (value if isinstance(value, dict) else {"caption": value}) | {"file_name": name}
             for name, value in document.items()
         ]
+    elif isinstance(document, dict) and _has_columns(document):
+        columns = [
+            list(own.values() if isinstance(own, dict) else own) for own in document.values()
+        ]
+        document = [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
     entries = [document] if isinstance(document, dict) else document  # A file of one line.
     if not isinstance(entries, list) or not any(isinstance(one, dict) for one in entries[:1]):
         return None
@@ -30,6 +35,15 @@ def read(document: Any, path: Path) -> Table | None:
             return None
     rows = [Row(n, [_text(entry.get(key)) for key in keys]) for n, entry in enumerate(entries, 1)]
     return Table(str(path), "entry", list(keys), rows)
+
+
+def _has_columns(document: dict[str, Any]) -> bool:
+    """Say whether each key has a whole column, as pandas writes them."""
+    shapes = {
+        tuple(own) if isinstance(own, dict) else len(own) if isinstance(own, list) else None
+        for own in document.values()
+    }
+    return len(shapes) == 1 and None not in shapes
 
 
 def _text(value: Any) -> str:

@@ -1,9 +1,11 @@
 """Captions that hold the separator without quotes, as in a CSV file that a loop has written."""
 
-import re
+import logging
 
-from mtsm.datasets.tables.table import CAPTION_NAMES, Row, Table, plain_name
+from mtsm.datasets.tables.table import Row, Table, is_caption_name, is_image_name
 from mtsm.errors import DatasetError
+
+logger = logging.getLogger(__name__)
 
 
 def mend_rows(table: Table, allow_unnamed: bool) -> Table:
@@ -21,8 +23,8 @@ def mend_rows(table: Table, allow_unnamed: bool) -> Table:
         width = max(2, min(lengths)) if separator == "," else max(lengths)
     else:
         width = max(len(_rejoin(row, separator)) for row in table.rows)
-    last = plain_name(table.header[width - 1]) if table.header else ""
-    ends_in_one_caption = re.fullmatch("|".join(CAPTION_NAMES), last) and not last.endswith("s")
+    last = table.header[width - 1].strip().lower() if table.header else ""
+    ends_in_one_caption = is_caption_name(last) and not last.endswith("s")
 
     def mend(row: Row, length: int) -> Row:
         cells = row.cells
@@ -38,7 +40,14 @@ def mend_rows(table: Table, allow_unnamed: bool) -> Table:
             )
         return Row(row.number, cells)
 
-    pairs = zip(table.rows, lengths, strict=True)
+    pairs = list(zip(table.rows, lengths, strict=True))
+    whole = [row for row, length in pairs if length <= width and not is_spaced]
+    if cut := [row for row in whole if len(_rejoin(row, separator)) < len(_filled(row.cells))]:
+        logger.warning(
+            "Rows where %r and a space part two cells: %d, from %s. If they are one sentence, put "
+            "it in double quotes.",
+            *(separator, len(cut), table.place(cut[0])),
+        )
     return table._replace(rows=[mend(row, n) if n > width else row for row, n in pairs])
 
 
@@ -46,7 +55,8 @@ def _rejoin(row: Row, separator: str) -> list[str]:
     """Split a row only where no space follows the separator, as one does within a sentence."""
     groups: list[list[str]] = []
     for cell in _filled(row.cells):
-        if groups and cell.startswith(" ") and not cell.isspace():
+        is_prose = cell.startswith(" ") and not cell.isspace()
+        if groups and is_prose and not is_image_name(groups[-1][-1]):
             groups[-1].append(cell)
         else:
             groups.append([cell])

@@ -19,11 +19,12 @@ IMAGE_NAMES = (
 )
 CAPTION_NAMES = (
     r"(image)?captions?\d*",
-    r"(text|sentences?|description|desc|alt|alttext|raw|prompt|annotation)\d*",
-    r"comment\d*",  # Flickr30k's.
+    ".*caption.*",
+    r"(text|sentences?|desc|alt|alttext|raw|annotation)\d*|.*description.*",
+    r"(comment|prompt)\d*",
 )
 
-_IMAGE = re.compile(rf"[^\n]*{SUFFIX_PATTERN}(#\d+)?|https?://[^?\s]*{SUFFIX_PATTERN}\?\S*")
+_IMAGE = re.compile(rf"[^\n]*{SUFFIX_PATTERN}(#\d+|\")?|https?://[^?\s]*{SUFFIX_PATTERN}\?\S*")
 
 
 class Row(NamedTuple):
@@ -67,6 +68,11 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def is_caption_name(name: str) -> bool:
+    """Say whether a column of this name would hold captions."""
+    return len(name) < 30 and bool(re.fullmatch("|".join(CAPTION_NAMES), plain_name(name)))
+
+
 def find_header(rows: Sequence[Row], given: Sequence[str] = ()) -> tuple[int | None, int]:
     """Return the index of the header, if there is one, and of the first row of data.
 
@@ -80,23 +86,27 @@ def find_header(rows: Sequence[Row], given: Sequence[str] = ()) -> tuple[int | N
         best = scores.index(max(scores)) if any(scores) else None
         return best, 0 if best is None else best + 1
     images = _images_in(sample[first])
-    above = [i for i in range(first) if _width(sample[i]) > 1 and any(map(rows[i].cell, images))]
+    scores = [header_score(row.cells, given, images) for row in sample[:first]]
+    above = [
+        index
+        for index, row in enumerate(sample[:first])
+        if scores[index] or (_width(row) > 1 and any(map(row.cell, images)))
+    ]
     if not above:
         return None, next(i for i, row in enumerate(sample) if _images_in(row))
-    # One known name is not enough to pass a later row: `File,captions.csv` is an export's detail.
-    best = max(above, key=lambda i: (header_score(rows[i].cells, given, images) > 1, i))
+    best = max(above, key=lambda index: (scores[index], index))
     return best, best + 1
 
 
 def header_score(cells: list[str], given: Sequence[str] = (), images: Sequence[int] = ()) -> int:
     """Count the known kinds of name in a row. `images` are the columns that hold image names."""
     names = [plain_name(cell) for cell in cells if len(cell) < 100]
-    others = [plain_name(cell) for i, cell in enumerate(cells) if i not in images]
+    others = [cell for i, cell in enumerate(cells) if i not in images]
     if sum(map(bool, names)) < 2:
         return 0
     return (
         any(re.fullmatch("|".join(IMAGE_NAMES), name) for name in names)
-        + any(re.fullmatch("|".join(CAPTION_NAMES), name) for name in others)
+        + any(map(is_caption_name, others))
         + sum(plain_name(name) in names for name in given)
     )
 
@@ -105,10 +115,11 @@ def with_header(
     source: str, unit: str, rows: list[Row], given: Sequence[str], separator: str | None = None
 ) -> Table:
     """Return the table that begins below any title rows."""
-    header, start = find_header(rows, given)
-    return Table(
-        source, unit, None if header is None else rows[header].cells, rows[start:], separator
-    )
+    index, start = find_header(rows, given)
+    header, body = None if index is None else rows[index].cells, rows[start:]
+    if header and all(len(r.cells) == len(header) + 1 and r.cell(0).isdecimal() for r in body):
+        header = ["", *header]  # R gives its row numbers no heading.
+    return Table(source, unit, header, body, separator)
 
 
 def _width(row: Row) -> int:

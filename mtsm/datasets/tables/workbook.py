@@ -11,12 +11,12 @@ from typing import Any
 
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import read_bytes, require_size, whole
-from mtsm.datasets.tables.table import Row, Table, with_header
+from mtsm.datasets.tables.table import Row, Table, is_caption_name, with_header
 from mtsm.errors import DatasetError
 
 _MAX_ROWS = 2**20  # Excel's.
 _MAX_COLUMNS = 256  # Formatting can reach column 16,384 in every row. Captions do not.
-_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):([A-Z]{1,3})(\d{1,7})"')
 
 
 def read(path: Path, options: ReadOptions) -> dict[str, Table]:
@@ -59,19 +59,21 @@ def _rows(sheet: Any) -> Iterator[Row]:
 
     # Streaming leaves the merged ranges out, and loading the sheet whole makes an object of each
     # cell in them.
-    merged: dict[int, dict[int, int]] = {}
+    merged: dict[int, dict[int, tuple[int, int]]] = {}
     with sheet._get_source() as source:
-        for letters, top, bottom in _MERGED.findall(source.read()):
-            column = column_index_from_string(letters.decode()) - 1
-            merged.setdefault(int(top), {})[column] = int(bottom)
+        for left, top, right, bottom in _MERGED.findall(source.read()):
+            first, last = (column_index_from_string(side.decode()) for side in (left, right))
+            merged.setdefault(int(top), {})[first - 1] = min(last, _MAX_COLUMNS), int(bottom)
 
     sheet.reset_dimensions()  # Some programs write a wrong size.
     carried: dict[int, tuple[int, str]] = {}
     for number, values in enumerate(itertools.islice(sheet.values, _MAX_ROWS), 1):
         cells = [_text(value) for value in values[:_MAX_COLUMNS]]
-        for column, bottom in merged.get(number, {}).items():
+        for column, (end, bottom) in merged.get(number, {}).items():
             if column < len(cells):
                 carried[column] = bottom, cells[column]
+                if column and is_caption_name(cells[column]):  # One heading over several columns.
+                    cells[column:end] = [cells[column]] * (end - column)
         if any(map(str.strip, cells)):
             for column, (bottom, text) in carried.items():
                 if number <= bottom:

@@ -19,6 +19,7 @@ from mtsm.features.importing.entry import Entry
 from mtsm.features.store import FeatureStore, stored_settings
 from mtsm.files import PathLike
 from mtsm.progress import progress_bar
+from mtsm.signals import uninterrupted
 from mtsm.vision.regions import Regions
 
 DEFAULT_NAME = "bottom-up"
@@ -125,8 +126,9 @@ class _Writer:
             )
 
     def flush(self) -> None:
-        pending, self.pending, self.pending_bytes = self.pending, {}, 0
-        self.store.add(pending)
+        with uninterrupted():
+            pending, self.pending, self.pending_bytes = self.pending, {}, 0
+            self.store.add(pending)
 
     def report(self, sources: str) -> None:
         if not self.counts["good"]:
