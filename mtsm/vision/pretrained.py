@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,13 @@ class Pretrained:
                 raise WeightsError(f"The model folder {self.name} has no {file_name}.")
             return path
         try:
+            # The Hub's client reaches out even for a commit that it has. A branch may have moved.
+            if re.fullmatch("[0-9a-f]{40}", self.revision):
+                cached = huggingface_hub.try_to_load_from_cache(
+                    self.name, file_name, revision=self.revision
+                )
+                if isinstance(cached, str):
+                    return Path(cached)
             cached = huggingface_hub.hf_hub_download(self.name, file_name, revision=self.revision)
         except Exception as error:  # The Hub's client raises its HTTP library's errors too.
             raise WeightsError(

@@ -72,10 +72,11 @@ def test_wrong_weights_are_named(extractor, tmp_path):
         variant(extractor, detector=extractor.settings.backbone).extract(IMAGES[0])
 
 
-def test_a_failed_download_says_what_to_fetch(monkeypatch):
+def test_a_failed_download_says_what_to_fetch(monkeypatch, tmp_path):
     def offline(*args, **kwargs):
         raise OSError("no network")
 
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(WeightsError, match=r"hf download facebook/detr-resnet-50 .* 1d5f47bd"):
         mtsm.RegionExtractor.from_preset("mtsm").extract(IMAGES[0])
