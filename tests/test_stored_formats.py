@@ -10,7 +10,7 @@ import mtsm
 from mtsm.models.image_captioner import caption_regions
 
 
-@pytest.fixture(params=["version_1"])
+@pytest.fixture(params=["version_1", "version_2"])
 def stored(request, tmp_path, monkeypatch):
     source = Path(__file__).with_name("stored") / request.param
     monkeypatch.chdir(shutil.copytree(source, tmp_path / "copy"))
