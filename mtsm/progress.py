@@ -1,9 +1,16 @@
 """Progress bars, on standard error or in a notebook."""
 
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tqdm.auto import tqdm
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    def display(self, *args: Any, **kwargs: Any) -> Any:
+        # A message redraws every bar, and one that is drawn before its delay is never wiped.
+        is_due = self.format_dict["elapsed"] >= self.delay
+        return super().display(*args, **kwargs) if is_due else None
 
 
 def progress_bar(
@@ -12,7 +19,7 @@ def progress_bar(
     """Return a bar with the rate and the time left, if the total is known."""
     is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
     interval = 0.2 if is_live else 15  # A log file keeps every redraw.
-    return tqdm(
+    return _Bar(
         total=total,
         desc=description,
         unit=unit,

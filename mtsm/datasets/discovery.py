@@ -1,6 +1,7 @@
 """Find the caption files that a folder, or one file's name, stands for."""
 
 import dataclasses
+import functools
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -90,18 +91,21 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
 
 def _candidates(folder: Path, options: ReadOptions) -> Iterator[tuple[Reader, list[Path]]]:
     """Yield the sets of files to try. Published data sets ship tables that are not captions."""
-    nested = (path for path in folder.glob("*/*") if not path.parent.name.startswith("."))
-    levels = [_not_an_images_own(list(paths)) for paths in (folder.iterdir(), nested)]
-    for paths in () if options.for_tables else levels:
-        yield formats.read_published, _with_suffix(paths, formats.PUBLISHED_SUFFIXES)
-    suffixes = formats.PUBLISHED_SUFFIXES + formats.TABLE_SUFFIXES + formats.UNREAD_SUFFIXES
-    top, inner = (
-        [path for path in _with_suffix(paths, suffixes) if not split_lists.matches(path)]
-        for paths in levels
-    )
-    yield formats.read_file, top
+
+    @functools.cache
+    def level(pattern: str) -> list[Path]:
+        paths = [p for p in folder.glob(pattern) if pattern == "*" or p.parent.name[0] != "."]
+        return _not_an_images_own(paths)
+
+    def tables(pattern: str) -> list[Path]:
+        suffixes = formats.PUBLISHED_SUFFIXES + formats.TABLE_SUFFIXES + formats.UNREAD_SUFFIXES
+        return [p for p in _with_suffix(level(pattern), suffixes) if not split_lists.matches(p)]
+
+    for pattern in () if options.for_tables else ("*", "*/*"):
+        yield formats.read_published, _with_suffix(level(pattern), formats.PUBLISHED_SUFFIXES)
+    yield formats.read_file, tables("*")
     yield formats.read_file, [p for p in walk_files(folder) if p.name.lower() in _METADATA]
-    yield formats.read_file, inner
+    yield formats.read_file, tables("*/*")
 
 
 def _not_an_images_own(paths: list[Path]) -> list[Path]:

@@ -45,7 +45,10 @@ def tokenize(captions: Sequence[str]) -> list[str]:
 def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Result:
     """Return METEOR for tokenised captions."""
     jar = _PACKAGE / "meteor" / "meteor-1.5.jar"
-    command = _command(["-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"])
+    # On its own it looks for this file by a URL that it encodes twice, so a space would lose it.
+    paraphrases = ["-a", str(jar.parent / "data" / "paraphrase-en.gz")]
+    program = ["-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
+    command = _command([*program, *paraphrases])
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
@@ -115,5 +118,6 @@ def _run(arguments: list[str], text: str = "") -> str:
 
 
 def _failure(output: bytes) -> ScoringError:
-    first_line = output.decode(errors="replace").strip().partition("\n")[0]
-    return ScoringError(f"Java failed ({first_line or 'no message'})")
+    lines = output.decode(errors="replace").strip().splitlines()
+    cause = next((line for line in lines if not line.startswith("Picked up ")), "no message")
+    return ScoringError(f"Java failed ({cause})")
