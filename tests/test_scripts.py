@@ -40,6 +40,18 @@ def test_the_reward_benchmark_compares_each_reward(colours_folder, capsys):
     assert [line.partition(":")[0] for line in lines] == ["cider", "bleu4", "rouge"]
 
 
+def test_the_reading_benchmark_reads_both_sizes():
+    command = [sys.executable, SCRIPTS / "benchmark_reading.py", "--images", "300"]
+    rows = subprocess.check_output(command, text=True).splitlines()[2:]
+    assert [row.split()[1] for row in rows] == ["30", "300"]
+
+
+@pytest.mark.parametrize("name", ["table", "workbook"])
+def test_the_fuzzers_seeds_are_valid(name, tmp_path):
+    target = runpy.run_path(SCRIPTS / "fuzz.py")["TARGETS"][name](tmp_path)
+    assert all(target.parse(seed).captions for seed in target.seeds)
+
+
 def test_the_cost_study_stretches_captions_and_reports_every_point(study_cost, tmp_path):
     usual, longer = ((study_cost.make_batch(50, f)["token_ids"] > 3).sum() for f in (1.0, 1.8))
     assert longer / usual == pytest.approx(1.8, abs=0.02)

@@ -14,6 +14,7 @@ from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.splits import canonical_split, split_in_name
 from mtsm.datasets.tables.columns import NoCaptionsError
 from mtsm.errors import DatasetError
+from mtsm.files import is_file
 from mtsm.images import IMAGE_SUFFIXES, walk_files
 
 _FORMATS = (
@@ -144,7 +145,7 @@ def _with_split_of_place(file: CaptionFile, others: Iterable[Path], top: Path) -
         # And so is a folder `test`, unless it lies in the data set or beside `train`.
         partner = "test" if own == "train" else "train"
         is_inner = path.parent != top and canonical_split(folder.name)
-        beside = (other.name for other in folder.parent.iterdir() if (other / path.name).is_file())
+        beside = (other.name for other in folder.parent.iterdir() if is_file(other / path.name))
         split = own if is_inner or any(split_in_name(name) == partner for name in beside) else None
     return formats.in_split(file, split) if split else file
 

@@ -10,7 +10,7 @@ from mtsm.datasets.tables.table import is_image_name
 from mtsm.errors import DatasetError
 from mtsm.images import IMAGE_SUFFIXES
 
-_NUMBER = re.compile(r"(?:coco_[a-z-]+\d{4}_)?0*(\d+?)(?:\.0)?")
+_NUMBER = re.compile(r"(?:coco_[a-z-]+\d{4}_)?(\d++)(?:\.0)?")
 
 
 def match_ids(
@@ -64,7 +64,7 @@ def _forms(image_id: ImageId) -> Iterator[str]:
     stem = stem if dot + suffix in IMAGE_SUFFIXES else parts[-1]
     yield stem
     if number := _NUMBER.fullmatch(stem):
-        yield number[1]
+        yield number[1].lstrip("0") or "0"
 
 
 def _same_file(first: ImageId, second: ImageId) -> bool:

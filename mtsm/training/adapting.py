@@ -18,38 +18,43 @@ def adapt(
     settings: Settings,
     dataset: Dataset,
     chosen: Collection[str] | None,
-    earlier: RunFolder | None,
-    keeps_vocabulary: bool,
+    earlier: RunFolder | None = None,
+    *,
+    is_begun: bool = False,
+    keeps_vocabulary: bool = False,
 ) -> tuple[Settings, dict[str, Any]]:
     """Return the settings, and what each that has adapted was before.
 
     Args:
         chosen: The names of the settings that stay as they are. None for all.
         earlier: The run that is resumed, or else the one that is started from.
+        is_begun: Whether training goes on from a checkpoint of `earlier`.
         keeps_vocabulary: Whether `earlier` hands its vocabulary on.
     """
     given, originals, stored = settings.flatten(), {}, {}
     if earlier is not None:
         stored = earlier.read_settings().flatten()
         originals = earlier.read_manifest().get("adapted", {})
+    inherited = {name: was for name, was in originals.items() if given[name] == stored[name]}
     if chosen is None:
-        return settings, {
-            name: was for name, was in originals.items() if given[name] == stored[name]
-        }
+        return settings, inherited
     originals = {name: was for name, was in originals.items() if name not in chosen}
-    fixed = (
-        {_CHARACTERS: stored[_CHARACTERS]} if keeps_vocabulary and _CHARACTERS not in chosen else {}
-    )
-    if earlier is not None and earlier.was_trained_on(dataset.source):
-        return settings.override({name: stored[name] for name in originals} | fixed), originals
+    if is_begun:
+        return settings.override({name: stored[name] for name in originals}), originals
 
-    # What suited the earlier data is undone first.
-    undone = {name: was for name, was in originals.items() if given[name] == stored[name]}
-    settings = settings.override(undone | fixed)
-    found = adaptations(settings, dataset, [*chosen, *fixed])
+    # What suited the earlier data is undone first: even the same file may have grown.
+    base = {name: was for name, was in inherited.items() if name in originals}
+    keep = set(chosen)
+    if earlier is not None and earlier.was_trained_on(dataset.source):
+        keep |= given.keys() - originals.keys()  # They may have been chosen for this very data.
+    if keeps_vocabulary and _CHARACTERS not in chosen:
+        base[_CHARACTERS] = stored[_CHARACTERS]
+        keep.add(_CHARACTERS)
+    settings = settings.override(base)
+    found = adaptations(settings, dataset, keep)
     for change in found:
         logger.info("%s To choose yourself, use --set.", change)
     originals = {change.name: settings.flatten()[change.name] for change in found}
-    if fixed.get(_CHARACTERS):
+    if base.get(_CHARACTERS):
         originals[_CHARACTERS] = False
     return settings.override({change.name: change.value for change in found}), originals

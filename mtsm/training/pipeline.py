@@ -65,7 +65,10 @@ def train(
     if from_run is None and is_resumed:
         from_run = run.read_manifest().get("from")
     earlier = run if is_resumed else RunFolder(from_run) if from_run else None
-    settings, adapted = adapt(settings, dataset, chosen, earlier, keeps_vocabulary=bool(from_run))
+    is_begun = is_resumed and resuming.has_state(run)
+    settings, adapted = adapt(
+        settings, dataset, chosen, earlier, is_begun=is_begun, keeps_vocabulary=bool(from_run)
+    )
     settings, features = _for_imported(_for_reward(settings, reward), features)
     resuming.check_folder(run, settings, resume)
     vocabulary = resuming.stored_vocabulary(run)

@@ -1,3 +1,5 @@
+import pytest
+
 import mtsm
 from mtsm.training.adapting import adapt
 from tests.helpers import dataset_of
@@ -6,7 +8,7 @@ SMALL = mtsm.get_preset("mtsm-small")
 
 
 def run_on(dataset, folder, chosen=()):
-    settings, adapted = adapt(SMALL, dataset, chosen, None, keeps_vocabulary=False)
+    settings, adapted = adapt(SMALL, dataset, chosen)
     run = mtsm.RunFolder(folder)
     run.write_manifest(
         settings.model_dump(), data={"dataset": str(dataset.source)}, adapted=adapted
@@ -15,25 +17,34 @@ def run_on(dataset, folder, chosen=()):
 
 
 def test_the_same_data_keeps_what_the_run_began_with(tmp_path):
-    few = dataset_of(["a dog"] * 24)
+    few, moved = (dataset_of(["a dog"] * 24, source=name) for name in ("here", "there"))
     for chosen in (), None:
         run = run_on(few, tmp_path, chosen)
         assert (run.read_settings() == SMALL) == (chosen is None)
         for settings in SMALL, run.read_settings():
-            assert adapt(settings, few, (), run, False)[0] == run.read_settings()
+            assert adapt(settings, few, (), run)[0] == run.read_settings()
+            assert adapt(settings, moved, (), run, is_begun=True)[0] == run.read_settings()
 
 
-def test_what_suited_few_images_is_undone_for_many(tmp_path):
+@pytest.mark.parametrize("source", ["captions.csv", "other.csv"])
+def test_what_suited_few_images_is_undone_for_many(tmp_path, source):
     run = run_on(dataset_of(["a dog"] * 24, held_out=3), tmp_path)
-    many = dataset_of(["a dog"] * 1200, source="many")
-    assert adapt(run.read_settings(), many, (), run, True) == (SMALL, {})
-    assert adapt(run.read_settings(), many, ["train.keep"], run, True)[0].train.keep == "last"
+    many = dataset_of(["a dog"] * 1200, source=source)
+    assert adapt(run.read_settings(), many, (), run, keeps_vocabulary=True) == (SMALL, {})
+    assert (
+        adapt(run.read_settings(), many, ["train.keep"], run, keeps_vocabulary=True)[0].train.keep
+        == "last"
+    )
 
 
 def test_a_vocabulary_that_is_handed_on_keeps_its_kind_of_token(tmp_path, caplog):
     chinese, english = dataset_of(["一只狗在跑"], source="zh"), dataset_of(["a dog"])
-    assert adapt(SMALL, english, (), run_on(chinese, tmp_path), True)[0].text.characters
-    assert not adapt(SMALL, chinese, (), run_on(english, tmp_path), True)[0].text.characters
+    assert adapt(SMALL, english, (), run_on(chinese, tmp_path), keeps_vocabulary=True)[
+        0
+    ].text.characters
+    assert not adapt(SMALL, chinese, (), run_on(english, tmp_path), keeps_vocabulary=True)[
+        0
+    ].text.characters
     assert "a sentence with no spaces is one word" in caplog.text
 
 

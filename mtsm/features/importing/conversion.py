@@ -31,7 +31,8 @@ def to_regions(arrays: Arrays) -> Regions:
 def _relative_boxes(arrays: Arrays, count: int) -> np.ndarray:
     if arrays.boxes is None:
         return np.tile([0, 0, 1, 1], (count, 1))
-    boxes = np.asarray(arrays.boxes, np.float64)
+    with np.errstate(invalid="ignore"):  # A NaN gets its message below.
+        boxes = np.asarray(arrays.boxes, np.float64)
     if boxes.shape != (count, 4):
         raise ValueError(f"it has {count} regions, and boxes of shape {boxes.shape}")
     if not np.isfinite(boxes).all() or (boxes[:, 2:] < boxes[:, :2]).any():
