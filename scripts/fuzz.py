@@ -82,11 +82,11 @@ def workbook(folder: Path) -> Target:
     with zipfile.ZipFile(buffer) as archive:
         parts = {name: archive.read(name) for name in archive.namelist() if "theme" not in name}
 
-    def parse(data: bytes) -> None:
+    def parse(data: bytes) -> object:
         with zipfile.ZipFile(folder / "c.xlsx", "w") as archive:
             for name, content in (parts | {SHEET: data}).items():
                 archive.writestr(name, content)
-        mtsm.load_dataset(folder / "c.xlsx")
+        return mtsm.load_dataset(folder / "c.xlsx")
 
     def row(number: int, *texts: str) -> str:
         cells = [f'<c t="str"><v>{text}</v></c>' for text in texts]
