@@ -170,7 +170,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=Path, default=Path("runs", "sweep"))
     parser.add_argument("--features", type=Path, help="the store; by default, in the cache")
     parser.add_argument("--factor", type=int, default=4, help="divides every width")
-    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--epochs", type=int, default=6)
     parser.add_argument("--jobs", type=int, default=1, help="runs at once, sharing the cores")
     parser.add_argument("--only", action="append", choices=PAPER, help="train this variant alone")
     parser.add_argument("--set", action="append", default=[], metavar="GROUP.KEY=VALUE")
