@@ -16,7 +16,7 @@ $(READY): setup.cfg pyproject.toml constraints.txt
 	@$(or $(PYTHON),false) -c '$(SUPPORTED)' || \
 		{ echo "mtsm needs Python 3.11 to 3.13. Name one: make PYTHON=/path/to/python" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[demo,dev]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[demo,dev,distributed,beam]"
 	touch $@
 
 demo: $(READY)
@@ -40,5 +40,5 @@ format: $(READY)
 
 # Needs uv. One file covers every supported Python.
 constraints:
-	uv pip compile setup.cfg --extra demo --extra dev --universal --python-version 3.11 \
-		--no-annotate --no-header --quiet --output-file constraints.txt
+	uv pip compile setup.cfg --extra demo --extra dev --extra distributed --extra beam \
+		--universal --python-version 3.11 --no-annotate --no-header --quiet --output-file constraints.txt

@@ -98,6 +98,7 @@ class TrainSettings(_Frozen):
 
     epochs: int = Field(default=30, ge=0)
     batch_size: int = Field(default=32, ge=1)
+    accumulation_steps: int = Field(default=1, ge=1)
     learning_rate: float = Field(default=1e-5, gt=0)
     schedule: Literal["epoch_decay", "linear"] = "epoch_decay"
     epoch_decay: float = Field(default=0.95, gt=0, le=1)
@@ -109,6 +110,8 @@ class TrainSettings(_Frozen):
     keep: Literal["best", "last"] = "best"
     checkpoint_minutes: float = Field(default=5.0, ge=0)
     precision: Precision = "float32"
+    xla: bool = False
+    distribute: bool = True
     seed: int = Field(default=0, ge=0, lt=2**31)
 
 
@@ -117,6 +120,7 @@ class ScstSettings(_Frozen):
 
     epochs: int = Field(default=0, ge=0)
     batch_size: int = Field(default=10, ge=1)
+    accumulation_steps: int = Field(default=1, ge=1)
     samples: int = Field(default=5, ge=1)
     temperature: float = Field(default=1.0, gt=0)
     baseline: Literal["greedy", "mean"] = "greedy"

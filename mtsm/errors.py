@@ -29,6 +29,10 @@ class RunError(MtsmError):
     """A run folder cannot be read, written or continued."""
 
 
+class ClusterError(RunError):
+    """Another worker of a distributed run has gone."""
+
+
 class NoRoomError(MtsmError, OSError):
     """The disk or the quota is full."""
 

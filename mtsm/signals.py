@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-Handler = Callable[[int, Any], Any]
-
 
 @contextlib.contextmanager
 def sigterm_as_ctrl_c() -> Iterator[None]:
@@ -18,8 +16,8 @@ def sigterm_as_ctrl_c() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold both signals until the block has ended.
+def uninterrupted() -> Iterator[list[int]]:
+    """Hold both signals until the block has ended, and yield the list of those that wait.
 
     A second one waits too: shells and schedulers often send a signal to a process and its group.
     """
@@ -27,13 +25,15 @@ def uninterrupted() -> Iterator[None]:
     received: list[int] = []
     numbers = [number for number, handler in handlers.items() if callable(handler)]
     with _handled_by(lambda number, frame: received.append(number), numbers):
-        yield
+        yield received
     if received:
         signal.raise_signal(received[0])
 
 
 @contextlib.contextmanager
-def _handled_by(handler: Handler, numbers: list[signal.Signals]) -> Iterator[None]:
+def _handled_by(
+    handler: Callable[[int, Any], Any], numbers: list[signal.Signals]
+) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         # Python runs handlers in the main thread alone.
         for number in numbers if threading.current_thread() is threading.main_thread() else ():

@@ -14,14 +14,19 @@ from mtsm.errors import MtsmError, SettingsError
 from mtsm.signals import sigterm_as_ctrl_c
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
+ARGUMENTS = "mtsm.arguments"  # In the context's `meta`: the command's, as they were given.
 
 
 class Command(click.Command):
     """Exits with 2 for a wrong setting and with 1 for failed work, without a traceback."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs["context_settings"] = HELP_OPTIONS
+        kwargs["context_settings"] = HELP_OPTIONS | kwargs.get("context_settings", {})
         super().__init__(*args, **kwargs)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[ARGUMENTS] = tuple(args)
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         # TensorFlow's notes on drivers and instruction sets would bury the messages that matter.

@@ -10,31 +10,38 @@ from mtsm.cli import options
 from mtsm.cli.command import Command
 
 
-@click.command("extract", cls=Command)
+@click.command("extract", cls=Command, context_settings={"ignore_unknown_options": True})
 @click.argument("source", metavar="DATASET", type=options.EXISTING)
+@click.argument("beam_options", metavar="[BEAM_OPTION]...", nargs=-1, type=click.UNPROCESSED)
 @click.option("--out", type=options.FOLDER, metavar="STORE", required=True, help="The store.")
 @options.preset
 @options.images
 @options.reading
 @options.changes
+@click.option("--runner", metavar="NAME", help="Run as an Apache Beam pipeline, on this runner.")
 @options.progress
 def command(
     source: Path,
+    beam_options: tuple[str, ...],
     out: Path,
     preset: str | None,
     images: Path | None,
     reading: dict[str, Any],
     changes: dict[str, str],
+    runner: str | None,
     progress: bool,
 ) -> None:
     """Write the regions of a data set's images to a feature store.
 
-    Run it again to go on where it stopped.
+    Run it again to go on where it stopped. With --runner, Beam's own options follow the others.
     """
+    if beam_options and runner is None:
+        raise click.UsageError(f"Unexpected {beam_options[0]!r}. Beam's options need --runner.")
     settings = options.settings_from(preset, changes)
     dataset = mtsm.load_dataset(source, images, **reading)
     extractor = mtsm.RegionExtractor(settings.features)
-    store = mtsm.extract_features(dataset, extractor, out, progress=progress)
+    beam = None if runner is None else [f"--runner={runner}", *beam_options]
+    store = mtsm.extract_features(dataset, extractor, out, beam_options=beam, progress=progress)
 
     from mtsm.features.extraction import summarize
 

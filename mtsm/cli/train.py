@@ -1,14 +1,17 @@
 """`mtsm train`."""
 
 import itertools
+import os
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 import mtsm
 from mtsm.cli import options
-from mtsm.cli.command import Command
+from mtsm.cli.command import ARGUMENTS, Command
+from mtsm.errors import ClusterError
 from mtsm.files import quoted
 
 
@@ -102,9 +105,25 @@ def command(
     except KeyboardInterrupt:
         click.echo(f"\nTo go on, add --resume, with --out {quoted(out)}", err=True)
         raise
+    except ClusterError as error:
+        if not resume:
+            raise ClusterError(f"{error}\nStart every worker again, with --resume.") from None
+        _start_again(error)
+
+    from mtsm.training.strategies import cluster_place
+
+    if settings.train.distribute and cluster_place()[0]:
+        return  # The run folder is the chief's.
     if source is None:
         _print_demo_captions(out, dataset.split("train"), features)
     click.echo(_summary(mtsm.RunFolder(out)))
+
+
+def _start_again(error: ClusterError) -> NoReturn:
+    """Wait for a lost worker in a new process, since TensorFlow can join a cluster only once."""
+    click.echo(f"Warning: {error}\nStarting again from the last checkpoint.", err=True)
+    arguments = click.get_current_context().meta[ARGUMENTS]
+    os.execv(sys.executable, [sys.executable, "-m", "mtsm", "train", *arguments])
 
 
 def _default_name(source: Path | None, preset: str | None, from_run: Path | None) -> str:

@@ -40,19 +40,23 @@ def sample(
     limits: Limits,
     sampler: Sampler,
     num_greedy: int = 0,
+    chances: tf.Tensor | None = None,
 ) -> Candidates:
     """Draw captions independently. Each image's first `num_greedy` take the likeliest words.
 
     A score is the caption's log-probability under the model itself, whatever the sampler.
+    `chances` (images, captions, max_length + 1), in 0…1, choose the words in place of the seed.
     """
     shape = (num_images, num_captions)
+    if chances is None:
+        chances = tf.random.stateless_uniform((*shape, limits.max_length + 1), sampler.seed)
     start = _Captions(tf.fill((*shape, 1), START_ID), tf.zeros(shape), tf.zeros(shape, tf.bool))
 
     def advance(position: tf.Tensor, captions: _Captions, state: Any) -> tuple[_Captions, Any]:
         so_far = tf.reshape(captions.token_ids, (num_images * num_captions, position + 1))
         logits, state = step(so_far[:, -1], position, state)
         allowed = constrain(tf.nn.log_softmax(logits), so_far[:, 1:], limits)
-        tokens = _draw(allowed, sampler, position)
+        tokens = _draw(allowed, sampler, tf.reshape(chances[..., position], (-1, 1)))
         if num_greedy:
             is_greedy = tf.range(tf.size(tokens)) % num_captions < num_greedy
             tokens = tf.where(is_greedy, tf.argmax(allowed, -1, tf.int32), tokens)
@@ -67,16 +71,13 @@ def sample(
     return run_steps(advance, start, state, limits.max_length)
 
 
-def _draw(scores: tf.Tensor, sampler: Sampler, position: tf.Tensor) -> tf.Tensor:
+def _draw(scores: tf.Tensor, sampler: Sampler, chances: tf.Tensor) -> tf.Tensor:
     size = tf.shape(scores)[-1]
     # With the best score at zero, no temperature is so low that every token overflows.
     logits = (scores - tf.reduce_max(scores, axis=-1, keepdims=True)) / sampler.temperature
-    seed = tf.random.experimental.stateless_fold_in(sampler.seed, position)
 
     def from_all(logits: tf.Tensor = logits) -> tf.Tensor:
-        drawn = tf.random.stateless_categorical(logits, 1, seed, tf.int32)[:, 0]
-        # Logits that are all NaN draw an id past the end. The NaN lives on in the score.
-        return tf.minimum(drawn, tf.shape(logits)[-1] - 1)
+        return _invert(tf.exp(logits), chances)
 
     def from_the_best() -> tf.Tensor:
         count = tf.where(sampler.top_k > 0, tf.minimum(sampler.top_k, size), size)
@@ -86,3 +87,13 @@ def _draw(scores: tf.Tensor, sampler: Sampler, position: tf.Tensor) -> tf.Tensor
         return tf.gather(tokens, ranks, batch_dims=1)
 
     return tf.cond((sampler.top_k > 0) | (sampler.top_p < 1), from_the_best, from_all)
+
+
+def _invert(weights: tf.Tensor, chances: tf.Tensor) -> tf.Tensor:
+    """Return where each row's running sum passes the share `chances` (rows, 1) of its total."""
+    sums = tf.cumsum(weights, axis=-1)
+    drawn = tf.searchsorted(sums, chances * sums[:, -1:], side="right")[:, 0]
+    drawn = tf.minimum(drawn, tf.shape(weights)[-1] - 1)
+    # Rounding can land on a token with no weight. Weights that are NaN live on in the score.
+    is_possible = tf.gather(weights, drawn, batch_dims=1) > 0
+    return tf.where(is_possible, drawn, tf.argmax(weights, -1, tf.int32))

@@ -14,6 +14,8 @@ from mtsm.features.store import FeatureStore
 from mtsm.text.vocabulary import PAD_ID, Vocabulary
 from mtsm.vision.regions import Regions
 
+_ALL = slice(None)
+
 logger = logging.getLogger(__name__)
 
 
@@ -53,8 +55,13 @@ class BatchReader:
     def __len__(self) -> int:
         return math.ceil(self.num_images / self._batch_size)
 
-    def in_order(self, next_order: Callable[[], np.ndarray], first: int = 0) -> tf.data.Dataset:
-        """Return the batches from `first` on. Each pass asks `next_order` for the images' order."""
+    def in_order(
+        self, next_order: Callable[[], np.ndarray], first: int = 0, share: slice = _ALL
+    ) -> tf.data.Dataset:
+        """Return the batches from `first` on, each cut to `share` before anything is read.
+
+        Each pass asks `next_order` for the images' order.
+        """
         width = self._store.width
 
         @tf.autograph.experimental.do_not_convert
@@ -66,7 +73,7 @@ class BatchReader:
         def batch(indices: tf.Tensor) -> dict[str, tf.Tensor]:
             dtypes = [tf.float16, tf.float32, tf.bool, tf.int32]
             features, boxes, region_mask, token_ids = tf.numpy_function(
-                self._read, [indices], dtypes
+                self._read, [indices[share]], dtypes
             )
             return {
                 "features": tf.ensure_shape(tf.cast(features, tf.float32), (None, None, width)),
@@ -85,6 +92,9 @@ class BatchReader:
         )
 
     def _read(self, indices: np.ndarray) -> list[np.ndarray]:
+        if not len(indices):  # A replica must still take its step, so it gets no caption to learn.
+            *blank, token_ids = self._read(np.zeros(1, int))
+            return [*blank, np.zeros_like(token_ids)]
         regions = pad_regions([self._store[self._keys[index]] for index in indices])
         return [*regions.values(), _pad([self._captions[index] for index in indices])]
 
@@ -109,9 +119,9 @@ def pad_regions(regions: Sequence[Regions]) -> dict[str, np.ndarray]:
 
 def usable_images(dataset: Dataset, store: FeatureStore) -> dict[int, str]:
     """Return the key of each image that has captions and features, by its index in `dataset`."""
-    store.verify(store.key_of(one) for one in dataset if one.captions)
     found = {index: store.key_of(one) for index, one in enumerate(dataset) if one.captions}
-    keys = {index: key for index, key in found.items() if key}
+    store.verify(found.values())
+    keys = {index: key for index, key in found.items() if key and key in store}
     lacking = [dataset[index].name for index in found if index not in keys]
     if not keys:
         raise DatasetError(

@@ -1,29 +1,22 @@
 """Fill a feature store with the regions of a data set's images."""
 
 import dataclasses
+import functools
+import importlib.util
 import logging
-import time
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from mtsm.datasets.dataset import Dataset, Example
-from mtsm.errors import DatasetError, ImageError
+from mtsm.errors import DatasetError, ImageError, SettingsError
+from mtsm.features.filling import Chunk, ShardWriter
 from mtsm.features.store import FeatureStore, source_ids
 from mtsm.files import PathLike
-from mtsm.images import in_groups, load_image
 from mtsm.iteration import chunked
 from mtsm.progress import progress_bar
-from mtsm.signals import uninterrupted
 from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
-from mtsm.vision.regions import WHOLE_IMAGE, Regions
-
-# A shard is closed at whichever comes first. The time bounds what a killed process loses.
-_SHARD_IMAGES = 512
-_SHARD_SECONDS = 30
-
-Decoded = list[tuple[str, np.ndarray]]  # By key. An unreadable image has no pixels.
+from mtsm.vision.regions import WHOLE_IMAGE
 
 logger = logging.getLogger(__name__)
 
@@ -50,13 +43,17 @@ def extract_features(
     extractor: RegionExtractor,
     store: FeatureStore | PathLike | None = None,
     *,
+    beam_options: Sequence[str] | None = None,
     progress: bool = True,
 ) -> FeatureStore:
     """Extract the images that the store lacks, and return the store.
 
     A missing or unreadable image is named in a warning and passed over. Without `store`, the one
     in the user's cache folder is used. Imported features are only looked for.
+
+    With `beam_options`, such as `["--runner=FlinkRunner"]`, it runs as an Apache Beam pipeline.
     """
+    run = None if beam_options is None else _pipeline(beam_options)
     store = FeatureStore.open(store, extractor.settings)
     if store.settings.imported:
         store.verify(map(store.key_of, dataset))
@@ -67,19 +64,18 @@ def extract_features(
     if total:
         logger.info("Extracting the regions of %s images into %s", f"{total:,}", store.path)
 
-    pending: dict[str, Regions] = {}
-    written_at = time.monotonic()
-    with progress_bar(total, "Extracting", "image", progress) as bar:
-        try:
-            for group in _ahead(_decoded(lacking)):
-                images = {key: image for key, image in group if image.size}
-                pending.update(zip(images, extractor.extract(images.values()), strict=True))
-                bar.update(len(group))
-                if len(pending) >= _SHARD_IMAGES or time.monotonic() > written_at + _SHARD_SECONDS:
-                    _flush(pending, store)
-                    written_at = time.monotonic()
-        finally:
-            _flush(pending, store)
+    if run is None:
+        writer = ShardWriter(store)
+        with progress_bar(total, "Extracting", "image", progress) as bar:
+            try:
+                writer.extract(lacking, extractor, bar.update)
+            finally:
+                writer.flush()
+    elif total:
+        run(lacking, store)
+        store.refresh()
+        for example in (one for chunk in lacking for key, one in chunk.items() if key not in store):
+            logger.warning("No worker could read %s. It is passed over.", example.path)
 
     dataset.require_images(unusable=sum(not store.key_of(example) for example in dataset))
     return store
@@ -92,6 +88,15 @@ def summarize(dataset: Dataset, store: FeatureStore) -> ExtractionSummary:
     return ExtractionSummary(
         len(boxes), len(keys) - len(boxes), float(boxes.mean()), float((boxes == 0).mean())
     )
+
+
+def _pipeline(arguments: Sequence[str]) -> Callable[[list[Chunk], FeatureStore], None]:
+    if importlib.util.find_spec("apache_beam") is None:
+        raise SettingsError('A runner takes the extra `beam`: pip install ".[beam]" in a clone.')
+    from mtsm.features import beam_extraction
+
+    options = beam_extraction.parse_options(arguments)
+    return functools.partial(beam_extraction.run_pipeline, options=options)
 
 
 def _check_imported(dataset: Dataset, store: FeatureStore) -> None:
@@ -120,16 +125,7 @@ def _check_imported(dataset: Dataset, store: FeatureStore) -> None:
         logger.warning("%s has no features in %s. It is passed over.", example.name, store.path)
 
 
-def _flush(pending: dict[str, Regions], store: FeatureStore) -> None:
-    with uninterrupted():
-        regions = dict(pending)
-        pending.clear()
-        store.add(regions)
-
-
-def _find_lacking(
-    dataset: Dataset, store: FeatureStore, progress: bool
-) -> list[dict[str, Example]]:
+def _find_lacking(dataset: Dataset, store: FeatureStore, progress: bool) -> list[Chunk]:
     """Return the images to extract, by key, in chunks."""
     examples: dict[str, Example] = {}
     errors = []
@@ -147,29 +143,3 @@ def _find_lacking(
     # Rounding can depend on the batch, so an interruption must not move the chunks' borders.
     chunks = chunked(examples.items(), IMAGES_AT_ONCE)
     return [{key: one for key, one in chunk if key not in store} for chunk in chunks]
-
-
-def _decoded(chunks: Iterable[dict[str, Example]]) -> Iterator[Decoded]:
-    for chunk in chunks:
-        images = ((key, _decode(key, example)) for key, example in chunk.items())
-        yield from in_groups(images, IMAGES_AT_ONCE, lambda pair: pair[1].size)
-
-
-def _decode(key: str, example: Example) -> np.ndarray:
-    try:
-        image = load_image(example.path)
-        if example.key() != key:
-            raise ImageError(f"{example.path} changed while the others were extracted.")
-    except ImageError as error:
-        logger.warning("%s It is passed over.", error)
-        return np.zeros(0)
-    return image
-
-
-def _ahead(groups: Iterator[Decoded]) -> Iterator[Decoded]:
-    """Yield each group while the next is being decoded."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(groups, []))
-        while group := coming.result():
-            coming = pool.submit(lambda: next(groups, []))
-            yield group

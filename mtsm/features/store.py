@@ -61,7 +61,12 @@ class FeatureStore:
         self._index: dict[str, Shard] = {}
         self._shards: list[Shard] = []
         self._damaged: list[Path] = []
-        for file in sorted(self.path.glob("shards/[!.]*.safetensors")):
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Open the shards that other processes have added since the store was opened."""
+        known = {shard.path for shard in self._shards} | set(self._damaged)
+        for file in sorted(set(self.path.glob("shards/[!.]*.safetensors")) - known):
             try:
                 self._include(Shard(file))
             except ValueError as error:

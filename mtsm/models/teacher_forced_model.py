@@ -8,7 +8,9 @@ import tensorflow as tf
 from keras import ops
 
 from mtsm.layers.base import Tensor
+from mtsm.models.bucketing import bucketed, padded
 from mtsm.models.loss import resolve_loss
+from mtsm.models.updating import apply_gradients, sum_replicas
 
 Inputs = Mapping[str, Tensor]
 Logs = dict[str, Tensor]
@@ -46,7 +48,7 @@ class TeacherForcedModel(keras.Model):
             loss, logs = self._measure(data, training=True)
             loss = self.optimizer.scale_loss(loss)
         weights = self.trainable_weights
-        self.optimizer.apply(tape.gradient(loss, weights), weights)
+        apply_gradients(self.optimizer, tape.gradient(loss, weights), weights)
         return logs
 
     def test_step(self, data: Any) -> Logs:
@@ -66,8 +68,13 @@ class TeacherForcedModel(keras.Model):
 
     def _trace_once(self, step: Callable[[Any], Logs], keras_function: Any) -> Any:
         """Trace a step for the data set's spec. Keras traces again for each axis that varies."""
-        is_plain = not (self.run_eagerly or self.jit_compile or self.steps_per_execution > 1)
-        traced = tf.function(lambda iterator: step(next(iterator)), autograph=False)
+        is_plain = not (self.run_eagerly or self.steps_per_execution > 1)
+        compiled = tf.function(step, jit_compile=True, autograph=False)
+
+        @tf.function(autograph=False)
+        def traced(iterator: tf.data.Iterator) -> Logs:
+            data = next(iterator)
+            return compiled(bucketed(_inputs_of(data))) if self.jit_compile else step(data)
 
         def function(iterator: Any) -> Any:
             is_local = isinstance(iterator, tf.data.Iterator)  # Not a distributed one.
@@ -76,12 +83,23 @@ class TeacherForcedModel(keras.Model):
         return function
 
     def _measure(self, data: Any, training: bool) -> tuple[Tensor, Logs]:
-        inputs, _, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        if sample_weight is not None:
-            raise ValueError("Sample weights are not supported: every real token counts the same.")
+        inputs, replicas = _inputs_of(data), tf.distribute.get_strategy().num_replicas_in_sync
+        if replicas > 1:  # A replica's share of the last batch may be empty.
+            inputs = padded(inputs, images=1, regions=1, captions=1, length=2)
         targets, logits = self.teacher_force(inputs, training)
         loss = self.compute_loss(inputs, targets, logits, training=training)
+        tokens = ops.cast(ops.shape(targets)[0], "float32")
+        total = sum_replicas(tokens)
+        if replicas > 1:  # Keras gives each replica an equal weight, whatever its tokens.
+            loss *= ops.divide_no_nan(replicas * tokens, total)
         # Weighted by tokens, an epoch's loss does not depend on how it was cut into batches.
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
-        tracker.update_state(loss, sample_weight=ops.shape(targets)[0])
+        tracker.update_state(sum_replicas(tf.stop_gradient(loss)), sample_weight=total)
         return loss, self.compute_metrics(inputs, targets, logits)
+
+
+def _inputs_of(data: Any) -> Inputs:
+    inputs, _, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+    if sample_weight is not None:
+        raise ValueError("Sample weights are not supported: every real token counts the same.")
+    return inputs

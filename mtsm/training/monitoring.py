@@ -11,6 +11,7 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.evaluation import caption_dataset
 from mtsm.features.store import FeatureStore
 from mtsm.progress import progress_bar
+from mtsm.training.cluster import Cluster
 
 _SAMPLES = 3
 _SHOWN = {
@@ -23,9 +24,11 @@ _SHOWN = {
 logger = logging.getLogger(__name__)
 
 
-def device_name() -> str:
-    """Return what TensorFlow computes on."""
-    return "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+def describe_devices(cluster: Cluster) -> str:
+    """Return what a run computes on."""
+    kind, count = "GPU" if tf.config.get_visible_devices("GPU") else "CPU", cluster.replicas.count
+    workers = f" of {cluster.size} workers" if cluster.size > 1 else ""
+    return f"{count} {kind}s{workers}" if count > 1 else f"the {kind}"
 
 
 class EpochProgress(keras.callbacks.Callback):

@@ -21,10 +21,14 @@ from mtsm.signals import sigterm_as_ctrl_c
 from mtsm.text.vocabulary import Vocabulary
 from mtsm.training import resuming
 from mtsm.training.adapting import adapt
+from mtsm.training.cluster import Cluster, Order
 from mtsm.training.cross_entropy import train_cross_entropy
 from mtsm.training.fine_tuning import starting_model
+from mtsm.training.following import follow
+from mtsm.training.job import Job
 from mtsm.training.rewards import Reward, reward_name
 from mtsm.training.self_critical import set_aside, train_self_critical
+from mtsm.training.strategies import choose_strategy
 from mtsm.vision.region_extractor import RegionExtractor
 
 logger = logging.getLogger(__name__)
@@ -40,6 +44,7 @@ def train(
     from_run: PathLike | None = None,
     reward: Reward | None = None,
     chosen: Collection[str] | None = None,
+    strategy: tf.distribute.Strategy | None = None,
     progress: bool = True,
 ) -> list[Record]:
     """Extract what the store lacks, train, and return the history. `mtsm.load(out)` is the result.
@@ -55,13 +60,46 @@ def train(
         reward: For SCST, what `mtsm.make_reward` takes. By default, the one in the settings.
         chosen: The names of the settings that must stay as they are, while the others adapt to a
             small data set. By default none of a preset's, and all of a `Settings` object's.
+        strategy: A mirrored or multi-worker one. By default, every GPU and every worker of
+            `TF_CONFIG`. Each worker makes the same call, and the chief alone writes to `out`.
         progress: Show progress bars.
     """
-    # What can fail in a second comes before the extraction, which takes hours.
-    run = RunFolder(out)
-    is_resumed = resume and run.manifest.is_file()
     if isinstance(settings, str):
         settings, chosen = get_preset(settings), chosen or ()
+    cluster = Cluster(strategy or choose_strategy(settings.train.distribute))
+    if cluster.size > 1 and tf.distribute.has_strategy():
+        raise SettingsError("Call `mtsm.train` outside the strategy's scope, with `strategy=`.")
+
+    def job_of(order: Order) -> Job:
+        ordered = Settings.model_validate(order["settings"])
+        store = FeatureStore.open(features, ordered.features)
+        usable = _with_features(_wanted(dataset), store, ordered, progress)
+        vocabulary = Vocabulary.from_config(order["vocabulary"])
+        return Job(ordered, dataset.split("train"), usable, store, vocabulary, reward)
+
+    with sigterm_as_ctrl_c(), cluster.watching():
+        if not cluster.is_chief:
+            return follow(cluster, job_of)
+        arguments = features, resume, from_run, reward, chosen, progress
+        history = _lead(cluster, dataset, RunFolder(out), settings, *arguments)
+        cluster.tell({"history": history})
+        return history
+
+
+def _lead(
+    cluster: Cluster,
+    dataset: Dataset,
+    run: RunFolder,
+    settings: Settings,
+    features: FeatureStore | PathLike | None,
+    resume: bool,
+    from_run: PathLike | None,
+    reward: Reward | None,
+    chosen: Collection[str] | None,
+    progress: bool,
+) -> list[Record]:
+    # What can fail in a second comes before the extraction, which takes hours.
+    is_resumed = resume and run.manifest.is_file()
     if from_run is None and is_resumed:
         from_run = run.read_manifest().get("from")
     earlier = run if is_resumed else RunFolder(from_run) if from_run else None
@@ -75,10 +113,9 @@ def train(
     start = starting_model(run, from_run, settings, is_needed=vocabulary is None)
     training = dataset.split("train")
     vocabulary = vocabulary or _vocabulary(training, settings, start)
-    wanted = dataset.filter(lambda example: example.split in ("train", "val") and example.captions)
-    store = FeatureStore.open(features, settings.features)
+    wanted, store = _wanted(dataset), FeatureStore.open(features, settings.features)
 
-    with run.locked(), sigterm_as_ctrl_c(), _out_of_room_as_error():
+    with run.locked(), _out_of_room_as_error():
         if run.manifest.is_file():  # Another process may have been here since the check.
             resuming.check_folder(run, settings, resume)
         logger.info("The run folder is %s", run.path)
@@ -91,18 +128,23 @@ def train(
         resuming.restart_changed_scst(run, settings)
         run.write_manifest(settings.model_dump(), **details, **origin)
         usable = _with_features(wanted, store, settings, progress)
+        job = Job(settings, training, usable, store, vocabulary, reward)
 
         if not run.before_scst.exists():
             if start is not None and not settings.train.epochs:
                 run.write_history([])
                 run.write_model(start)
             else:
-                train_cross_entropy(run, settings, usable, store, vocabulary, start, progress)
+                train_cross_entropy(run, job, cluster, start, progress)
             if settings.scst.epochs:
                 set_aside(run, settings)
         if settings.scst.epochs:
-            train_self_critical(run, settings, training, usable, store, reward, progress)
+            train_self_critical(run, job, cluster, progress)
         return run.read_history()
+
+
+def _wanted(dataset: Dataset) -> Dataset:
+    return dataset.filter(lambda example: example.split in ("train", "val") and example.captions)
 
 
 def _for_reward(settings: Settings, reward: Reward | None) -> Settings:

@@ -17,7 +17,8 @@ from mtsm.run_folder import CROSS_ENTROPY, SCST, RunFolder
 from mtsm.text.vocabulary import Vocabulary
 from mtsm.training.checkpoints import Checkpoints
 
-_SCST_FREE = ["scst.epochs", "scst.patience"]
+_FREE = ["train.checkpoint_minutes", "train.accumulation_steps", "train.xla", "train.distribute"]
+_SCST_FREE = ["scst.epochs", "scst.patience", "scst.accumulation_steps"]
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
         if options.epochs < (done := len(run.read_history(stage))):
             raise SettingsError(f"{run.path} has done {done} epochs: {flag} cannot be lower.")
 
-    free = ["train.checkpoint_minutes"] + ([] if in_scst else ["train.epochs", "train.patience"])
+    free = _FREE + ([] if in_scst else ["train.epochs", "train.patience"])
     free += _SCST_FREE if scst.has_an_epoch() else ["scst.*"]
     fixed = {k: v for k, v in settings.flatten().items() if not any(fnmatch(k, f) for f in free)}
     if changed := differences(run.read_settings().flatten(), fixed):
@@ -80,19 +81,24 @@ def describe_data(dataset: Dataset, store: FeatureStore) -> dict[str, Any]:
     """Say where the data is, so that `--resume` need not be told again, and what it is."""
     if store.settings.imported:
         store.verify(map(store.key_of, dataset))  # What is damaged cannot be extracted again.
-    digest = hashlib.sha256()
-    for example in dataset:
-        with contextlib.suppress(ImageError):  # Extraction names it.
-            key = store.key_of(example) if store.settings.imported else example.key()
-            digest.update(json.dumps([example.split, key, example.captions]).encode())
     source = None if dataset.format == "demo" else dataset.source
     paths = {"dataset": source, "images": dataset.image_folder, "features": store.path}
     locations = {name: path and str(path.absolute()) for name, path in paths.items()}
     return locations | {
         "caption_files": [str(path.absolute()) for path in dataset.files],
         "options": dict(dataset.options),
-        "fingerprint": digest.hexdigest(),
+        "fingerprint": fingerprint(dataset, store),
     }
+
+
+def fingerprint(dataset: Dataset, store: FeatureStore) -> str:
+    """Return a hash of the images, their splits and their captions."""
+    digest = hashlib.sha256()
+    for example in dataset:
+        with contextlib.suppress(ImageError):  # Extraction names it.
+            key = store.key_of(example) if store.settings.imported else example.key()
+            digest.update(json.dumps([example.split, key, example.captions]).encode())
+    return digest.hexdigest()
 
 
 def check_data(run: RunFolder, data: dict[str, Any]) -> None:

@@ -81,7 +81,8 @@ class RunKeeper(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if not self.position.step:
-            self.position.learning_rate = float(self.model.optimizer.learning_rate)
+            rate = keras.ops.convert_to_numpy(self.model.optimizer.learning_rate)
+            self.position.learning_rate = float(rate)
         self._stepped_at = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:

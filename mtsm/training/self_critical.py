@@ -6,17 +6,17 @@ from typing import Any
 import keras
 
 from mtsm.config import Settings
-from mtsm.datasets.dataset import Dataset
 from mtsm.features.batches import make_batches
-from mtsm.features.store import FeatureStore
 from mtsm.files import atomic_path
 from mtsm.models.captioner import Captioner
 from mtsm.models.loss import CaptionLoss
 from mtsm.reward_names import CUSTOM_REWARD
 from mtsm.run_folder import SCST, Record, RunFolder
 from mtsm.selection import merit
-from mtsm.training.monitoring import EpochProgress, SampleCaptions, device_name
-from mtsm.training.rewards import Reward
+from mtsm.training.cluster import Cluster
+from mtsm.training.job import Job
+from mtsm.training.loop import Stage
+from mtsm.training.monitoring import EpochProgress, SampleCaptions, describe_devices
 from mtsm.training.run_keeper import RunKeeper
 from mtsm.training.schedules import make_scst_optimizer
 from mtsm.training.self_critical_trainer import SelfCriticalTrainer
@@ -36,33 +36,20 @@ def set_aside(run: RunFolder, settings: Settings) -> None:
         kept.write_manifest(settings.override({"scst.epochs": 0}).model_dump(), **details)
 
 
-def train_self_critical(
-    run: RunFolder,
-    settings: Settings,
-    training: Dataset,
-    usable: Dataset,
-    store: FeatureStore,
-    reward: Reward | None,
-    progress: bool,
-) -> None:
-    """Train from the stage's last checkpoint, or else from `before_scst`.
-
-    `training` is the whole split, which a user's reward indexes. `usable` has the images of both
-    splits that have captions and features.
-    """
-    options = settings.scst
+def train_self_critical(run: RunFolder, job: Job, cluster: Cluster, progress: bool) -> None:
+    """Train from the stage's last checkpoint, or else from `before_scst`."""
+    settings, options, usable, store = job.settings, job.settings.scst, job.usable, job.store
     start = RunFolder(run.before_scst).read_model()
-    model = Captioner(
-        start.vocabulary, settings.model, settings.decode, dtype=settings.train.precision
-    )
+    job = job._replace(vocabulary=start.vocabulary)
+    with cluster.together(lambda: job.order(SCST)):
+        model, stage = build(job, cluster)
     model.set_weights(start.get_weights())
-    model.compile(make_scst_optimizer(options), CaptionLoss(settings.train.label_smoothing))
     keeper = RunKeeper(run, settings, SCST)
     if not keeper.resume(model):
         return
     logger.info(
         f"Self-critical training for the reward {options.reward} on "
-        f"{usable.splits['train']:,} images, on the {device_name()}."
+        f"{usable.splits['train']:,} images, on {describe_devices(cluster)}."
     )
 
     validation = usable.split("val") if "val" in usable.splits else None
@@ -77,12 +64,10 @@ def train_self_critical(
         before = scorer.measure(start)
         scores = before["val_BLEU-4"], before["val_CIDEr"]
         logger.info("Before SCST: val_BLEU-4 %.1f, val_CIDEr %.1f", *scores)
-        size = settings.train.batch_size
+        size = job.validation_batch_size(cluster)
         batches = make_batches(validation, store, model.vocabulary, size, shuffle=False)
         callbacks = [scorer, ValidationLoss(batches), *callbacks]
-    own: dict[str, Any] = {"optimizer": model.optimizer, "seed": settings.train.seed}
-    trainer = SelfCriticalTrainer(model, training, store, options, reward=reward, **own)
-    keeper.train(model, trainer.stage(), callbacks)
+    keeper.train(model, cluster.lead(model, stage), callbacks)
     reached = max(merit(record, options.reward) for record in keeper.history)
     if options.reward != CUSTOM_REWARD and before and merit(before, options.reward) > reached:
         logger.warning(
@@ -90,3 +75,16 @@ def train_self_critical(
             "That one is in %s.",
             run.before_scst,
         )
+
+
+def build(job: Job, cluster: Cluster) -> tuple[Captioner, Stage]:
+    """Return a compiled model, whose weights are yet to be set, and the steps that train it."""
+    settings, shared = job.settings, job.settings.train
+    with cluster.strategy.scope():
+        model = Captioner(job.vocabulary, settings.model, settings.decode, dtype=shared.precision)
+        model.compile(make_scst_optimizer(settings.scst), CaptionLoss(shared.label_smoothing))
+    own: dict[str, Any] = {"optimizer": model.optimizer, "seed": shared.seed, "xla": shared.xla}
+    trainer = SelfCriticalTrainer(
+        model, job.training, job.store, settings.scst, reward=job.reward, **own
+    )
+    return model, trainer.stage()

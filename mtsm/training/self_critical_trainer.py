@@ -18,7 +18,7 @@ from mtsm.iteration import chunked
 from mtsm.models.captioner import Captioner
 from mtsm.presets import get_preset
 from mtsm.reward_names import CUSTOM_REWARD
-from mtsm.text.vocabulary import UNKNOWN_ID
+from mtsm.training.learner import Execution, Learner
 from mtsm.training.loop import Position, Stage, Step, run_epochs
 from mtsm.training.monitoring import EpochProgress
 from mtsm.training.policy_gradient import PolicyGradient
@@ -31,7 +31,8 @@ class SelfCriticalTrainer:
     """Raises the reward of a trained model's captions.
 
     A step draws captions with the cache and no gradients, scores them, and learns from one
-    teacher-forced pass over them.
+    teacher-forced pass over them. A model that was made in a strategy's scope is trained on all
+    of that strategy's devices.
 
     Args:
         model: It is changed in place. Whatever it was compiled with stays as it is.
@@ -41,6 +42,7 @@ class SelfCriticalTrainer:
         reward: What `mtsm.make_reward` takes. By default, the one in the settings.
         optimizer: By default, Adam with the settings' rate.
         seed: For the order of the images, and for the samples.
+        xla: Compile the teacher-forced pass with XLA, which is for a GPU.
         **changes: Any of the `scst` settings, such as `baseline="mean"`. How long to train is
             up to `fit`.
 
@@ -62,6 +64,7 @@ class SelfCriticalTrainer:
         reward: Reward | None = None,
         optimizer: keras.optimizers.Optimizer | None = None,
         seed: int = 0,
+        xla: bool = False,
         **changes: Any,
     ) -> None:
         self.model, self.dataset, self.store, self.seed = model, dataset, store, seed
@@ -77,14 +80,17 @@ class SelfCriticalTrainer:
         chosen = self.settings.reward if reward is None else reward
         self.reward = make_reward(chosen, dataset, model.vocabulary)
 
-        optimizer = optimizer or make_scst_optimizer(self.settings)
-        is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
-        if model.compute_dtype == "float16" and not is_scaled:
-            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-        if not optimizer.built:
-            optimizer.build(model.trainable_weights)
-        self.optimizer = optimizer
-        self.policy = PolicyGradient(model, optimizer, self.settings)
+        with model.distribute_strategy.scope():
+            optimizer = optimizer or make_scst_optimizer(self.settings)
+            is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+            if model.compute_dtype == "float16" and not is_scaled:
+                optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+            if not optimizer.built:
+                optimizer.build(model.trainable_weights)
+        self.optimizer, self.policy = optimizer, PolicyGradient(model, self.settings)
+        execution = Execution(self.settings.batch_size, self.settings.accumulation_steps, xla)
+        self._learn = Learner(model, optimizer, self.policy.objective(), execution)
+        self._draw = self._learn.replicas.function(self.policy.draw, self.policy.draw_specs())
         self._epochs_done = 0
 
     @classmethod
@@ -96,21 +102,21 @@ class SelfCriticalTrainer:
 
     def train_step(self, images: Sequence[int], seed: Sequence[int]) -> dict[str, float]:
         """Learn from the images at these indices of the data set. `seed` is two integers."""
-        regions = pad_regions([self.store[self._keys[index]] for index in images])
-        regions["features"] = self.model.checked_features(regions)
-        drawn = self.policy.draw(regions, np.array(seed, np.int32)).numpy()
-        owners = np.repeat(images, drawn.shape[1])
-        scores = self.reward(drawn.reshape(len(owners), -1), owners).reshape(drawn.shape[:2])
-        rewards, baselines = self.policy.with_baselines(scores)
-        samples = drawn[:, self.policy.num_greedy :]
-        loss, entropy = self.policy.learn(regions, samples, np.float32(rewards - baselines))
-        return {
-            "loss": float(loss),
-            "reward": float(rewards.mean()),
-            "baseline": float(baselines.mean()),
-            "length": float((samples > UNKNOWN_ID).sum(axis=-1).mean()),
-            "entropy": float(entropy),
-        }
+        # Each image has its own random numbers, so its samples do not depend on its replica.
+        indices, chances = np.asarray(images), self.policy.chances(len(images), seed)
+        shares = self._learn.replicas.shares
+        # A replica with no image draws for the first one, and learns nothing from that.
+        drawing = [own if len(indices[own]) else slice(1) for own in shares]
+        regions = [self._regions(indices[own]) for own in drawing]
+        drawn = self._draw(list(zip(regions, (chances[own] for own in drawing), strict=True)))
+        batches = [
+            inputs | self._rewarded(token_ids.numpy(), indices[own])
+            for inputs, token_ids, own in zip(regions, drawn, shares, strict=True)
+        ]
+        sums = self._learn(batches)
+        means = {name: sums[name] / sums["count"] for name in ("loss", "reward", "baseline")}
+        length = sums["tokens"] / sums["count"] - 1  # Each sample has one end token.
+        return means | {"length": length, "entropy": sums["entropy"] / sums["tokens"]}
 
     def fit(
         self,
@@ -159,6 +165,20 @@ class SelfCriticalTrainer:
             return (functools.partial(step, images, epoch, index) for index, images in batches)
 
         return Stage(math.ceil(len(self._keys) / self.settings.batch_size), steps)
+
+    def _regions(self, images: np.ndarray) -> dict[str, Any]:
+        regions = pad_regions([self.store[self._keys[index]] for index in images])
+        return regions | {"features": self.model.checked_features(regions)}
+
+    def _rewarded(self, drawn: np.ndarray, images: np.ndarray) -> dict[str, np.ndarray]:
+        samples = drawn[:, self.policy.num_greedy :]
+        if not len(images):
+            nothing = np.zeros(samples.shape[:2], np.float32)
+            return {"token_ids": np.zeros_like(samples), "rewards": nothing, "baselines": nothing}
+        owners = np.repeat(images, drawn.shape[1])
+        scores = self.reward(drawn.reshape(len(owners), -1), owners).reshape(drawn.shape[:2])
+        rewards, baselines = (x.astype(np.float32) for x in self.policy.with_baselines(scores))
+        return {"token_ids": samples, "rewards": rewards, "baselines": baselines}
 
     @contextlib.contextmanager
     def _lend_optimizer(self) -> Iterator[None]:

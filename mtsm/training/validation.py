@@ -10,6 +10,7 @@ from mtsm.evaluation import caption_dataset, references_of
 from mtsm.features.store import FeatureStore
 from mtsm.metrics.scoring import score
 from mtsm.models.generator import Generator
+from mtsm.training.token_loss import token_loss
 
 
 class ValidationScores(keras.callbacks.Callback):
@@ -53,5 +54,13 @@ class ValidationLoss(keras.callbacks.Callback):
         super().__init__()
         self.batches = batches
 
+    def on_train_begin(self, logs: Any = None) -> None:
+        # Not `model.evaluate`, which would wait for the other workers.
+        specs, count, sums = token_loss(self.model, training=False)
+        self.measure = tf.function(
+            lambda batch: (sums(batch)["loss"], count(batch)), [specs], autograph=False
+        )
+
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        logs["val_loss"] = self.model.evaluate(self.batches, verbose=0)
+        losses, counts = zip(*map(self.measure, self.batches), strict=True)
+        logs["val_loss"] = sum(map(float, losses)) / sum(map(int, counts))

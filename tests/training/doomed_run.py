@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import mtsm
-from mtsm.features import extraction
+from mtsm.features import filling
 
 folder, dataset, settings, stage, left = sys.argv[1:]
 first = {
@@ -32,7 +32,7 @@ def count(event, arguments):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-extraction._SHARD_SECONDS = 0
+filling._SHARD_SECONDS = 0
 sys.addaudithook(count)
 mtsm.train(
     mtsm.load_dataset(dataset),

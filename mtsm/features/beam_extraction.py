@@ -1,0 +1,93 @@
+"""Extraction as an Apache Beam pipeline, whose workers write straight into one store."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.runners import create_runner
+from apache_beam.utils.shared import Shared
+
+from mtsm.config import FeatureSettings
+from mtsm.errors import SettingsError, StoreError
+from mtsm.features.filling import Chunk, ShardWriter
+from mtsm.features.store import FeatureStore
+from mtsm.vision.region_extractor import RegionExtractor
+
+logger = logging.getLogger(__name__)
+
+
+def parse_options(arguments: Sequence[str]) -> PipelineOptions:
+    """Return Beam's options, if they name a runner that exists."""
+    try:
+        options = PipelineOptions(list(arguments))
+        standard = options.view_as(StandardOptions)
+        # DirectRunner downloads Prism if it can, and that ignores --direct_num_workers.
+        if (standard.runner or "direct").lower().removesuffix("runner") == "direct":
+            standard.runner = "FnApiRunner"
+        create_runner(standard.runner)
+        known = options.get_all_options()
+    except (ValueError, ImportError, SystemExit) as error:
+        raise SettingsError(f"Beam cannot use these options: {error}") from None
+    names = {one[2:].partition("=")[0] for one in arguments if one.startswith("--")}
+    if unknown := sorted(name for name in names - known.keys() if "-" in name):
+        raise SettingsError(f"Neither mtsm nor Beam has the option --{unknown[0]}.")
+    return options
+
+
+def run_pipeline(chunks: list[Chunk], store: FeatureStore, options: PipelineOptions) -> None:
+    """Extract the chunks on the runner's workers, and wait for them."""
+    elements = [
+        {key: dataclasses.replace(one, captions=(), path=one.path.absolute()) for key, one in items}
+        for items in (chunk.items() for chunk in chunks if chunk)
+    ]
+    try:
+        with beam.Pipeline(options=options) as pipeline:
+            extract = Extract(store.path.absolute(), store.settings)
+            pipeline | beam.Create(elements) | beam.ParDo(extract)
+    except Exception as error:  # Each runner wraps a worker's error in a type of its own.
+        cause = str(error).strip().rpartition("\n")[2]
+        raise StoreError(
+            f"The pipeline failed: {cause}\nWhat it wrote is kept, so the same command goes on."
+        ) from error
+
+
+@dataclasses.dataclass
+class _Worker:
+    """What the threads of one worker process share."""
+
+    extractor: RegionExtractor
+    store: FeatureStore
+
+
+class Extract(beam.DoFn):
+    """Takes chunks of images, and has written their regions when its bundle ends.
+
+    A bundle that is retried writes its images a second time, which a store allows.
+    """
+
+    def __init__(self, path: Path, settings: FeatureSettings) -> None:
+        self.path, self.settings, self.shared = path, settings, Shared()
+
+    def setup(self) -> None:
+        self.worker = self.shared.acquire(self._load)
+
+    def start_bundle(self) -> None:
+        self.writer = ShardWriter(self.worker.store)
+
+    def process(self, chunk: Chunk, *args: Any, **kwargs: Any) -> None:
+        self.writer.extract([chunk], self.worker.extractor)
+
+    def finish_bundle(self) -> None:
+        self.writer.flush()
+
+    def _load(self) -> _Worker:
+        if not self.path.is_dir():
+            raise StoreError(f"A worker cannot see {self.path}. Mount it on all, at that path.")
+        logger.info("Loading the networks.")
+        extractor = RegionExtractor(self.settings)
+        extractor.graph  # noqa: B018 (Traced before two threads could both do it.)
+        return _Worker(extractor, FeatureStore(self.path, self.settings))

@@ -1,0 +1,81 @@
+"""From image files to shards, in one process."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from mtsm.datasets.dataset import Example
+from mtsm.errors import ImageError
+from mtsm.features.store import FeatureStore
+from mtsm.images import in_groups, load_image
+from mtsm.signals import uninterrupted
+from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
+from mtsm.vision.regions import Regions
+
+# A shard is closed at whichever comes first. The time bounds what a killed process loses.
+_SHARD_IMAGES = 512
+_SHARD_SECONDS = 30
+
+Chunk = dict[str, Example]  # By key: the images among which batches are made.
+Decoded = list[tuple[str, np.ndarray]]  # By key. An unreadable image has no pixels.
+
+logger = logging.getLogger(__name__)
+
+
+class ShardWriter:
+    """Holds extracted regions until they make a shard. The last ones need a `flush`."""
+
+    def __init__(self, store: FeatureStore) -> None:
+        self.store, self._written_at = store, time.monotonic()
+        self._pending: dict[str, Regions] = {}
+
+    def extract(
+        self,
+        chunks: Iterable[Chunk],
+        extractor: RegionExtractor,
+        count: Callable[[int], object] = int,
+    ) -> None:
+        """Extract the images that can be read, and `count` each group that is done."""
+        for group in _ahead(_decoded(chunks)):
+            images = {key: image for key, image in group if image.size}
+            self._pending.update(zip(images, extractor.extract(images.values()), strict=True))
+            count(len(group))
+            is_due = time.monotonic() > self._written_at + _SHARD_SECONDS
+            if is_due or len(self._pending) >= _SHARD_IMAGES:
+                self.flush()
+
+    def flush(self) -> None:
+        """Write what is held."""
+        with uninterrupted():
+            regions, self._pending = self._pending, {}
+            self.store.add(regions)
+        self._written_at = time.monotonic()
+
+
+def _decoded(chunks: Iterable[Chunk]) -> Iterator[Decoded]:
+    for chunk in chunks:
+        images = ((key, _decode(key, example)) for key, example in chunk.items())
+        yield from in_groups(images, IMAGES_AT_ONCE, lambda pair: pair[1].size)
+
+
+def _decode(key: str, example: Example) -> np.ndarray:
+    try:
+        image = load_image(example.path)
+        if example.key() != key:
+            raise ImageError(f"{example.path} changed while the others were extracted.")
+    except ImageError as error:
+        logger.warning("%s It is passed over.", error)
+        return np.zeros(0)
+    return image
+
+
+def _ahead(groups: Iterator[Decoded]) -> Iterator[Decoded]:
+    """Yield each group while the next is being decoded."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(groups, []))
+        while group := coming.result():
+            coming = pool.submit(lambda: next(groups, []))
+            yield group

@@ -1,0 +1,47 @@
+"""The part of a worker that is not the chief: it takes the steps that it is told to."""
+
+from collections.abc import Callable, Iterator
+
+from mtsm.errors import RunError
+from mtsm.run_folder import CROSS_ENTROPY, SCST, Record
+from mtsm.signals import uninterrupted
+from mtsm.training import cross_entropy, self_critical
+from mtsm.training.cluster import Cluster, Order
+from mtsm.training.job import Job
+from mtsm.training.loop import Step
+
+_BUILDERS = {CROSS_ENTROPY: cross_entropy.build, SCST: self_critical.build}
+
+
+def follow(cluster: Cluster, make_job: Callable[[Order], Job]) -> list[Record]:
+    """Follow the chief's orders, and return its history at the end."""
+    order = cluster.listen(())
+    while "stage" in order:
+        job = make_job(order)
+        if job.order(order["stage"])["fingerprint"] != order["fingerprint"]:
+            raise RunError(
+                f"{job.usable.source} has other images, captions or splits than the chief's data "
+                "set. Give every worker the same data and options."
+            )
+        order = _follow_stage(cluster, job, order["stage"])
+    if "failure" in order:
+        raise RunError(f"The chief has stopped: {order['failure']}")
+    return list(order["history"])
+
+
+def _follow_stage(cluster: Cluster, job: Job, name: str) -> Order:
+    """Return the first order that is not of this stage."""
+    model, stage = _BUILDERS[name](job, cluster)
+    steps: Iterator[Step] = iter(())
+    current = None
+    # A signal goes to the chief, so that all stop after the same step, and that step is saved.
+    with uninterrupted() as signals:
+        while (order := cluster.listen(signals)).keys() & {"state", "step"}:
+            if "state" in order:
+                cluster.share_state(model)
+                continue
+            epoch, index = order["step"]
+            if epoch != current:
+                current, steps = epoch, iter(stage.steps(epoch, index))
+            next(steps)()
+    return order

@@ -1,0 +1,76 @@
+"""mtsm's side of the benchmark, through its public interface."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import mtsm
+from mtsm.config import FeatureSettings
+from speed import workload
+from speed.workload import Batch, time_each
+
+
+class Side:
+    """Each row's method returns the seconds of each of its inputs."""
+
+    def __init__(self, precision: str, threads: int, preset: str = "mtsm") -> None:
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        self.precision, self.preset = precision, preset
+        vocabulary = mtsm.Vocabulary(f"word{index}" for index in range(workload.WORDS))
+        self.model = mtsm.Captioner.from_preset(preset, vocabulary, dtype=precision)
+        self.model.compile(optimizer=keras.optimizers.Adam(1e-5))
+        self.model.decoding = self.model.decoding_with(
+            min_length=workload.LENGTH, max_length=workload.LENGTH
+        )
+
+    def cross_entropy(self, batches: list[Batch]) -> list[float]:
+        spec = self.model.region_specs() | {"token_ids": tf.TensorSpec([None] * 3, tf.int32)}
+        data = tf.data.Dataset.from_generator(lambda: iter(batches), output_signature=spec)
+        marks = [time.perf_counter()]
+        clock = keras.callbacks.LambdaCallback(
+            on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter())
+        )
+        self.model.fit(
+            data, steps_per_epoch=len(batches), callbacks=[clock], shuffle=False, verbose=0
+        )
+        return list(np.diff(marks))
+
+    def beam_search(self, batches: list[Batch]) -> list[float]:
+        return time_each(
+            lambda batch: self.model.generate(batch, workload.BEAMS).token_ids.numpy(), batches
+        )
+
+    def scst(self, batches: list[Batch]) -> list[float]:
+        with tempfile.TemporaryDirectory() as folder:
+            dataset, store = self._stored(batches, Path(folder))
+            trainer = mtsm.SelfCriticalTrainer(self.model, dataset, store, samples=workload.SAMPLES)
+            steps = np.arange(len(dataset)).reshape(len(batches), -1).tolist()
+            return time_each(lambda images: trainer.train_step(images, (images[0], 0)), steps)
+
+    def regions(self, passes: Sequence[list[Path]]) -> list[float]:
+        extractor = mtsm.RegionExtractor.from_preset(self.preset, precision=self.precision)
+        return time_each(extractor.extract, passes)
+
+    def matmul_gflops(self, size: int = 2048) -> float:
+        matrix = tf.random.normal((size, size), dtype=self.model.compute_dtype)
+        return workload.matmul_gflops(lambda: matrix @ matrix, size)
+
+    def _stored(self, batches: list[Batch], folder: Path) -> tuple[mtsm.Dataset, mtsm.FeatureStore]:
+        store = mtsm.FeatureStore(folder, FeatureSettings(imported="generated"))
+        examples: list[mtsm.Example] = []
+        regions = {}
+        for batch in batches:
+            for features, boxes, mask, token_ids in zip(*batch.values(), strict=True):
+                name, count = str(len(examples)), mask.sum()
+                captions = tuple(map(self.model.vocabulary.decode, token_ids))
+                examples.append(mtsm.Example(name, name, "train", captions, Path(name)))
+                regions[name] = mtsm.Regions(
+                    boxes[mask], [""] * count, np.ones(count), features[mask]
+                )
+        store.add(regions)
+        return mtsm.Dataset(tuple(examples), "table", folder), store

@@ -1,0 +1,67 @@
+"""What both sides are given, and how they are timed. It needs NumPy alone."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+Batch = dict[str, np.ndarray]
+
+WORDS, CAPTIONS, FEATURE_WIDTH = 10_000, 5, 2048
+TRAINING_IMAGES, DECODING_IMAGES = 32, 10
+BEAMS, SAMPLES, LENGTH = 5, 5, 16
+REGIONS = {"3-17": (3, 17), "50": (50, 50)}
+PAD_ID, START_ID, END_ID, FIRST_WORD = 0, 1, 2, 4
+WARM_UP_RUNS = 2
+
+
+def make_batches(runs: int, images: int, regions: str) -> list[Batch]:
+    """Return a batch for each run, the warm-up included. No two are alike."""
+    random = np.random.default_rng(0)
+    return [_make_batch(random, images, *REGIONS[regions]) for _ in range(WARM_UP_RUNS + runs)]
+
+
+def time_each(work: Callable[[Any], object], inputs: Iterable[Any]) -> list[float]:
+    """Return the seconds that each input takes."""
+    marks = [time.perf_counter()]
+    for one in inputs:
+        work(one)
+        marks.append(time.perf_counter())
+    return [end - start for start, end in itertools.pairwise(marks)]
+
+
+def matmul_gflops(multiply: Callable[[], object], size: int) -> float:
+    """Return the rate of a product of two square matrices."""
+    seconds = time_each(lambda _: multiply(), range(17))[WARM_UP_RUNS:]
+    return 2 * size**3 / statistics.median(seconds) / 1e9
+
+
+def training_gflop(batch: Batch, width: int = 512, inner: int = 2048, layers: int = 6) -> float:
+    """Count a training step's dense products on real regions and tokens, without attention's."""
+    regions, tokens = batch["region_mask"].sum(), np.count_nonzero(batch["token_ids"][..., 1:])
+    block = 6 * width**2 + 2 * width * inner  # Cross-attention's keys count with the encoder.
+    weights = layers * block * (regions + tokens) + width * (FIRST_WORD + WORDS) * tokens
+    # The stem's input needs no gradient, so it has two products where the others have three.
+    return float(2 * (3 * weights + 2 * FEATURE_WIDTH * width * regions) / 1e9)
+
+
+def _make_batch(random: np.random.Generator, images: int, fewest: int, most: int) -> Batch:
+    regions = random.integers(fewest, most + 1, images)
+    # COCO's captions have at least 8 words, 10.5 on average, and a long tail.
+    lengths = 8 + random.negative_binomial(2, 2 / 4.5, (images, CAPTIONS, 1))
+    places = np.arange(lengths.max() + 2)
+    words = FIRST_WORD + random.integers(WORDS, size=(images, CAPTIONS, len(places)))
+    token_ids = np.select(
+        [places == 0, places <= lengths, places == lengths + 1], [START_ID, words, END_ID]
+    )
+    corners = np.sort(random.random((images, regions.max(), 2, 2), np.float32), axis=2)
+    features = random.random((images, regions.max(), FEATURE_WIDTH), np.float32)
+    return {
+        "features": features.astype(np.float16).astype(np.float32),  # As a store rounds them.
+        "boxes": corners.reshape(images, -1, 4),
+        "region_mask": np.arange(regions.max()) < regions[:, None],
+        "token_ids": token_ids.astype(np.int32),
+    }

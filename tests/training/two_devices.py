@@ -1,0 +1,35 @@
+"""`python two_devices.py DATASET RUN OUT`: repeat a run on two logical CPUs, and try `model.fit`.
+
+Devices can be split only at the start of a process.
+"""
+
+import sys
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import mtsm
+
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+dataset, run = mtsm.load_dataset(sys.argv[1]), mtsm.RunFolder(sys.argv[2])
+settings, start = run.read_settings(), run.read_model()
+mtsm.train(dataset, sys.argv[3], settings, strategy=strategy, progress=False)
+
+store = mtsm.FeatureStore.open(None, settings.features)
+batches = mtsm.make_batches(dataset.split("train"), store, start.vocabulary, 17, shuffle=False)
+
+
+def fitted(strategy, dtype):
+    with strategy.scope():
+        model = start.copy(dtype)
+        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=1.0))
+    losses = model.fit(batches, epochs=2, verbose=0).history["loss"]
+    return np.concatenate([losses, *model.get_weights()], axis=None)
+
+
+alone = fitted(tf.distribute.get_strategy(), "float32")
+np.testing.assert_allclose(fitted(strategy, "float32"), alone, atol=1e-4)
+np.testing.assert_allclose(fitted(strategy, "mixed_float16"), alone, atol=1e-2)
