@@ -2,7 +2,7 @@
 
 python scripts/benchmark.py [--photos FOLDER] [--precisions float32] [--rows beam_search]
 
-Each side has a process of its own, and they take turns row by row. The peer needs the
+Each side has a process of its own, and they take turns run by run. The peer needs the
 `reference` extra.
 """
 
@@ -14,47 +14,55 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from speed import workload
 
+from mtsm.iteration import chunked
+
+Ask = Callable[[object], Any]
+
+PHOTOS_A_RUN = 8
 ROWS = {
     "cross_entropy": f"Cross-entropy, {workload.TRAINING_IMAGES} images",
     "beam_search": f"Beam {workload.BEAMS}, {workload.DECODING_IMAGES} images",
     "scst": f"SCST step, {workload.DECODING_IMAGES} images",
-    "regions": "Files to regions, an image",
+    "regions": f"Files to regions, {PHOTOS_A_RUN} photos",
 }
-WARM_UP_PHOTOS = 4
+REST_SECONDS = 0.25  # For the other side's threads to stop spinning.
 
 
 def serve(name: str, precision: str, options: argparse.Namespace) -> None:
-    """Be one side: answer each line of standard input with a measurement."""
+    """Be one side. Answer a row's name with its seconds, and until then ask for each turn."""
     answers, sys.stdout = sys.stdout, sys.stderr
+
+    def say(seconds: list[float] | None = None) -> str:
+        print(json.dumps(seconds), file=answers, flush=True)
+        return sys.stdin.readline()
+
     side = importlib.import_module(f"speed.{name}").Side(precision, options.threads)
-    print("null", file=answers, flush=True)
-    for line in sys.stdin:
-        print(json.dumps(measure(side, options, *line.split())), file=answers, flush=True)
+    request = say([])
+    while request:
+        (row, regions), clock = json.loads(request), workload.Clock(say)
+        getattr(side, row)(inputs_of(row, regions, options), clock)
+        request = say(clock.seconds[workload.WARM_UP_RUNS :])
 
 
-def measure(side: Any, options: argparse.Namespace, row: str, regions: str = "") -> Any:
+def inputs_of(row: str, regions: str, options: argparse.Namespace) -> Sequence[Any]:
     if row == "matmul":
-        return side.matmul_gflops()
+        return range(workload.WARM_UP_RUNS + 2 * options.runs)
     if row == "regions":
         paths = sorted(options.photos.glob("*.jpg"))
-        passes = side.regions([paths[:WARM_UP_PHOTOS], *[paths] * options.passes])[1:]
-        return [seconds / len(paths) for seconds in passes]
-    return getattr(side, row)(batches_for(row, regions, options.runs))[workload.WARM_UP_RUNS :]
-
-
-def batches_for(row: str, regions: str, runs: int) -> list[workload.Batch]:
+        return [paths[-2:]] * workload.WARM_UP_RUNS + list(chunked(paths, PHOTOS_A_RUN))
     images = workload.TRAINING_IMAGES if row == "cross_entropy" else workload.DECODING_IMAGES
-    return workload.make_batches(runs, images, regions)
+    return workload.make_batches(options.runs, images, regions)
 
 
 @contextlib.contextmanager
-def started(python: str, name: str, precision: str) -> Iterator[Callable[[str], Any]]:
+def started(python: str, name: str, precision: str) -> Iterator[Ask]:
     command = [python, __file__, *sys.argv[1:], "--serve", name, precision]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
@@ -63,39 +71,48 @@ def started(python: str, name: str, precision: str) -> Iterator[Callable[[str], 
             assert process.stdout
             return json.loads(process.stdout.readline() or sys.exit(f"The side {name!r} failed."))
 
-        def ask(request: str) -> Any:
-            print(request, file=process.stdin, flush=True)
+        def ask(request: object) -> Any:
+            time.sleep(REST_SECONDS)
+            print(json.dumps(request), file=process.stdin, flush=True)
             return answer()
 
         answer()  # Nothing is timed while a side loads.
         yield ask
 
 
+def in_turns(sides: list[Ask], row: str, regions: str = "") -> list[list[float]]:
+    """Return each side's seconds. A shared machine's changes of speed then fall on both."""
+    while None in (answers := [ask([row, regions]) for ask in sides]):
+        pass
+    return answers
+
+
 def spread(seconds: list[float]) -> str:
-    return f"{statistics.median(seconds):.3f} ({min(seconds):.3f} to {max(seconds):.3f})"
+    return f"{statistics.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
 def compare(precision: str, options: argparse.Namespace) -> None:
     print(f"\n{precision}\n\n| Work | Regions | mtsm, s | Peer, s | Times as fast |\n|{'---|' * 5}")
-    rates = {}
+    rates, products = {}, []
     with (
         started(sys.executable, "ours", precision) as ours,
         started(options.peer_python, "peer", precision) as peer,
     ):
         for row in options.rows:
             for regions in [""] if row == "regions" else options.regions:
-                own, theirs = ours(f"{row} {regions}"), peer(f"{row} {regions}")
+                own, theirs = in_turns([ours, peer], row, regions)
                 ratio = statistics.median(theirs) / statistics.median(own)
                 cells = ROWS[row], regions, spread(own), spread(theirs), f"{ratio:.2f}"
                 print(f"| {' | '.join(cells)} |", flush=True)
                 if row == "cross_entropy":
-                    timed = batches_for(row, regions, options.runs)[workload.WARM_UP_RUNS :]
+                    timed = inputs_of(row, regions, options)[workload.WARM_UP_RUNS :]
                     rates[regions] = sum(map(workload.training_gflop, timed)) / sum(own)
-        peak, peer_peak = ours("matmul"), peer("matmul")
-    print(f"\nMatrix products: {peak:.0f} GFLOP/s in TensorFlow, {peer_peak:.0f} in PyTorch.")
-    for regions, rate in rates.items():
-        share = rate / max(peak, peer_peak)
-        print(f"Training with {regions} regions: {rate:.0f} GFLOP/s, {share:.0%} of the higher.")
+                    products.append(in_turns([ours, peer], "matmul"))
+    for (regions, rate), both in zip(rates.items(), products, strict=True):
+        peaks = [2 * workload.MATRIX_SIZE**3 / statistics.median(each) / 1e9 for each in both]
+        print(f"\nTraining with {regions} regions: {rate:.0f} GFLOP/s.")
+        print(f"A matrix product just after it: TensorFlow {peaks[0]:.0f}, PyTorch {peaks[1]:.0f}.")
+        print(f"Training reaches {rate / max(peaks):.0%} of the higher.")
 
 
 def main() -> None:
@@ -108,7 +125,6 @@ def main() -> None:
     ):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
     parser.add_argument("--runs", type=int, default=7)
-    parser.add_argument("--passes", type=int, default=3, help="Over the photos.")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--peer-python", default=sys.executable, help="One that has PyTorch.")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)

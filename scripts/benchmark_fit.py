@@ -18,10 +18,14 @@ if __name__ == "__main__":
     options = parser.parse_args()
     side = ours.Side(options.precision, threads=0, preset=options.preset)
     batches = workload.make_batches(options.steps, workload.TRAINING_IMAGES, "3-17")
-    steps = side.cross_entropy(batches)[workload.WARM_UP_RUNS :]
-    rates = [workload.TRAINING_IMAGES * workload.CAPTIONS / seconds for seconds in steps]
+    steps, products = workload.Clock(), workload.Clock()
+    side.cross_entropy(batches, steps)
+    side.matmul(range(9), products)
+    captions = workload.TRAINING_IMAGES * workload.CAPTIONS
+    rates = [captions / seconds for seconds in steps.seconds[workload.WARM_UP_RUNS :]]
     print(
         f"{statistics.median(rates):.0f} captions a second "
         f"(median of {len(rates)} steps, {min(rates):.0f} to {max(rates):.0f})"
     )
-    print(f"{side.matmul_gflops():.0f} GFLOP/s in {side.model.compute_dtype} matrix multiplication")
+    peak = 2 * workload.MATRIX_SIZE**3 / statistics.median(products.seconds) / 1e9
+    print(f"{peak:.0f} GFLOP/s in {side.model.compute_dtype} matrix multiplication")

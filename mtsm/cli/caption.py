@@ -13,11 +13,13 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
+from mtsm.collector import collector_paused
 from mtsm.errors import ImageError
 
 Result: TypeAlias = "mtsm.Caption | ImageError"
 
 _BATCH_SIZE = 16
+_FEW_IMAGES = 3  # For more, tracing the graphs takes less time than it saves.
 
 
 @click.command("caption", cls=Command)
@@ -74,7 +76,7 @@ def command(
         changes = options.decode_changes(changes, **decoding)
         settings, *_ = [mtsm.RunFolder(run).read_settings().override(changes) for run in runs]
         # TensorFlow takes seconds to load, and an image that is refused need not wait for it.
-        load = functools.cache(lambda: options.load_runs(runs, changes))
+        load = functools.cache(collector_paused()(lambda: options.load_runs(runs, changes)))
         caption_each = functools.partial(_caption_here, load)
         several = decoding["num_captions"] is not None or settings.decode.num_captions > 1
 
@@ -111,10 +113,29 @@ def _caption_here(
         except ImageError as error:
             return error
 
-    for batch in in_groups(map(read, names), _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
+    first = list(itertools.islice(names := iter(names), _FEW_IMAGES + 1))
+    arrays = map(read, itertools.chain(first, names))
+    for batch in in_groups(arrays, _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
         images = [image for image in batch if not isinstance(image, ImageError)]
-        captions = iter(load().caption(images) if images else ())
+        captions = iter(_caption(load(), images, len(first) <= _FEW_IMAGES) if images else ())
         yield from (one if isinstance(one, ImageError) else next(captions) for one in batch)
+
+
+def _caption(
+    captioner: "mtsm.ImageCaptioner[Any]", images: list[Any], are_few: bool
+) -> list["mtsm.Caption"]:
+    import tensorflow as tf
+
+    # In 16 bits, a graph's fused ops would round differently.
+    if not are_few or captioner.extractor.settings.precision != "float32":
+        return captioner.caption(images)
+    was_eager = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        with collector_paused():
+            return captioner.caption(images)
+    finally:
+        tf.config.run_functions_eagerly(was_eager)
 
 
 def _print(name: str, result: Result, as_json: bool, several: bool) -> None:

@@ -1,5 +1,8 @@
 """The `mtsm` command."""
 
+import atexit
+import gc
+
 import click
 
 from mtsm import __version__
@@ -21,6 +24,7 @@ from mtsm.cli.command import HELP_OPTIONS
 @click.version_option(__version__, prog_name="mtsm")
 def main() -> None:
     """Train image captioners, caption photos, score captions and export models."""
+    atexit.register(gc.freeze)  # Collecting TensorFlow's objects at the exit takes a second.
 
 
 for module in (train, extract, import_features, caption, evaluate, score, export, inspect, presets):

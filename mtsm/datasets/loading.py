@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from mtsm.collector import collector_paused
 from mtsm.datasets.dataset import Dataset, Example, Record
 from mtsm.datasets.discovery import read_caption_files
 from mtsm.datasets.formats import CaptionFile
@@ -19,6 +20,7 @@ from mtsm.files import PathLike, is_file
 logger = logging.getLogger(__name__)
 
 
+@collector_paused()
 def load_dataset(
     path: PathLike, images: PathLike | None = None, *, seed: int = 0, **options: Any
 ) -> Dataset:

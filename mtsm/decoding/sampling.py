@@ -9,6 +9,8 @@ from mtsm.decoding.constraints import Limits, constrain
 from mtsm.decoding.stepping import Candidates, StepFunction, run_steps
 from mtsm.text.vocabulary import END_ID, PAD_ID, START_ID
 
+_BLOCK = 128
+
 
 class Sampler(NamedTuple):
     """How each word is drawn.
@@ -77,7 +79,7 @@ def _draw(scores: tf.Tensor, sampler: Sampler, chances: tf.Tensor) -> tf.Tensor:
     logits = (scores - tf.reduce_max(scores, axis=-1, keepdims=True)) / sampler.temperature
 
     def from_all(logits: tf.Tensor = logits) -> tf.Tensor:
-        return _invert(tf.exp(logits), chances)
+        return _choose(tf.exp(logits), chances)
 
     def from_the_best() -> tf.Tensor:
         count = tf.where(sampler.top_k > 0, tf.minimum(sampler.top_k, size), size)
@@ -89,11 +91,20 @@ def _draw(scores: tf.Tensor, sampler: Sampler, chances: tf.Tensor) -> tf.Tensor:
     return tf.cond((sampler.top_k > 0) | (sampler.top_p < 1), from_the_best, from_all)
 
 
-def _invert(weights: tf.Tensor, chances: tf.Tensor) -> tf.Tensor:
+def _choose(weights: tf.Tensor, chances: tf.Tensor) -> tf.Tensor:
     """Return where each row's running sum passes the share `chances` (rows, 1) of its total."""
-    sums = tf.cumsum(weights, axis=-1)
-    drawn = tf.searchsorted(sums, chances * sums[:, -1:], side="right")[:, 0]
-    drawn = tf.minimum(drawn, tf.shape(weights)[-1] - 1)
-    # Rounding can land on a token with no weight. Weights that are NaN live on in the score.
-    is_possible = tf.gather(weights, drawn, batch_dims=1) > 0
-    return tf.where(is_possible, drawn, tf.argmax(weights, -1, tf.int32))
+    # A block first, and then a token in it: a running sum over all words is slow on a CPU.
+    rows, size = tf.unstack(tf.shape(weights))
+    blocks = tf.reshape(tf.pad(weights, [[0, 0], [0, -size % _BLOCK]]), (rows, -1, _BLOCK))
+    totals = tf.reduce_sum(blocks, axis=-1)
+    block, left = _pass(totals, chances * tf.reduce_sum(totals, axis=-1, keepdims=True))
+    return block * _BLOCK + _pass(tf.gather(blocks, block, batch_dims=1), left)[0]
+
+
+def _pass(weights: tf.Tensor, amount: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the last place with a weight that `amount` reaches, and what is left of it there."""
+    left = amount - tf.cumsum(weights, axis=-1, exclusive=True)
+    # Weights that are NaN choose the first place, and live on in the score.
+    places = tf.where((left >= 0) & (weights > 0), tf.range(tf.shape(weights)[-1]), 0)
+    place = tf.reduce_max(places, axis=-1)
+    return place, tf.gather(left, place, batch_dims=1)[:, None]

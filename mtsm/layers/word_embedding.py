@@ -31,7 +31,8 @@ class WordEmbedding(keras.layers.Layer):
         self.vocabulary_size, self.width, self.tied = vocabulary_size, width, tied
 
         def new_table(name: str) -> keras.Variable:
-            return self.add_weight((vocabulary_size, width), small_normal(width), name=name)
+            shape = vocabulary_size, width  # Without autocast, a lookup casts its own rows alone.
+            return self.add_weight(shape, small_normal(width), autocast=False, name=name)
 
         self.table = new_table("table")
         self.output_table = None if tied else new_table("output_table")
@@ -39,16 +40,23 @@ class WordEmbedding(keras.layers.Layer):
         self.built = True
 
     def call(self, token_ids: Tensor, positions: Tensor) -> Tensor:
-        words = ops.take(self.table, token_ids, axis=0) * self.width**0.5
+        words = (
+            ops.cast(ops.take(self.table, token_ids, axis=0), self.compute_dtype) * self.width**0.5
+        )
         frequencies = (10000.0 ** (-np.arange(0, self.width, 2) / self.width)).astype("float32")
         angles = ops.cast(positions, "float32")[..., None] * frequencies
         waves = ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=-1)
-        return ops.cast(words, self.compute_dtype) + ops.cast(waves, self.compute_dtype)
+        return words + ops.cast(waves, self.compute_dtype)
 
-    def logits(self, x: Tensor) -> Tensor:
+    def output_kernel(self) -> Tensor:
+        """Return the projection as (width, vocabulary), which a few rows multiply fastest."""
+        table = self.table if self.tied else self.output_table
+        return ops.transpose(ops.cast(table, self.compute_dtype))
+
+    def logits(self, x: Tensor, kernel: Tensor | None = None) -> Tensor:
         """Return float32 scores (tokens, vocabulary) for rows (tokens, width)."""
-        table = ops.cast(self.table if self.tied else self.output_table, self.compute_dtype)
-        return ops.cast(ops.einsum("tw,vw->tv", x, table), "float32") + self.bias
+        kernel = self.output_kernel() if kernel is None else kernel
+        return ops.cast(ops.matmul(x, kernel), "float32") + self.bias
 
     def get_config(self) -> dict[str, Any]:
         own = {"vocabulary_size": self.vocabulary_size, "width": self.width, "tied": self.tied}

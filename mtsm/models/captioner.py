@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from mtsm.config import DecodeSettings, ModelSettings
+from mtsm.decoding.stepping import StepFunction
 from mtsm.layers.base import Cache, Tensor
 from mtsm.layers.box_geometry import BoxGeometry
 from mtsm.layers.cross_attention import Memory
@@ -145,6 +146,27 @@ class Captioner(Generator, TeacherForcedModel):
         self, memories: Memories, token_ids: Tensor, position: Tensor, caches: list[Cache]
     ) -> tuple[Tensor, list[Cache]]:
         """Take one token for each row (images × beams), and return logits and the new state."""
+        x, caches = self._advance(memories, token_ids, position, caches)
+        return self.embedding.logits(x), caches
+
+    def step_function(self, inputs: Inputs) -> StepFunction:
+        memories, output_kernel = self.encode(inputs), self.embedding.output_kernel()
+        # In 16 bits, the layers would otherwise cast their weights anew for every word.
+        matrices = [w for block in self.decoder for w in block.weights if w.ndim == 2]
+        cast = [(matrix, ops.cast(matrix, self.compute_dtype)) for matrix in matrices]
+
+        def step(token_ids: Tensor, position: Tensor, caches: Any) -> tuple[Tensor, list[Cache]]:
+            with keras.StatelessScope() as scope:
+                for pair in cast:
+                    scope.add_update(pair)
+                x, caches = self._advance(memories, token_ids, position, caches)
+            return self.embedding.logits(x, output_kernel), caches
+
+        return step
+
+    def _advance(
+        self, memories: Memories, token_ids: Tensor, position: Tensor, caches: list[Cache]
+    ) -> tuple[Tensor, list[Cache]]:
         if self.settings.sees_ahead:
             return self._step_afresh(memories, token_ids, caches[0][0])
         x = self.embedding(token_ids, ops.convert_to_tensor(position))
@@ -152,7 +174,7 @@ class Captioner(Generator, TeacherForcedModel):
         for block, memory, cache in zip(self.decoder, memories, caches, strict=True):
             x, cache = block.step(x, memory, cache)
             longer.append(cache)
-        return self.embedding.logits(self.decoder_norm(x)), longer
+        return self.decoder_norm(x), longer
 
     def _step_afresh(
         self, memories: Memories, token_ids: Tensor, earlier: Tensor
@@ -161,7 +183,7 @@ class Captioner(Generator, TeacherForcedModel):
         prefixes = ops.concatenate([earlier, ops.cast(token_ids, "int32")[:, None, None]], axis=1)
         words = Packing(ops.ones_like(prefixes[..., 0]))
         x = words.unpack(self._decode(memories, prefixes[..., 0], words))
-        return self.embedding.logits(x[:, -1]), [(prefixes,)]
+        return x[:, -1], [(prefixes,)]
 
     def _decode(
         self, memories: Memories, token_ids: Tensor, words: Packing, training: bool = False

@@ -6,6 +6,7 @@ from typing import Any
 
 from keras import ops
 
+from mtsm.decoding.stepping import StepFunction
 from mtsm.errors import SettingsError
 from mtsm.layers.base import Tensor
 from mtsm.models.captioner import Captioner
@@ -61,5 +62,15 @@ class Ensemble(Generator):
             model.step(memory, token_ids, position, cache)
             for model, memory, cache in zip(self.models, memories, caches, strict=True)
         ]
-        each = ops.stack([ops.log_softmax(logits) for logits, _ in steps])
-        return ops.logsumexp(each, axis=0) - math.log(len(steps)), [cache for _, cache in steps]
+        return _mean(steps)
+
+    def step_function(self, inputs: Inputs) -> StepFunction:
+        functions = [model.step_function(inputs) for model in self.models]
+        return lambda token_ids, position, caches: _mean(
+            [step(token_ids, position, own) for step, own in zip(functions, caches, strict=True)]
+        )
+
+
+def _mean(steps: list[tuple[Tensor, Any]]) -> tuple[Tensor, list[Any]]:
+    each = ops.stack([ops.log_softmax(logits) for logits, _ in steps])
+    return ops.logsumexp(each, axis=0) - math.log(len(steps)), [cache for _, cache in steps]

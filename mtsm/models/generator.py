@@ -12,7 +12,7 @@ from mtsm.config import DecodeSettings, Settings
 from mtsm.decoding.beam_search import beam_search
 from mtsm.decoding.constraints import Limits
 from mtsm.decoding.sampling import Sampler, sample
-from mtsm.decoding.stepping import Candidates
+from mtsm.decoding.stepping import Candidates, StepFunction
 from mtsm.layers.base import Tensor
 from mtsm.models.teacher_forced_model import Inputs
 from mtsm.text.vocabulary import Vocabulary
@@ -43,6 +43,10 @@ class Generator:
         self, memories: Any, token_ids: Tensor, position: Tensor, caches: Any
     ) -> tuple[Tensor, Any]:
         """Take one token for each row, and return the next one's logits and the new state."""
+        raise NotImplementedError
+
+    def step_function(self, inputs: Inputs) -> StepFunction:
+        """Return `step` for these images, with all that a loop need not repeat done beforehand."""
         raise NotImplementedError
 
     def generate(
@@ -102,7 +106,7 @@ class Generator:
     ) -> Candidates:
         """Encode the regions, and run `beam_search` or `sample` for `count` captions an image."""
         images = tf.shape(regions["features"])[0]
-        step = functools.partial(self.step, self.encode(regions))
+        step = self.step_function(regions)
         return decoder(step, self.empty_caches(images * count), images, count, *arguments)
 
     def region_specs(self) -> dict[str, tf.TensorSpec]:

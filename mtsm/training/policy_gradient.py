@@ -64,18 +64,21 @@ class PolicyGradient:
         targets = tf.reshape(samples, (-1, tf.shape(samples)[-1]))
         previous = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=START_ID)
         words = Packing(targets != PAD_ID)
-        logits = self.model.step_logits(batch, previous, words) / self.settings.temperature
-        allowed = allowed_tokens(len(self.model.vocabulary), words.positions, self._limits())
-        logits = tf.where(allowed, logits, _NEVER)
-        surprise = tf.nn.sparse_softmax_cross_entropy_with_logits(words.pack(targets), logits)
+        targets, logits = words.pack(targets), self.model.step_logits(batch, previous, words)
+        allowed = allowed_tokens(logits.shape[-1], tf.range(words.length), self._limits())
+        barred = tf.gather(tf.where(allowed, 0.0, _NEVER), words.positions)
+        logits = logits / self.settings.temperature + barred
+        surprise = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
         weights = tf.gather(tf.reshape(advantages, [-1]), words.indices // words.length)
-        logs = tf.nn.log_softmax(tf.stop_gradient(logits))
+        # A token's surprise and its logit add up to the logarithm of the softmax's divisor.
+        log_total = surprise + tf.gather(logits, targets, batch_dims=1)
+        entropy = log_total - tf.reduce_sum(tf.nn.softmax(logits) * logits, axis=-1)
         return {
             "loss": tf.reduce_sum(weights * surprise),
             "reward": tf.reduce_sum(batch["rewards"]),
             "baseline": tf.reduce_sum(batch["baselines"]),
             "tokens": tf.reduce_sum(tf.cast(words.mask, tf.float32)),
-            "entropy": -tf.reduce_sum(tf.exp(logs) * logs),
+            "entropy": tf.reduce_sum(entropy),
         }
 
     def _limits(self) -> Limits:

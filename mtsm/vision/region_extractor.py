@@ -102,9 +102,11 @@ class RegionExtractor(keras.layers.Layer):
 
     @property
     def graph(self) -> Callable[[Any], dict[str, tf.Tensor]]:
-        """`call`, traced once for images of any number and size."""
+        """`call`, traced once for images of any number and size, unless functions run eagerly."""
         if not self.built:
             self.build(None)
+        if tf.config.functions_run_eagerly():
+            return lambda images: self.call(tf.convert_to_tensor(images))
         return self._traced_call
 
     @property

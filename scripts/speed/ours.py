@@ -1,7 +1,6 @@
 """mtsm's side of the benchmark, through its public interface."""
 
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,11 +11,11 @@ import tensorflow as tf
 import mtsm
 from mtsm.config import FeatureSettings
 from speed import workload
-from speed.workload import Batch, time_each
+from speed.workload import Batch, Clock
 
 
 class Side:
-    """Each row's method returns the seconds of each of its inputs."""
+    """Each row's method times each of its inputs."""
 
     def __init__(self, precision: str, threads: int, preset: str = "mtsm") -> None:
         tf.config.threading.set_intra_op_parallelism_threads(threads)
@@ -28,37 +27,34 @@ class Side:
             min_length=workload.LENGTH, max_length=workload.LENGTH
         )
 
-    def cross_entropy(self, batches: list[Batch]) -> list[float]:
+    def cross_entropy(self, batches: list[Batch], clock: Clock) -> None:
         spec = self.model.region_specs() | {"token_ids": tf.TensorSpec([None] * 3, tf.int32)}
         data = tf.data.Dataset.from_generator(lambda: iter(batches), output_signature=spec)
-        marks = [time.perf_counter()]
-        clock = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter())
+        timer = keras.callbacks.LambdaCallback(
+            on_train_batch_begin=clock.start, on_train_batch_end=clock.stop
         )
-        self.model.fit(
-            data, steps_per_epoch=len(batches), callbacks=[clock], shuffle=False, verbose=0
-        )
-        return list(np.diff(marks))
+        steps = len(batches)
+        self.model.fit(data, steps_per_epoch=steps, callbacks=[timer], shuffle=False, verbose=0)
 
-    def beam_search(self, batches: list[Batch]) -> list[float]:
-        return time_each(
+    def beam_search(self, batches: list[Batch], clock: Clock) -> None:
+        clock.each(
             lambda batch: self.model.generate(batch, workload.BEAMS).token_ids.numpy(), batches
         )
 
-    def scst(self, batches: list[Batch]) -> list[float]:
+    def scst(self, batches: list[Batch], clock: Clock) -> None:
         with tempfile.TemporaryDirectory() as folder:
             dataset, store = self._stored(batches, Path(folder))
             trainer = mtsm.SelfCriticalTrainer(self.model, dataset, store, samples=workload.SAMPLES)
             steps = np.arange(len(dataset)).reshape(len(batches), -1).tolist()
-            return time_each(lambda images: trainer.train_step(images, (images[0], 0)), steps)
+            clock.each(lambda images: trainer.train_step(images, (images[0], 0)), steps)
 
-    def regions(self, passes: Sequence[list[Path]]) -> list[float]:
+    def regions(self, groups: Sequence[list[Path]], clock: Clock) -> None:
         extractor = mtsm.RegionExtractor.from_preset(self.preset, precision=self.precision)
-        return time_each(extractor.extract, passes)
+        clock.each(extractor.extract, groups)
 
-    def matmul_gflops(self, size: int = 2048) -> float:
-        matrix = tf.random.normal((size, size), dtype=self.model.compute_dtype)
-        return workload.matmul_gflops(lambda: matrix @ matrix, size)
+    def matmul(self, runs: range, clock: Clock) -> None:
+        matrix = tf.random.normal([workload.MATRIX_SIZE] * 2, dtype=self.model.compute_dtype)
+        clock.each(lambda _: matrix @ matrix, runs)
 
     def _stored(self, batches: list[Batch], folder: Path) -> tuple[mtsm.Dataset, mtsm.FeatureStore]:
         store = mtsm.FeatureStore(folder, FeatureSettings(imported="generated"))

@@ -13,7 +13,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from mtsm.config import FeatureSettings, ModelSettings
 from speed import workload
-from speed.workload import END_ID, PAD_ID, START_ID, Batch, time_each
+from speed.workload import END_ID, PAD_ID, START_ID, Batch, Clock
 
 _LENGTHS = {"min_new_tokens": workload.LENGTH, "max_new_tokens": workload.LENGTH}
 
@@ -73,7 +73,7 @@ class Bart(torch.nn.Module):
 
 
 class Side:
-    """Each row's method returns the seconds of each of its inputs.
+    """Each row's method times each of its inputs.
 
     In bfloat16 it trains under autocast, and infers with weights that were cast beforehand.
     """
@@ -86,7 +86,7 @@ class Side:
         self.model = Bart()
         self.optimizer = torch.optim.Adam(self.model.parameters(), 1e-5, fused=True)
 
-    def cross_entropy(self, batches: list[Batch]) -> list[float]:
+    def cross_entropy(self, batches: list[Batch], clock: Clock) -> None:
         def step(batch: Batch) -> None:
             ids = torch.from_numpy(batch["token_ids"]).flatten(0, 1).long()
             with self.autocast:
@@ -94,17 +94,17 @@ class Side:
             self._learn(surprise.sum() / ids[:, 1:].count_nonzero())
 
         self.model.train()
-        return time_each(step, batches)
+        clock.each(step, batches)
 
-    def beam_search(self, batches: list[Batch]) -> list[float]:
+    def beam_search(self, batches: list[Batch], clock: Clock) -> None:
         model = copy.deepcopy(self.model).to(self.dtype).eval()
         with torch.inference_mode():
-            return time_each(
+            clock.each(
                 lambda batch: model.generate(*model.encode(batch), num_beams=workload.BEAMS),
                 batches,
             )
 
-    def scst(self, batches: list[Batch]) -> list[float]:
+    def scst(self, batches: list[Batch], clock: Clock) -> None:
         def step(batch: Batch) -> None:
             with self.autocast:
                 encoded = self.model.encode(batch)
@@ -116,9 +116,9 @@ class Side:
             self._learn((torch.randn(len(samples)) * surprise).mean())  # It computes no reward.
 
         self.model.eval()
-        return time_each(step, batches)
+        clock.each(step, batches)
 
-    def regions(self, passes: Sequence[list[Path]]) -> list[float]:
+    def regions(self, groups: Sequence[list[Path]], clock: Clock) -> None:
         settings = FeatureSettings()
         layout = {"dtype": self.dtype, "memory_format": torch.channels_last}
         detector = {"revision": settings.detector_revision}
@@ -143,11 +143,11 @@ class Side:
             return resnet(pixels.to(**layout)).pooler_output
 
         with torch.inference_mode():
-            return time_each(lambda paths: list(map(extract, paths)), passes)
+            clock.each(lambda paths: list(map(extract, paths)), groups)
 
-    def matmul_gflops(self, size: int = 2048) -> float:
-        matrix = torch.randn(size, size, dtype=self.dtype)
-        return workload.matmul_gflops(lambda: matrix @ matrix, size)
+    def matmul(self, runs: range, clock: Clock) -> None:
+        matrix = torch.randn([workload.MATRIX_SIZE] * 2, dtype=self.dtype)
+        clock.each(lambda _: matrix @ matrix, runs)
 
     def _learn(self, loss: torch.Tensor) -> None:
         loss.backward()

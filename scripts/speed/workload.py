@@ -1,7 +1,5 @@
 """What both sides are given, and how they are timed. It needs NumPy alone."""
 
-import itertools
-import statistics
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,6 +14,7 @@ BEAMS, SAMPLES, LENGTH = 5, 5, 16
 REGIONS = {"3-17": (3, 17), "50": (50, 50)}
 PAD_ID, START_ID, END_ID, FIRST_WORD = 0, 1, 2, 4
 WARM_UP_RUNS = 2
+MATRIX_SIZE = 2048
 
 
 def make_batches(runs: int, images: int, regions: str) -> list[Batch]:
@@ -24,19 +23,26 @@ def make_batches(runs: int, images: int, regions: str) -> list[Batch]:
     return [_make_batch(random, images, *REGIONS[regions]) for _ in range(WARM_UP_RUNS + runs)]
 
 
-def time_each(work: Callable[[Any], object], inputs: Iterable[Any]) -> list[float]:
-    """Return the seconds that each input takes."""
-    marks = [time.perf_counter()]
-    for one in inputs:
-        work(one)
-        marks.append(time.perf_counter())
-    return [end - start for start, end in itertools.pairwise(marks)]
+class Clock:
+    """Times runs. Before each it calls `wait`, which lets another process take its turn."""
 
+    def __init__(self, wait: Callable[[], object] = object) -> None:
+        self.wait = wait
+        self.seconds: list[float] = []
 
-def matmul_gflops(multiply: Callable[[], object], size: int) -> float:
-    """Return the rate of a product of two square matrices."""
-    seconds = time_each(lambda _: multiply(), range(17))[WARM_UP_RUNS:]
-    return 2 * size**3 / statistics.median(seconds) / 1e9
+    def start(self, *_: Any, **__: Any) -> None:
+        self.wait()
+        self._started = time.perf_counter()
+
+    def stop(self, *_: Any, **__: Any) -> None:
+        self.seconds.append(time.perf_counter() - self._started)
+
+    def each(self, work: Callable[[Any], object], inputs: Iterable[Any]) -> None:
+        """Time `work` on each input."""
+        for one in inputs:
+            self.start()
+            work(one)
+            self.stop()
 
 
 def training_gflop(batch: Batch, width: int = 512, inner: int = 2048, layers: int = 6) -> float:

@@ -1,0 +1,17 @@
+"""Keeping Python's garbage collector from work that frees nothing."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For a block that makes many objects and keeps them: each collection would scan them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
