@@ -30,7 +30,15 @@ class RunError(MtsmError):
 
 
 class ClusterError(RunError):
-    """Another worker of a distributed run has gone."""
+    """Another worker of a distributed run has gone.
+
+    Attributes:
+        steps: How many this process took before that.
+    """
+
+    def __init__(self, message: str, steps: int = 0) -> None:
+        super().__init__(message)
+        self.steps = steps
 
 
 class NoRoomError(MtsmError, OSError):

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -12,6 +12,13 @@ def sigterm_as_ctrl_c() -> Iterator[None]:
     """Make SIGTERM raise KeyboardInterrupt, unless the program has a handler of its own."""
     is_default = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     with _handled_by(signal.default_int_handler, [signal.SIGTERM] if is_default else []):
+        yield
+
+
+@contextlib.contextmanager
+def killable() -> Iterator[None]:
+    """Let both signals end the process, in a long wait where Python's handlers would not run."""
+    with _handled_by(signal.SIG_DFL, [signal.SIGINT, signal.SIGTERM]):
         yield
 
 
@@ -31,9 +38,7 @@ def uninterrupted() -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
-def _handled_by(
-    handler: Callable[[int, Any], Any], numbers: list[signal.Signals]
-) -> Iterator[None]:
+def _handled_by(handler: Any, numbers: list[signal.Signals]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         # Python runs handlers in the main thread alone.
         for number in numbers if threading.current_thread() is threading.main_thread() else ():

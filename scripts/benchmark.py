@@ -43,6 +43,8 @@ def serve(name: str, precision: str, options: argparse.Namespace) -> None:
         print(json.dumps(seconds), file=answers, flush=True)
         return sys.stdin.readline()
 
+    if hasattr(os, "sched_setaffinity"):  # TensorFlow has a second pool of threads.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
     side = importlib.import_module(f"speed.{name}").Side(precision, options.threads)
     request = say([])
     while request:

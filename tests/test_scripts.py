@@ -4,13 +4,14 @@ import runpy
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
 
+from tests.helpers import tiny_model
+
 SCRIPTS = Path(__file__).parents[1] / "scripts"
-BENCHMARK = SCRIPTS / "benchmark_fit.py"
 
 
 @pytest.fixture
@@ -19,19 +20,51 @@ def study_cost(monkeypatch):
     return importlib.import_module("study_cost")
 
 
-def test_the_benchmarks_batches_have_the_stated_shape():
-    batch = runpy.run_path(BENCHMARK)["make_batch"](np.random.default_rng(0))
+@pytest.fixture
+def workload(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    return importlib.import_module("speed.workload")
+
+
+def test_the_benchmarks_batches_have_the_stated_shape(workload):
+    batch = workload.make_batches(1, 32, "3-17")[0]
     regions, words = batch["region_mask"].sum(-1), (batch["token_ids"] > 3).sum(-1)
     assert words.shape == (32, 5)
     assert words.mean() == pytest.approx(10.5, abs=0.5)
     assert 3 <= regions.min() <= regions.max() <= 17
 
 
+def test_the_benchmark_counts_the_models_own_matrices(workload):
+    """Each is used once for every region, or for every token."""
+    batch, sizes = workload.make_batches(1, 4, "3-17")[0], {"width": 16, "inner_width": 24}
+    model = tiny_model(num_words=workload.WORDS, encoder_layers=2, feature_width=2048, **sizes)
+
+    def count(*layers):
+        return sum(
+            w.numpy().size for x in layers for w in x.weights if w.ndim == 2 and 64 not in w.shape
+        )
+
+    memory = count(*(block.cross_attention.key_value for block in model.decoder))
+    a_region = 6 * (count(*model.encoder) + memory) + 4 * count(model.stem)
+    a_token = 6 * (count(*model.decoder) - memory + count(model.embedding) / 2)
+    flop = a_region * batch["region_mask"].sum() + a_token * (batch["token_ids"][..., 1:] > 0).sum()
+    assert workload.training_gflop(batch, 16, 24, layers=2) == pytest.approx(flop / 1e9)
+
+
 @pytest.mark.slow
-def test_the_benchmark_times_each_step():
-    seconds = runpy.run_path(BENCHMARK)["step_seconds"]("mtsm-small", "float32", steps=2)
-    assert len(seconds) == 2
-    assert min(seconds) > 0
+def test_mtsms_side_of_the_benchmark_times_each_run(workload):
+    side = importlib.import_module("speed.ours").Side("float32", threads=0, preset="mtsm-small")
+    for row in side.cross_entropy, side.beam_search, side.scst:
+        turns = []
+        row(workload.make_batches(1, 2, "3-17"), clock := workload.Clock(partial(turns.append, 1)))
+        assert len(clock.seconds) == len(turns) == 3
+
+
+def test_the_feeding_benchmark_finds_the_store_mixed(workload, tmp_path):
+    benchmark = importlib.import_module("benchmark_feeding")
+    benchmark.generate(tmp_path, 1100)
+    assert len(list(tmp_path.glob("store/shards/*"))) == 3
+    assert abs(benchmark.feed(tmp_path)[1]) < 0.1
 
 
 def test_the_reward_benchmark_compares_each_reward(colours_folder, capsys):

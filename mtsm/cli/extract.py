@@ -1,5 +1,6 @@
 """`mtsm extract`."""
 
+import difflib
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,7 @@ def command(
 
     Run it again to go on where it stopped. With --runner, Beam's own options follow the others.
     """
-    if beam_options and runner is None:
-        raise click.UsageError(f"Unexpected {beam_options[0]!r}. Beam's options need --runner.")
+    _check(beam_options, runner)
     settings = options.settings_from(preset, changes)
     dataset = mtsm.load_dataset(source, images, **reading)
     extractor = mtsm.RegionExtractor(settings.features)
@@ -46,3 +46,13 @@ def command(
     from mtsm.features.extraction import summarize
 
     click.echo(f"{out}: {summarize(dataset, store)}")
+
+
+def _check(beam_options: tuple[str, ...], runner: str | None) -> None:
+    """A runner may have options that Beam does not list, so only likely mistakes are refused."""
+    own = [name for one in command.params for name in (*one.opts, *one.secondary_opts)]
+    for name in (one.partition("=")[0] for one in beam_options if one.startswith("-")):
+        if close := difflib.get_close_matches(name, own, cutoff=0.8):
+            raise click.NoSuchOption(name, possibilities=close)
+    if beam_options and runner is None:
+        raise click.UsageError(f"Unexpected {beam_options[0]!r}. Beam's options need --runner.")

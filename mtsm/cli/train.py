@@ -14,6 +14,8 @@ from mtsm.cli.command import ARGUMENTS, Command
 from mtsm.errors import ClusterError
 from mtsm.files import quoted
 
+_RESTARTS, _MOST_RESTARTS = "MTSM_RESTARTS", 5
+
 
 @click.command("train", cls=Command)
 @click.argument("source", metavar="[DATASET]", type=options.EXISTING, required=False)
@@ -121,6 +123,10 @@ def command(
 
 def _start_again(error: ClusterError) -> NoReturn:
     """Wait for a lost worker in a new process, since TensorFlow can join a cluster only once."""
+    restarts = 0 if error.steps else int(os.environ.get(_RESTARTS, 0))
+    if restarts >= _MOST_RESTARTS:
+        raise ClusterError(f"{error}\nGiving up, after {restarts} starts without a step.")
+    os.environ[_RESTARTS] = str(restarts + 1)
     click.echo(f"Warning: {error}\nStarting again from the last checkpoint.", err=True)
     arguments = click.get_current_context().meta[ARGUMENTS]
     os.execv(sys.executable, [sys.executable, "-m", "mtsm", "train", *arguments])

@@ -62,6 +62,7 @@ def sample(
         if num_greedy:
             is_greedy = tf.range(tf.size(tokens)) % num_captions < num_greedy
             tokens = tf.where(is_greedy, tf.argmax(allowed, -1, tf.int32), tokens)
+        tokens = tf.maximum(tokens, END_ID)  # Scores that are NaN end the caption, and live on.
         gains = tf.reshape(tf.gather(allowed, tokens, batch_dims=1), shape)
         tokens = tf.where(captions.finished, PAD_ID, tf.reshape(tokens, shape))
         return _Captions(
@@ -104,7 +105,6 @@ def _choose(weights: tf.Tensor, chances: tf.Tensor) -> tf.Tensor:
 def _pass(weights: tf.Tensor, amount: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Return the last place with a weight that `amount` reaches, and what is left of it there."""
     left = amount - tf.cumsum(weights, axis=-1, exclusive=True)
-    # Weights that are NaN choose the first place, and live on in the score.
     places = tf.where((left >= 0) & (weights > 0), tf.range(tf.shape(weights)[-1]), 0)
     place = tf.reduce_max(places, axis=-1)
     return place, tf.gather(left, place, batch_dims=1)[:, None]

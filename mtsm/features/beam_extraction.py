@@ -29,12 +29,9 @@ def parse_options(arguments: Sequence[str]) -> PipelineOptions:
         if (standard.runner or "direct").lower().removesuffix("runner") == "direct":
             standard.runner = "FnApiRunner"
         create_runner(standard.runner)
-        known = options.get_all_options()
+        options.get_all_options()
     except (ValueError, ImportError, SystemExit) as error:
         raise SettingsError(f"Beam cannot use these options: {error}") from None
-    names = {one[2:].partition("=")[0] for one in arguments if one.startswith("--")}
-    if unknown := sorted(name for name in names - known.keys() if "-" in name):
-        raise SettingsError(f"Neither mtsm nor Beam has the option --{unknown[0]}.")
     return options
 
 

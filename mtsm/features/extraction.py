@@ -51,7 +51,8 @@ def extract_features(
     A missing or unreadable image is named in a warning and passed over. Without `store`, the one
     in the user's cache folder is used. Imported features are only looked for.
 
-    With `beam_options`, such as `["--runner=FlinkRunner"]`, it runs as an Apache Beam pipeline.
+    With `beam_options`, such as `["--runner=FlinkRunner"]`, it runs as an Apache Beam pipeline,
+    whose workers build their extractors from this one's settings.
     """
     run = None if beam_options is None else _pipeline(beam_options)
     store = FeatureStore.open(store, extractor.settings)

@@ -150,6 +150,8 @@ class Captioner(Generator, TeacherForcedModel):
         return self.embedding.logits(x), caches
 
     def step_function(self, inputs: Inputs) -> StepFunction:
+        if type(self).step is not Captioner.step:
+            return super().step_function(inputs)
         memories, output_kernel = self.encode(inputs), self.embedding.output_kernel()
         # In 16 bits, the layers would otherwise cast their weights anew for every word.
         matrices = [w for block in self.decoder for w in block.weights if w.ndim == 2]

@@ -65,6 +65,8 @@ class Ensemble(Generator):
         return _mean(steps)
 
     def step_function(self, inputs: Inputs) -> StepFunction:
+        if (type(self).step, type(self).encode) != (Ensemble.step, Ensemble.encode):
+            return super().step_function(inputs)
         functions = [model.step_function(inputs) for model in self.models]
         return lambda token_ids, position, caches: _mean(
             [step(token_ids, position, own) for step, own in zip(functions, caches, strict=True)]

@@ -46,8 +46,8 @@ class Generator:
         raise NotImplementedError
 
     def step_function(self, inputs: Inputs) -> StepFunction:
-        """Return `step` for these images, with all that a loop need not repeat done beforehand."""
-        raise NotImplementedError
+        """Return `step` for these images. A subclass does here what a loop need not repeat."""
+        return functools.partial(self.step, self.encode(inputs))
 
     def generate(
         self,

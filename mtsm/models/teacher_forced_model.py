@@ -102,4 +102,6 @@ def _inputs_of(data: Any) -> Inputs:
     inputs, _, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     if sample_weight is not None:
         raise ValueError("Sample weights are not supported: every real token counts the same.")
+    if len(inputs["token_ids"].shape) == 2:  # One caption an image.
+        return {**inputs, "token_ids": inputs["token_ids"][:, None]}
     return inputs

@@ -14,7 +14,8 @@ def sum_replicas(values: Any) -> Any:
     context = tf.distribute.get_replica_context()
     if context is None or context.num_replicas_in_sync == 1:
         return values
-    return context.all_reduce(tf.distribute.ReduceOp.SUM, values)
+    placed = tf.nest.map_structure(tf.identity, values)  # A graph's input has no device yet.
+    return context.all_reduce(tf.distribute.ReduceOp.SUM, placed)
 
 
 def apply_gradients(

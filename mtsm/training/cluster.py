@@ -14,8 +14,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtsm.errors import ClusterError, MtsmError
+from mtsm.errors import ClusterError, MtsmError, RunError
 from mtsm.models.updating import sum_replicas
+from mtsm.signals import killable, uninterrupted
 from mtsm.training.loop import Stage, Step
 from mtsm.training.replicas import Replicas
 
@@ -37,7 +38,7 @@ class Cluster:
         self.size = self.replicas.count // len(self.replicas.local)
         self.is_chief = 0 in self.replicas.local
         self._graph = self.replicas.function(sum_replicas, tf.TensorSpec((None,), tf.float64))
-        self._others_listen = self.size > 1
+        self._others_listen, self._steps = self.size > 1, 0
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -46,7 +47,9 @@ class Cluster:
             yield
         except BaseException as error:
             if self.size > 1 and isinstance(error, _LOST):
-                raise ClusterError(f"A worker was lost: {error.message:.200}") from None
+                raise ClusterError(
+                    f"A worker was lost: {error.message:.200}", self._steps
+                ) from None
             if self.is_chief and self._others_listen:
                 reason = str(error) if isinstance(error, MtsmError) else repr(error)
                 with contextlib.suppress(KeyboardInterrupt, *_LOST):
@@ -61,6 +64,31 @@ class Cluster:
         listened, self._others_listen = self._others_listen, False
         yield
         self._others_listen = listened
+
+    @contextlib.contextmanager
+    def holding_signals(self) -> Iterator[list[int]]:
+        """As `uninterrupted`, where a signal also outranks the loss of a worker."""
+        with uninterrupted() as signals:
+            try:
+                yield signals
+            except _LOST:
+                if self.size > 1 and signals:
+                    raise RunError("Stopped. A worker had gone, so nothing was saved.") from None
+                raise
+
+    def wait_until_ready(self, has_failed: bool = False) -> None:
+        """Wait until every worker has its data, or one has failed to get it."""
+        if self.size > 1:
+            with killable():
+                (failures,) = self._sum(np.array([has_failed]))
+            if failures and not has_failed:
+                raise RunError("Another worker cannot start. Its own message says why.")
+
+    def take(self, step: Step) -> tuple[dict[str, float], float]:
+        """Take a step that has been ordered."""
+        result = step()
+        self._steps += 1
+        return result
 
     def tell(self, order: Order) -> None:
         """Send the chief's order. If another worker has had a signal, all stop instead."""
@@ -82,9 +110,12 @@ class Cluster:
         with self.together(lambda: {"state": True}):
             self.share_state(model)
 
+        if self.size == 1:
+            return stage
+
         def ordered(step: Step, epoch: int, index: int) -> tuple[dict[str, float], float]:
-            with self.together(lambda: {"step": [epoch, index]}):
-                return step()
+            with self.holding_signals(), self.together(lambda: {"step": [epoch, index]}):
+                return self.take(step)
 
         def steps(epoch: int, first: int) -> Iterator[Step]:
             for index, step in enumerate(stage.steps(epoch, first), first):

@@ -31,6 +31,7 @@ def train_cross_entropy(
     """Train from the run's last checkpoint, or else from `start`."""
     dataset, store, vocabulary = job.usable, job.store, job.vocabulary
     with cluster.together(lambda: job.order(CROSS_ENTROPY)):
+        cluster.wait_until_ready()
         model, stage = build(job, cluster)
     if start is not None:
         copy_weights(start, model)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from mtsm.errors import RunError
 from mtsm.run_folder import CROSS_ENTROPY, SCST, Record
-from mtsm.signals import uninterrupted
+from mtsm.signals import killable
 from mtsm.training import cross_entropy, self_critical
 from mtsm.training.cluster import Cluster, Order
 from mtsm.training.job import Job
@@ -15,18 +15,28 @@ _BUILDERS = {CROSS_ENTROPY: cross_entropy.build, SCST: self_critical.build}
 
 def follow(cluster: Cluster, make_job: Callable[[Order], Job]) -> list[Record]:
     """Follow the chief's orders, and return its history at the end."""
-    order = cluster.listen(())
+    with killable():  # The chief may be extracting for hours.
+        order = cluster.listen(())
     while "stage" in order:
-        job = make_job(order)
-        if job.order(order["stage"])["fingerprint"] != order["fingerprint"]:
-            raise RunError(
-                f"{job.usable.source} has other images, captions or splits than the chief's data "
-                "set. Give every worker the same data and options."
-            )
+        try:
+            job = _checked(make_job(order), order)
+        except BaseException:
+            cluster.wait_until_ready(has_failed=True)
+            raise
+        cluster.wait_until_ready()
         order = _follow_stage(cluster, job, order["stage"])
     if "failure" in order:
         raise RunError(f"The chief has stopped: {order['failure']}")
     return list(order["history"])
+
+
+def _checked(job: Job, order: Order) -> Job:
+    if job.order(order["stage"])["fingerprint"] != order["fingerprint"]:
+        raise RunError(
+            f"{job.usable.source} has other images, captions or splits than the chief's data "
+            "set. Give every worker the same DATASET and options."
+        )
+    return job
 
 
 def _follow_stage(cluster: Cluster, job: Job, name: str) -> Order:
@@ -35,7 +45,7 @@ def _follow_stage(cluster: Cluster, job: Job, name: str) -> Order:
     steps: Iterator[Step] = iter(())
     current = None
     # A signal goes to the chief, so that all stop after the same step, and that step is saved.
-    with uninterrupted() as signals:
+    with cluster.holding_signals() as signals:
         while (order := cluster.listen(signals)).keys() & {"state", "step"}:
             if "state" in order:
                 cluster.share_state(model)
@@ -43,5 +53,5 @@ def _follow_stage(cluster: Cluster, job: Job, name: str) -> Order:
             epoch, index = order["step"]
             if epoch != current:
                 current, steps = epoch, iter(stage.steps(epoch, index))
-            next(steps)()
+            cluster.take(next(steps))
     return order

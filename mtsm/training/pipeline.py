@@ -73,11 +73,12 @@ def train(
     def job_of(order: Order) -> Job:
         ordered = Settings.model_validate(order["settings"])
         store = FeatureStore.open(features, ordered.features)
+        store.refresh()  # The chief may just have filled it.
         usable = _with_features(_wanted(dataset), store, ordered, progress)
         vocabulary = Vocabulary.from_config(order["vocabulary"])
         return Job(ordered, dataset.split("train"), usable, store, vocabulary, reward)
 
-    with sigterm_as_ctrl_c(), cluster.watching():
+    with sigterm_as_ctrl_c(), cluster.watching(), _out_of_room_as_error():
         if not cluster.is_chief:
             return follow(cluster, job_of)
         arguments = features, resume, from_run, reward, chosen, progress
@@ -115,7 +116,7 @@ def _lead(
     vocabulary = vocabulary or _vocabulary(training, settings, start)
     wanted, store = _wanted(dataset), FeatureStore.open(features, settings.features)
 
-    with run.locked(), _out_of_room_as_error():
+    with run.locked():
         if run.manifest.is_file():  # Another process may have been here since the check.
             resuming.check_folder(run, settings, resume)
         logger.info("The run folder is %s", run.path)

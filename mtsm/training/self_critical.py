@@ -42,6 +42,7 @@ def train_self_critical(run: RunFolder, job: Job, cluster: Cluster, progress: bo
     start = RunFolder(run.before_scst).read_model()
     job = job._replace(vocabulary=start.vocabulary)
     with cluster.together(lambda: job.order(SCST)):
+        cluster.wait_until_ready()
         model, stage = build(job, cluster)
     model.set_weights(start.get_weights())
     keeper = RunKeeper(run, settings, SCST)

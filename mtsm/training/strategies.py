@@ -9,6 +9,7 @@ import os
 import tensorflow as tf
 
 from mtsm.errors import ClusterError, SettingsError
+from mtsm.signals import killable
 
 _INSTALL = 'the extra `distributed`: pip install ".[distributed]" in a clone of mtsm'
 
@@ -52,7 +53,8 @@ def cluster_place() -> tuple[int, int]:
 def _join_cluster(workers: int) -> tf.distribute.Strategy:
     logger.info("Waiting until all %d workers of TF_CONFIG have started.", workers)
     try:
-        return _from_the_garden("multi_worker_mirrored")
+        with killable():
+            return _from_the_garden("multi_worker_mirrored")
     except RuntimeError as error:
         raise SettingsError(
             f"Cannot join the workers of TF_CONFIG: {error}. Create the strategy before TensorFlow "
@@ -70,4 +72,11 @@ def _join_cluster(workers: int) -> tf.distribute.Strategy:
 def _from_the_garden(name: str, num_gpus: int = 0) -> tf.distribute.Strategy:
     from official.common import distribute_utils
 
-    return distribute_utils.get_distribution_strategy(name, num_gpus)
+    def is_news(record: logging.LogRecord) -> bool:  # Not that the Garden uses an older name.
+        return "is deprecated" not in record.getMessage()
+
+    tf.get_logger().addFilter(is_news)
+    try:
+        return distribute_utils.get_distribution_strategy(name, num_gpus)
+    finally:
+        tf.get_logger().removeFilter(is_news)

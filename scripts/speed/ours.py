@@ -18,7 +18,8 @@ class Side:
     """Each row's method times each of its inputs."""
 
     def __init__(self, precision: str, threads: int, preset: str = "mtsm") -> None:
-        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        if threads:
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
         self.precision, self.preset = precision, preset
         vocabulary = mtsm.Vocabulary(f"word{index}" for index in range(workload.WORDS))
         self.model = mtsm.Captioner.from_preset(preset, vocabulary, dtype=precision)

@@ -271,6 +271,8 @@ def test_fc4_takes_both_stages_on_bottom_up_features(sample_data):
         (["import", ".", "--out", "store"], 1, "is not a folder of .npy"),
         (["train", "--images", "."], 2, "needs a DATASET"),
         (["train", "."], 1, "no caption file"),
+        (["extract", ".", "--out=s", "--runner=Flink", "--prest=fc4"], 2, "--preset"),
+        (["extract", ".", "--out=s", "--num_workers=2"], 2, "need --runner"),
         (["caption", "a.jpg"], 2, "--model"),
         (["caption", "a.jpg", "--model", "."], 1, "not a run folder"),
         (["caption", "a.jpg", "--model", ".", "--set", "model.width=8"], 2, "Only decode"),

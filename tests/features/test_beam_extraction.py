@@ -58,7 +58,6 @@ def test_a_workers_error_is_a_message(colours, extractor, tmp_path, monkeypatch)
     [
         ("--runner=Flunk", "Unexpected pipeline runner: Flunk"),
         ("--direct_num_workers=two", "cannot use these options"),
-        ("--no-progres", "has the option --no-progres"),
     ],
 )
 def test_a_wrong_option_is_refused_before_the_store_is_made(

@@ -132,3 +132,14 @@ def test_wrong_arguments_are_named():
     for call in model, model.generate:
         with pytest.raises(ValueError, match="features are 5 wide"):
             call(narrow)
+
+
+def test_generate_takes_a_subclasss_step():
+    class Stubborn(mtsm.Captioner):
+        def step(self, *arguments):
+            logits, caches = super().step(*arguments)
+            return logits + 100 * np.eye(10, dtype="float32")[7], caches
+
+    plain = tiny_model(decoder_layers=1)
+    found = Stubborn(plain.vocabulary, plain.settings).generate(random_inputs(0), max_length=2)
+    assert found.token_ids[:, 0].numpy().tolist() == [[7, 7, 2]] * 3

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,7 +18,7 @@ import mtsm
 from mtsm.errors import SettingsError
 from mtsm.training.strategies import cluster_place
 
-# Of 18 images, each epoch's last batch has one, so a replica gets none. The clipping bites.
+# Of the 18 images, each epoch's last batch has one, so a replica gets none. The clipping bites.
 CHANGES = {
     "model.dropout": 0,
     "model.feature_dropout": 0,
@@ -83,12 +84,12 @@ class Workers:
         with socket.create_server(("", 0)) as first, socket.create_server(("", 0)) as second:
             self.addresses = [f"127.0.0.1:{one.getsockname()[1]}" for one in (first, second)]
 
-    def start(self, index):
+    def start(self, index, *more):
         config = {"cluster": {"worker": self.addresses}, "task": {"type": "worker", "index": index}}
         (self.folder / str(index)).mkdir(exist_ok=True)
         with (self.folder / f"{index}.log").open("a") as log:
             self.processes[index] = subprocess.Popen(
-                [sys.executable, "-m", "mtsm", "train", *self.arguments],
+                [sys.executable, "-m", "mtsm", "train", *self.arguments, *more],
                 cwd=self.folder / str(index),
                 env=os.environ | {"TF_CONFIG": json.dumps(config)},
                 stdout=log,
@@ -153,6 +154,17 @@ def test_the_chiefs_error_reaches_the_other_worker(workers, tmp_path):
     workers.start(1)
     assert workers.statuses() == [1, 1]
     assert "The chief has stopped: run holds other files" in workers.log(1)
+
+
+@pytest.mark.slow
+def test_a_worker_with_other_data_stops_both(workers, colours_folder, tmp_path):
+    other = shutil.copytree(colours_folder, tmp_path / "other")
+    (other / "images" / "00_red.png").unlink()
+    workers.start(0)
+    workers.start(1, f"--images={other / 'images'}")
+    assert workers.statuses() == [1, 1]
+    assert "Another worker cannot start" in workers.log(0)
+    assert "other images, captions or splits than the chief's" in workers.log(1)
 
 
 @pytest.mark.parametrize(

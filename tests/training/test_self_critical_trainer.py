@@ -130,3 +130,10 @@ def test_a_tiny_model_climbs_a_known_reward(baseline, dtype, colours, store):
     texts = list(map(vocabulary.decode, found.token_ids[:, 0]))
     assert texts == ["red red", "green green", "blue blue"]
     assert model.optimizer is own
+
+
+def test_weights_that_are_not_finite_give_a_loss_that_is_not(colours, store):
+    model = tiny_model(decoder_layers=1)
+    model.embedding.bias.assign(np.full(len(model.vocabulary), np.nan))
+    trainer = mtsm.SelfCriticalTrainer(model, colours, store)
+    assert np.isnan(trainer.train_step(IMAGES, [1, 2])["loss"])

@@ -4,6 +4,7 @@ Devices can be split only at the start of a process.
 """
 
 import sys
+import tempfile
 
 import keras
 import numpy as np
@@ -33,3 +34,11 @@ def fitted(strategy, dtype):
 alone = fitted(tf.distribute.get_strategy(), "float32")
 np.testing.assert_allclose(fitted(strategy, "float32"), alone, atol=1e-4)
 np.testing.assert_allclose(fitted(strategy, "mixed_float16"), alone, atol=1e-2)
+
+# What a machine with GPUs would be given, all at once.
+changes = {"train.precision": "mixed_float16", "train.xla": True, "train.accumulation_steps": 2}
+changes |= {"model.dropout": 0.1, "scst.epochs": 1}
+with tempfile.TemporaryDirectory() as out, strategy.scope():
+    history = mtsm.train(dataset, out, settings.override(changes), progress=False)
+for own, theirs in zip(history, run.read_history(), strict=False):
+    assert abs(own["val_loss"] - theirs["val_loss"]) < 0.1, (own, theirs)
