@@ -11,6 +11,7 @@ from mtsm.layers.base import Tensor
 from mtsm.models.bucketing import bucketed, padded
 from mtsm.models.loss import resolve_loss
 from mtsm.models.updating import apply_gradients, sum_replicas
+from mtsm.text.vocabulary import Vocabulary
 
 Inputs = Mapping[str, Tensor]
 Logs = dict[str, Tensor]
@@ -19,6 +20,7 @@ Logs = dict[str, Tensor]
 class TeacherForcedModel(keras.Model):
     """Derives its targets from its inputs, and hands the loss and metrics real tokens alone."""
 
+    vocabulary: Vocabulary
     train_function: Any
     test_function: Any
 
@@ -65,6 +67,13 @@ class TeacherForcedModel(keras.Model):
         if self.test_function is None or force:
             super().make_test_function(force)
             self.test_function = self._trace_once(self.test_step, self.test_function)
+
+    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        """Under a strategy, Keras would build on the mean of the replicas' unequal batches."""
+        with self.distribute_strategy.scope():
+            for part in self._compile_loss, self._compile_metrics:
+                if tf.distribute.has_strategy() and part is not None and not part.built:
+                    part.build(tf.zeros((1,), tf.int32), tf.zeros((1, len(self.vocabulary))))
 
     def _trace_once(self, step: Callable[[Any], Logs], keras_function: Any) -> Any:
         """Trace a step for the data set's spec. Keras traces again for each axis that varies."""

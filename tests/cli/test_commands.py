@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import openpyxl
@@ -71,6 +72,17 @@ def test_caption_keeps_input_order_past_bad_images(trained_run, colours, tmp_pat
     assert [lines[index]["caption"].split()[1] for index in (0, 3)] == ["blue", "green"]
     assert lines[0]["score"] < 0
     assert lines[0]["regions"][0] == {"box": [0, 0, 1, 1], "label": "whole image", "probability": 1}
+
+
+def test_an_image_alone_is_not_traced_and_gets_the_same_caption(trained_run, colours):
+    paths, options = [one.path for one in colours.take(4)], ["--model", trained_run, "--json"]
+    together = json_lines(call("caption", *paths, *options))[0]
+    with mock.patch.object(mtsm.RegionExtractor, "_traced_call", None):
+        (alone,) = json_lines(call("caption", paths[0], *options))
+    assert alone["caption"] == together["caption"]
+    assert alone["score"] == pytest.approx(together["score"], abs=1e-3)
+    for own, theirs in zip(alone["regions"], together["regions"], strict=True):
+        assert own["box"] == pytest.approx(theirs["box"], abs=1e-5)
 
 
 def test_caption_takes_decoding_settings(trained_run, colours):

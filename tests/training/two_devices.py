@@ -26,7 +26,7 @@ batches = mtsm.make_batches(dataset.split("train"), store, start.vocabulary, 17,
 def fitted(strategy, dtype):
     with strategy.scope():
         model = start.copy(dtype)
-        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=1.0))
+        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=1.0), metrics=["accuracy"])
     losses = model.fit(batches, epochs=2, verbose=0).history["loss"]
     return np.concatenate([losses, *model.get_weights()], axis=None)
 

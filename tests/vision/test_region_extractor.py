@@ -93,3 +93,11 @@ def test_cached_weights_need_no_network(extractor, tmp_path, monkeypatch):
     (regions,) = variant(extractor, detector="tiny/detr").extract(IMAGES[0])
     np.testing.assert_array_equal(regions.boxes, extractor.extract(IMAGES[0])[0].boxes)
     reaching_out.assert_not_called()
+
+
+def test_no_size_or_number_of_images_is_traced_again(extractor, monkeypatch):
+    extractor.extract(noise_image(0))
+    monkeypatch.setattr(extractor.detector, "call", mock.Mock(side_effect=AssertionError("traced")))
+    monkeypatch.setattr(extractor.backbone, "call", extractor.detector.call)
+    images = [noise_image(1, 50, 20), *[noise_image(2, 33, 70)] * 3]
+    assert len(extractor.extract(images)) == 4
