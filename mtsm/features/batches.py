@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import DatasetError, SettingsError
+from mtsm.features.encoded_captions import EncodedCaptions
 from mtsm.features.store import FeatureStore
-from mtsm.text.vocabulary import PAD_ID, Vocabulary
+from mtsm.text.vocabulary import Vocabulary
 from mtsm.vision.regions import Regions
 
 _ALL = slice(None)
@@ -49,7 +50,9 @@ class BatchReader:
     ) -> None:
         if batch_size < 1:
             raise SettingsError(f"batch_size must be at least 1, not {batch_size}.")
-        self._keys, self._captions = _encode(dataset, store, vocabulary)
+        keys = usable_images(dataset, store)
+        self._keys = list(keys.values())
+        self._captions = EncodedCaptions([dataset[index].captions for index in keys], vocabulary)
         self._store, self._batch_size, self.num_images = store, batch_size, len(self._keys)
 
     def __len__(self) -> int:
@@ -96,7 +99,7 @@ class BatchReader:
             *blank, token_ids = self._read(np.zeros(1, int))
             return [*blank, np.zeros_like(token_ids)]
         regions = pad_regions([self._store[self._keys[index]] for index in indices])
-        return [*regions.values(), _pad([self._captions[index] for index in indices])]
+        return [*regions.values(), self._captions.padded(indices)]
 
 
 def epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
@@ -136,21 +139,10 @@ def usable_images(dataset: Dataset, store: FeatureStore) -> dict[int, str]:
     return keys
 
 
-def _encode(
-    dataset: Dataset, store: FeatureStore, vocabulary: Vocabulary
-) -> tuple[list[str], list[np.ndarray]]:
-    """Return each usable image's key, and its captions as one array (captions, length)."""
-    keys = usable_images(dataset, store)
-    texts = [dataset[index].captions for index in keys]
-    encoded = iter(vocabulary.encode_all(itertools.chain.from_iterable(texts)))
-    captions = [_pad([np.array(next(encoded), np.int32) for _ in own]) for own in texts]
-    return list(keys.values()), captions
-
-
 def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """Stack arrays, filling each axis up to its longest."""
     shape = map(max, zip(*(array.shape for array in arrays), strict=True))
-    padded = np.full((len(arrays), *shape), PAD_ID, arrays[0].dtype)
+    padded = np.zeros((len(arrays), *shape), arrays[0].dtype)
     for row, array in zip(padded, arrays, strict=True):
         row[tuple(map(slice, array.shape))] = array
     return padded
