@@ -16,16 +16,20 @@ $(READY): setup.cfg pyproject.toml constraints.txt
 	@$(or $(PYTHON),false) -c '$(SUPPORTED)' || \
 		{ echo "mtsm needs Python 3.11 to 3.13. Name one: make PYTHON=/path/to/python" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[demo,dev,distributed,beam]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[demo,dev]"
+	touch $@
+
+$(READY)-for-tests: $(READY)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[distributed,beam]"
 	touch $@
 
 demo: $(READY)
 	$(BIN)/python scripts/train_mtsm.py
 
-test: $(READY)
+test: $(READY)-for-tests
 	$(BIN)/python -m pytest $(WORKERS) -m "not slow"
 
-test-all: $(READY)
+test-all: $(READY)-for-tests
 	$(BIN)/python -m pytest $(WORKERS)
 
 lint: $(READY)
@@ -38,7 +42,8 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-# Needs uv. One file covers every supported Python.
+# Needs uv. One file covers every supported Python. uv picks a backports-strenum that pip refuses.
 constraints:
 	uv pip compile setup.cfg --extra demo --extra dev --extra distributed --extra beam \
-		--universal --python-version 3.11 --no-annotate --no-header --quiet --output-file constraints.txt
+		--universal --python-version 3.11 --no-annotate --no-header --quiet \
+		--no-emit-package backports-strenum --output-file constraints.txt

@@ -28,5 +28,5 @@ if __name__ == "__main__":
             seconds[name].append(time.perf_counter() - started)
             if done.returncode:
                 sys.exit(done.stderr)
-    for name, (_, *warm) in seconds.items():
+    for name, (_cold, *warm) in seconds.items():
         print(f"{name}: {statistics.median(warm):.2f} s ({min(warm):.2f} to {max(warm):.2f})")

@@ -1,5 +1,6 @@
 """A data set's token ids, in little memory."""
 
+import array
 import itertools
 from collections.abc import Sequence
 
@@ -8,20 +9,20 @@ import numpy as np
 from mtsm.iteration import chunked
 from mtsm.text.vocabulary import PAD_ID, Vocabulary
 
-_CAPTIONS_AT_ONCE = 10_000
+_CAPTIONS_AT_ONCE = 2_000
 
 
 class EncodedCaptions:
-    """Each image's captions, end to end in one array. As lists they take five times as much."""
+    """Each image's captions, end to end in one array. Lists would take far more memory."""
 
     def __init__(self, captions: Sequence[Sequence[str]], vocabulary: Vocabulary) -> None:
-        ids, lengths = [], []
+        ids = array.array(np.min_scalar_type(len(vocabulary)).char)
+        ends = array.array("q", [0])
         for chunk in chunked(itertools.chain.from_iterable(captions), _CAPTIONS_AT_ONCE):
-            encoded = vocabulary.encode_all(chunk)
-            ids.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))
-            lengths += map(len, encoded)
-        self._ids = np.concatenate(ids)
-        self._first_token = np.cumsum([0, *lengths])  # By caption.
+            for encoded in vocabulary.encode_all(chunk):
+                ids.extend(encoded)
+                ends.append(len(ids))
+        self._ids, self._first_token = np.asarray(ids), np.asarray(ends)  # The latter by caption.
         self._first_caption = np.cumsum([0, *map(len, captions)])  # By image.
 
     def padded(self, images: np.ndarray) -> np.ndarray:
@@ -33,4 +34,4 @@ class EncodedCaptions:
             self._first_token[np.minimum(x, end), None] for x in (captions, captions + 1)
         )
         places = starts + np.arange((ends - starts).max())
-        return np.where(places < ends, self._ids.take(places, mode="clip"), PAD_ID)
+        return np.where(places < ends, self._ids.take(places, mode="clip"), PAD_ID).astype(np.int32)
