@@ -20,7 +20,7 @@ $(READY): setup.cfg pyproject.toml constraints.txt
 	touch $@
 
 $(READY)-for-tests: $(READY)
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[distributed,beam]"
+	$(BIN)/python -m pip install --quiet --use-pep517 -c constraints.txt -e ".[distributed,beam]"
 	touch $@
 
 demo: $(READY)

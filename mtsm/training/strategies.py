@@ -11,7 +11,7 @@ import tensorflow as tf
 from mtsm.errors import ClusterError, SettingsError
 from mtsm.signals import killable
 
-_INSTALL = 'the extra `distributed`: pip install ".[distributed]" in a clone of mtsm'
+_INSTALL = 'the extra `distributed`: pip install --use-pep517 ".[distributed]" in a clone'
 
 logger = logging.getLogger(__name__)
 
