@@ -62,7 +62,6 @@ def sample(
         if num_greedy:
             is_greedy = tf.range(tf.size(tokens)) % num_captions < num_greedy
             tokens = tf.where(is_greedy, tf.argmax(allowed, -1, tf.int32), tokens)
-        tokens = tf.maximum(tokens, END_ID)  # Scores that are NaN end the caption, and live on.
         gains = tf.reshape(tf.gather(allowed, tokens, batch_dims=1), shape)
         tokens = tf.where(captions.finished, PAD_ID, tf.reshape(tokens, shape))
         return _Captions(

@@ -44,7 +44,7 @@ class PolicyGradient:
         arguments = tf.shape(chances)[1], self._limits(), sampler, self.num_greedy, chances
         token_ids = self.model.run_decoder(sample, regions, *arguments).token_ids
         longest = tf.reduce_max(tf.math.count_nonzero(token_ids, axis=-1, dtype=tf.int32))
-        return token_ids[..., :longest]
+        return token_ids[..., : tf.maximum(longest, 1)]
 
     def with_baselines(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Take the rewards of what `draw` gave, and return the samples' own and their baselines."""

@@ -114,6 +114,8 @@ class SelfCriticalTrainer:
             for inputs, token_ids, own in zip(regions, drawn, shares, strict=True)
         ]
         sums = self._learn(batches)
+        if not sums["count"]:  # Weights that are not finite draw nothing but padding.
+            return dict.fromkeys(["loss", "reward", "baseline", "length", "entropy"], math.nan)
         means = {name: sums[name] / sums["count"] for name in ("loss", "reward", "baseline")}
         length = sums["tokens"] / sums["count"] - 1  # Each sample has one end token.
         return means | {"length": length, "entropy": sums["entropy"] / sums["tokens"]}
