@@ -12,6 +12,13 @@ from mtsm.reward_names import CUSTOM_REWARD, parse_reward
 
 Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
 
+# Naming one of these as `features.backbone` sets its revision and `model.feature_width` too.
+BACKBONES = {
+    "microsoft/resnet-50": ("34c2154c194f829b11125337b98c8f5f9965ff19", 2048),
+    "facebook/dinov2-small": ("ed25f3a31f01632728cabb09d1542f84ab7b0056", 384),
+    "facebook/dinov2-base": ("f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768),
+}
+
 # Stored settings that lack a key take its default, so a released default never changes.
 
 
@@ -29,8 +36,11 @@ class FeatureSettings(_Frozen):
     threshold: float = Field(default=0.7, ge=0, le=1)
     max_regions: int | None = Field(default=78, ge=1)
     whole_image: bool = False
+    boxes: bool = True
+    grid: int = Field(default=0, ge=0)
+    box_features: Literal["crops", "pooled"] = "crops"
     backbone: str = "microsoft/resnet-50"
-    backbone_revision: str = "34c2154c194f829b11125337b98c8f5f9965ff19"
+    backbone_revision: str = BACKBONES["microsoft/resnet-50"][0]
     crop_size: int = Field(default=224, ge=32)
     image_size: int = Field(default=224, ge=32)
     precision: Precision = "float32"
@@ -42,6 +52,12 @@ class FeatureSettings(_Frozen):
             raise ValueError(
                 f"detector_size ({self.detector_size}) must not exceed detector_max_size "
                 f"({self.detector_max_size})"
+            )
+        fixed = self.whole_image + self.grid**2
+        if self.grid and self.max_regions and self.max_regions < fixed + self.boxes:
+            raise ValueError(
+                f"max_regions ({self.max_regions}) must be at least {fixed + self.boxes} for a "
+                f"grid of {self.grid}×{self.grid}"
             )
         return self
 
@@ -192,6 +208,10 @@ class Settings(_Frozen):
         """Return a copy with `{"group.key": value}` applied. Values may be given as text."""
         values = self.model_dump()
         known = self.flatten()
+        backbone = str(changes.get("features.backbone"))
+        if backbone in BACKBONES and backbone != self.features.backbone:
+            values["features"]["backbone_revision"] = BACKBONES[backbone][0]
+            values["model"]["feature_width"] = BACKBONES[backbone][1]
         for name, value in changes.items():
             if name not in known:
                 close = difflib.get_close_matches(name, known, n=1)

@@ -38,6 +38,17 @@ _SMALL = _PAPER.override(
     }
 )
 
+_FAST = _SMALL.override(
+    {
+        "features.backbone": "facebook/dinov2-small",
+        "features.boxes": False,
+        "features.grid": 4,
+        "features.image_size": 168,
+    }
+)
+
+_BEST = _FAST.override({"features.backbone": "facebook/dinov2-base", "features.image_size": 224})
+
 _FC = _PAPER.override(
     {
         "features.max_regions": 50,
@@ -60,6 +71,8 @@ def _fc(layers: int, stem: str, decoder: str) -> Settings:
 PRESETS = MappingProxyType(
     {
         "mtsm-small": _SMALL,
+        "mtsm-fast": _FAST,
+        "mtsm-best": _BEST,
         "mtsm": _PAPER,
         "transformer": _PAPER.override({"model.encoder_mixer": "attention"}),
         "fc0": _fc(3, "normal", "fully_connected"),

@@ -1,8 +1,9 @@
-"""PyTorch's DETR and ResNet-50 outputs, which the parity tests hold the Keras layers to.
+"""PyTorch's DETR, ResNet-50 and DINOv2 outputs, which the parity tests hold the Keras layers to.
 
 Needs the `reference` extra.
 
     python scripts/torch_reference.py fixtures            # rewrites tests/vision/reference.npz
+    python scripts/torch_reference.py dinov2              # rewrites tests/vision/dinov2.npz
     python scripts/torch_reference.py photos FOLDER OUT   # for scripts/check_parity.py OUT
 """
 
@@ -16,7 +17,7 @@ import torch
 import transformers
 from PIL import Image, ImageOps
 
-from mtsm.config import FeatureSettings
+from mtsm.config import BACKBONES, FeatureSettings
 
 SETTINGS = FeatureSettings()
 FIXTURES = Path(__file__).parents[1] / "tests" / "vision" / "reference.npz"
@@ -80,6 +81,18 @@ def write_fixtures(reference: Reference) -> None:
     np.savez_compressed(FIXTURES, allow_pickle=False, **arrays)
 
 
+@torch.inference_mode()
+def write_dinov2_fixtures() -> None:
+    """Every 24th token of a picture that is not square, whose positions are resampled both ways."""
+    image = Image.open(str(importlib.resources.files("skimage") / "data" / "coffee.png"))
+    pixels = torch.from_numpy(normalize(np.asarray(image)[:392:2, :560:2])).permute(2, 0, 1)[None]
+    arrays = {}
+    for name in "facebook/dinov2-small", "facebook/dinov2-base":
+        network = transformers.AutoModel.from_pretrained(name, revision=BACKBONES[name][0]).eval()
+        arrays[name] = network(pixels).last_hidden_state[0, ::24].numpy()
+    np.savez_compressed(FIXTURES.with_name("dinov2.npz"), allow_pickle=False, **arrays)
+
+
 def write_photos(reference: Reference, folder: Path, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     for path in sorted(folder.glob("*.jpg")):
@@ -101,11 +114,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("fixtures")
+    commands.add_parser("dinov2")
     photos = commands.add_parser("photos")
     photos.add_argument("folder", type=Path)
     photos.add_argument("out", type=Path)
     arguments = parser.parse_args()
     if arguments.command == "fixtures":
         write_fixtures(Reference())
+    elif arguments.command == "dinov2":
+        write_dinov2_fixtures()
     else:
         write_photos(Reference(), arguments.folder, arguments.out)

@@ -7,6 +7,8 @@ import pytest
 import mtsm
 from tests import helpers
 
+pytest.register_assert_rewrite("tests.serving.checks")
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 hypothesis.settings.register_profile(
     "seeded",
@@ -70,6 +72,11 @@ def tiny_settings(tiny_changes):
 @pytest.fixture(scope="session")
 def extractor(tiny_settings):
     return mtsm.RegionExtractor(tiny_settings.features)
+
+
+@pytest.fixture(scope="session")
+def tiny_dinov2(tmp_path_factory):
+    return str(helpers.write_tiny_dinov2(tmp_path_factory.mktemp("networks") / "dinov2"))
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,10 @@ import h5py
 import numpy as np
 import pytest
 import safetensors.numpy
+from click.testing import CliRunner
 from PIL import Image
+
+from mtsm.cli.main import main
 
 FEATURE_WIDTH = 32
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 40), "blue": (30, 40, 220)}
@@ -101,6 +104,24 @@ def write_tiny_detr(folder):
     return weights.write(folder, config)
 
 
+def write_tiny_dinov2(folder):
+    weights, width, block = _new_weights(), FEATURE_WIDTH, "encoder.layer.0"
+    weights.linear("embeddings.patch_embeddings.projection", width, 3, 7, 7)
+    weights["embeddings.cls_token"] = weights.random.normal(size=(1, 1, width))
+    weights["embeddings.position_embeddings"] = weights.random.normal(size=(1, 1 + 9, width))
+    for part in "attention.query", "attention.key", "attention.value", "output.dense":
+        weights.linear(f"{block}.attention.{part}", width, width)
+    for number in 1, 2:
+        weights.norm(f"{block}.norm{number}", width)
+        weights.linear(f"{block}.mlp.fc{number}", width, width)
+        weights[f"{block}.layer_scale{number}.lambda1"] = np.ones(width)
+    weights.norm("layernorm", width)
+    sizes = {"hidden_size": width, "num_hidden_layers": 1, "num_attention_heads": 2, "mlp_ratio": 1}
+    return weights.write(
+        folder, {"model_type": "dinov2", "image_size": 21, "patch_size": 7} | sizes
+    )
+
+
 def noise_image(seed, height=36, width=44, colour=(128, 128, 128)):
     noise = np.random.default_rng(seed).integers(-25, 25, (height, width, 3))
     return (noise + colour).astype("uint8")
@@ -148,7 +169,7 @@ def random_boxes(random, *shape):
     return corners.reshape(*shape, 4).astype("float32")
 
 
-def random_inputs(seed, region_counts=(3, 5, 1), vocabulary_size=10):
+def random_inputs(seed, region_counts=(3, 5, 1), vocabulary_size=10, width=FEATURE_WIDTH):
     """What a Captioner takes, with two captions of random lengths for each image."""
     random, images, regions = np.random.default_rng(seed), len(region_counts), max(region_counts)
     token_ids = np.zeros((images, 2, 7), "int32")
@@ -156,7 +177,7 @@ def random_inputs(seed, region_counts=(3, 5, 1), vocabulary_size=10):
         words = random.integers(3, vocabulary_size, random.integers(1, 6))
         row[: len(words) + 2] = [1, *words, 2]
     return {
-        "features": random.normal(size=(images, regions, FEATURE_WIDTH)).astype("float32"),
+        "features": random.normal(size=(images, regions, width)).astype("float32"),
         "boxes": random_boxes(random, images, regions),
         "region_mask": np.arange(regions) < np.array(region_counts)[:, None],
         "token_ids": token_ids,
@@ -254,6 +275,17 @@ def dataset_of(captions, held_out=100, source="captions.csv"):
     splits = [("train", text) for text in captions] + [("val", "a")] * held_out
     examples = [mtsm.Example(str(i), i, s, (text,), Path()) for i, (s, text) in enumerate(splits)]
     return mtsm.Dataset(tuple(examples), "table", Path(source))
+
+
+def call(*arguments, status=0):
+    """Run the command line in this process."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def json_lines(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def rows_of(dataset):

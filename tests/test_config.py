@@ -67,10 +67,24 @@ def test_a_wrong_setting_is_named(changes, message):
 
 
 def test_an_unknown_preset_lists_the_known():
-    with pytest.raises(SettingsError, match="mtsm-small, mtsm, transformer"):
+    with pytest.raises(SettingsError, match="mtsm-best, mtsm, transformer"):
         mtsm.get_preset("large")
 
 
 def test_presets_cannot_be_changed():
     with pytest.raises(pydantic.ValidationError, match="frozen"):
         PAPER.model.width = 8
+
+
+def test_a_known_backbone_brings_its_revision_and_width_unless_they_are_given():
+    small, name = mtsm.get_preset("mtsm-small"), {"features.backbone": "facebook/dinov2-base"}
+    changed = small.override(name)
+    assert changed.features.backbone_revision == "f9e44c814b77203eaa57a6bdbbd535f21ede1415"
+    assert changed.model.feature_width == 768
+    own = small.override({"features.backbone_revision": "main"} | name)
+    assert own.override(name).features.backbone_revision == "main"
+
+
+def test_a_grid_must_fit_in_max_regions():
+    with pytest.raises(SettingsError, match="at least 82 for a grid of 9×9"):
+        mtsm.get_preset("mtsm-fast").override({"features.grid": 9})

@@ -16,22 +16,25 @@ from mtsm.files import PathLike
 from mtsm.iteration import chunked
 from mtsm.progress import progress_bar
 from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
-from mtsm.vision.regions import WHOLE_IMAGE
+from mtsm.vision.regions import GRID_CELL, WHOLE_IMAGE
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class ExtractionSummary:
-    """What a store holds for one data set. The whole-image region does not count as a box."""
+    """What a store holds for one data set. The whole image and grid cells are no boxes."""
 
     images: int
     unusable: int
     boxes_per_image: float
     share_without_boxes: float
+    detects: bool = True
 
     def __str__(self) -> str:
         passed_over = f" ({self.unusable:,} passed over)" if self.unusable else ""
+        if not self.detects:
+            return f"{self.images:,} images{passed_over}"
         return (
             f"{self.images:,} images{passed_over}, {self.boxes_per_image:.1f} boxes an image, "
             f"{self.share_without_boxes:.1%} with none"
@@ -85,10 +88,10 @@ def extract_features(
 def summarize(dataset: Dataset, store: FeatureStore) -> ExtractionSummary:
     """Count the boxes that the store holds for the images of `dataset`."""
     keys = [store.key_of(example) for example in dataset]
-    boxes = np.array([sum(name != WHOLE_IMAGE for name in store.labels(k)) for k in keys if k])
-    return ExtractionSummary(
-        len(boxes), len(keys) - len(boxes), float(boxes.mean()), float((boxes == 0).mean())
-    )
+    fixed = WHOLE_IMAGE, GRID_CELL
+    boxes = np.array([sum(name not in fixed for name in store.labels(k)) for k in keys if k])
+    shares = float(boxes.mean()), float((boxes == 0).mean())
+    return ExtractionSummary(len(boxes), len(keys) - len(boxes), *shares, store.settings.boxes)
 
 
 def _pipeline(arguments: Sequence[str]) -> Callable[[list[Chunk], FeatureStore], None]:

@@ -14,15 +14,20 @@ def split_heads(x: Tensor, num_heads: int) -> Tensor:
     return ops.transpose(x, (0, 2, 1, 3))
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return softmax(QKᵀ/√d_k + bias) V with the heads joined: (batch, queries, width)."""
-    _, num_heads, _, head_width = query.shape
-    logits = ops.matmul(query * head_width**-0.5, ops.swapaxes(key, -1, -2))
-    logits = ops.cast(logits, "float32")  # (batch, heads, queries, keys)
+def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return softmax(QKᵀ/√d_k + bias) in float32: (batch, heads, queries, keys)."""
+    logits = ops.matmul(query * query.shape[-1] ** -0.5, ops.swapaxes(key, -1, -2))
+    logits = ops.cast(logits, "float32")
     with warnings.catch_warnings():
         # One key is no mistake here: it is an image's only region, or a caption's first word.
         warnings.filterwarnings("ignore", "You are using a softmax over axis")
-        weights = ops.softmax(logits if bias is None else logits + bias)
+        return ops.softmax(logits if bias is None else logits + bias)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return those weights times V, with the heads joined: (batch, queries, width)."""
+    _, num_heads, _, head_width = query.shape
+    weights = attention_weights(query, key, bias)
     mixed = ops.transpose(ops.matmul(ops.cast(weights, value.dtype), value), (0, 2, 1, 3))
     batch, queries = ops.shape(mixed)[:2]
     return ops.reshape(mixed, (batch, queries, num_heads * head_width))

@@ -10,7 +10,6 @@ from mtsm.serving.images.reading import explain, read_image
 from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
 from mtsm.text.normalization import JOINT, separator
 from mtsm.text.vocabulary import SPECIAL_TOKENS
-from mtsm.vision.preprocessing import WHOLE_IMAGE_ID
 from mtsm.vision.region_extractor import RegionExtractor
 
 Outputs = dict[str, tf.Tensor]
@@ -71,7 +70,7 @@ def _trace(function: Any, *specs: tf.TensorSpec) -> Any:
 
 def _find_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outputs:
     """Return the extractor's outputs, with no regions for a bad image, and each `outcome`."""
-    slots, width = extractor.num_slots, extractor.backbone.widths[-1]
+    slots, width = extractor.num_slots, extractor.backbone.width
     specs = {
         "boxes": tf.TensorSpec((slots, 4)),
         "labels": tf.TensorSpec((slots,), tf.int32),
@@ -134,7 +133,7 @@ def _caption(
 
 
 def _label_names(extractor: RegionExtractor, labels: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    ids = range(WHOLE_IMAGE_ID, extractor.detector.num_classes)
+    ids = extractor.label_ids
     with tf.device("/CPU:0"):
-        names = tf.gather(list(map(extractor.label_name, ids)), labels - WHOLE_IMAGE_ID)
+        names = tf.gather(list(map(extractor.label_name, ids)), labels - ids.start)
         return tf.where(tf.range(extractor.num_slots) < counts[:, None], names, "")

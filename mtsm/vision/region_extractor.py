@@ -1,4 +1,4 @@
-"""Images to regions: DETR's boxes, each described by ResNet-50."""
+"""Images to regions: DETR's boxes or grid cells, each described by a backbone."""
 
 import collections
 import functools
@@ -15,20 +15,22 @@ from mtsm.errors import ImageError
 from mtsm.images import ImageSource, as_sources, in_groups, load_image
 from mtsm.iteration import chunked
 from mtsm.presets import get_preset
-from mtsm.vision.preprocessing import (
+from mtsm.vision.layout import (
+    GRID_CELL_ID,
     WHOLE_IMAGE_ID,
     count_slots,
-    crop_pixels,
-    detector_pixels,
+    regions_without_boxes,
     select_regions,
 )
+from mtsm.vision.pooling import pool_boxes
+from mtsm.vision.preprocessing import crop_pixels, detector_pixels, normalize, square_images
 from mtsm.vision.pretrained import Pretrained
-from mtsm.vision.regions import WHOLE_IMAGE, Regions
-from mtsm.vision.weights import load_detr, load_resnet
+from mtsm.vision.regions import GRID_CELL, WHOLE_IMAGE, Regions
+from mtsm.vision.weights import load_backbone, load_detr
 
 IMAGES_AT_ONCE = 16  # Decoded photos held in memory, among which equal sizes are batched.
 
-# Detector pixels in one batch. A CPU slows down once the activations outgrow its cache.
+# Pixels of one batch in the first network. A CPU slows down once the activations outgrow its cache.
 _CPU_PIXELS = 4 * 320 * 320
 _GPU_PIXELS = 4 * 800 * 800
 _BATCHES_AT_ONCE = 2  # One's convolutions use the cores that the other's small ops leave idle.
@@ -36,7 +38,7 @@ _BATCHES_AT_ONCE = 2  # One's convolutions use the cores that the other's small 
 
 @keras.saving.register_keras_serializable(package="mtsm")
 class RegionExtractor(keras.layers.Layer):
-    """A frozen detector and backbone. Their weights are fetched when they are first needed.
+    """A frozen backbone and, if boxes are wanted, a detector. Weights are fetched when needed.
 
     As a layer it takes uint8 images of one size, (images, height, width, 3), and returns `boxes`,
     `labels` (class ids), `probabilities` and `features`, padded with zeros, and `num_regions`.
@@ -70,28 +72,25 @@ class RegionExtractor(keras.layers.Layer):
                 "mtsm lacks the network that made them, so it cannot take raw images. Import "
                 "their features, and use `mtsm evaluate --features`; or train on images."
             )
-        self.detector = load_detr(self._detector_files, self.settings.precision)
-        self.backbone = load_resnet(self._backbone_files, self.settings.precision)
+        if self.settings.boxes:
+            self.detector = load_detr(self._detector_files, self.settings.precision)
+        self.backbone = load_backbone(self._backbone_files, self.settings.precision)
         self.trainable = False
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        settings = self.settings
-        pixels = detector_pixels(images, settings.detector_size, settings.detector_max_size)
-        regions = select_regions(**self.detector(pixels), settings=settings)
-        shape = tf.shape(regions["labels"], tf.int64)
-        is_real = tf.sequence_mask(regions["num_regions"], shape[1])
-        is_whole = regions["labels"] == WHOLE_IMAGE_ID
-
-        places, features = [], []
-        for chosen, size in (is_whole, settings.image_size), (~is_whole, settings.crop_size):
-            place = tf.where(is_real & chosen)  # (crops, 2): an image and a slot
-            boxes = tf.gather_nd(regions["boxes"], place)
-            crops = crop_pixels(images, tf.cast(place[:, 0], tf.int32), boxes, size)
-            places.append(place)
-            features.append(self._pool(crops))
-        padded_shape = [shape[0], shape[1], self.backbone.widths[-1]]
-        padded = tf.scatter_nd(tf.concat(places, 0), tf.concat(features, 0), padded_shape)
-        return regions | {"features": padded}
+        settings, regions = self.settings, self._find(images)
+        boxes, labels = regions["boxes"], regions["labels"]
+        is_real = tf.sequence_mask(regions["num_regions"], tf.shape(labels)[1])
+        is_box = is_real & (labels >= 0)
+        has_crops = settings.boxes and settings.box_features == "crops"
+        if has_crops and not settings.grid:  # The whole image gets a pass only if it is a region.
+            features = self._from_crops(images, boxes, is_real & ~is_box, settings.image_size)
+        else:
+            is_pooled = is_real & ~is_box if has_crops else is_real
+            features = tf.where(is_pooled[..., None], self._from_one_pass(images, regions), 0.0)
+        if has_crops:
+            features += self._from_crops(images, boxes, is_box, settings.crop_size)
+        return regions | {"features": features}
 
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return the regions of each path, encoded image, PIL image or array, in order."""
@@ -112,23 +111,58 @@ class RegionExtractor(keras.layers.Layer):
     @property
     def num_slots(self) -> int:
         """The length that a built extractor pads each image's regions to."""
-        return count_slots(self.detector.num_queries, self.settings)
+        return count_slots(self.detector.num_queries if self.settings.boxes else 0, self.settings)
+
+    @property
+    def label_ids(self) -> range:
+        """Every value that a built extractor's `labels` can have."""
+        return range(GRID_CELL_ID, self.detector.num_classes if self.settings.boxes else 0)
 
     def label_name(self, label_id: int) -> str:
         """Return the class name for one of the layer's `labels`."""
-        if label_id == WHOLE_IMAGE_ID:
-            return WHOLE_IMAGE
+        if label_id < 0:
+            return WHOLE_IMAGE if label_id == WHOLE_IMAGE_ID else GRID_CELL
         return str(self._detector_files.config["id2label"][str(label_id)])
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"settings": self.settings.model_dump()}
+
+    def _find(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        settings = self.settings
+        if not settings.boxes:
+            return regions_without_boxes(tf.shape(images)[0], settings)
+        pixels = detector_pixels(images, settings.detector_size, settings.detector_max_size)
+        return select_regions(**self.detector(pixels), settings=settings)
+
+    def _from_one_pass(self, images: tf.Tensor, regions: dict[str, tf.Tensor]) -> tf.Tensor:
+        whole, feature_map = self.backbone.describe(normalize(self._square(images)))
+        is_whole = regions["labels"][..., None] == WHOLE_IMAGE_ID
+        return tf.where(is_whole, whole[:, None], pool_boxes(feature_map, regions["boxes"]))
+
+    def _from_crops(
+        self, images: tf.Tensor, boxes: tf.Tensor, chosen: tf.Tensor, size: int
+    ) -> tf.Tensor:
+        places = tf.where(chosen)  # (crops, 2): an image and a slot
+        owners = tf.cast(places[:, 0], tf.int32)
+        crops = crop_pixels(images, owners, tf.gather_nd(boxes, places), self._in_patches(size))
+        shape = tf.shape(chosen, tf.int64)
+        return tf.scatter_nd(places, self._pool(crops), [shape[0], shape[1], self.backbone.width])
+
+    def _square(self, images: Any) -> tf.Tensor:
+        return square_images(images, self._in_patches(self.settings.image_size))
+
+    def _in_patches(self, size: int) -> int:
+        return int(size - size % self.backbone.patch_size)
 
     def _extract_arrays(self, arrays: list[np.ndarray]) -> list[Regions]:
         graph, device = self.graph, tf.zeros(()).device  # A thread inherits no `tf.device`.
 
         def run(indices: list[int]) -> Iterable[tuple[int, Regions]]:
             with tf.device(device):
-                outputs = graph(np.stack([arrays[index] for index in indices]))
+                batch = [arrays[index] for index in indices]
+                outputs = graph(
+                    np.stack(batch if self.settings.boxes else [*map(self._square, batch)])
+                )
             return zip(indices, self._unpad(outputs), strict=True)
 
         with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
@@ -137,12 +171,13 @@ class RegionExtractor(keras.layers.Layer):
 
     def _batches(self, arrays: list[np.ndarray]) -> Iterator[list[int]]:
         # Padding changes DETR's output, so only images of one size share a batch.
-        by_shape = collections.defaultdict(list)
+        by_shape, settings = collections.defaultdict(list), self.settings
         for index, array in enumerate(arrays):
-            by_shape[array.shape].append(index)
+            by_shape[array.shape if settings.boxes else None].append(index)
         budget = _GPU_PIXELS if tf.config.get_visible_devices("GPU") else _CPU_PIXELS
+        most = budget // (settings.detector_size if settings.boxes else settings.image_size) ** 2
         for indices in by_shape.values():
-            yield from chunked(indices, max(1, budget // self.settings.detector_size**2))
+            yield from chunked(indices, max(1, min(most, IMAGES_AT_ONCE // _BATCHES_AT_ONCE)))
 
     def _unpad(self, outputs: dict[str, tf.Tensor]) -> Iterator[Regions]:
         arrays = {name: tensor.numpy() for name, tensor in outputs.items()}
@@ -162,8 +197,8 @@ class RegionExtractor(keras.layers.Layer):
             # oneDNN's fused convolution fails on an empty batch.
             return tf.cond(
                 tf.size(crops) > 0,
-                lambda: tf.reduce_mean(tf.cast(self.backbone(crops), tf.float32), axis=(1, 2)),
-                lambda: tf.zeros((0, self.backbone.widths[-1])),
+                lambda: self.backbone.describe(crops)[0],
+                lambda: tf.zeros((0, self.backbone.width)),
             )
 
         # A function of its own, so that the backbone is traced once for both crop sizes.

@@ -4,17 +4,17 @@ import dataclasses
 
 import numpy as np
 
-WHOLE_IMAGE = "whole image"
+WHOLE_IMAGE, GRID_CELL = "whole image", "grid cell"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Regions:
-    """An image's regions: the whole image if it is one, then the boxes, most probable first.
+    """An image's regions: the whole image, grid cells by row, then boxes by probability.
 
     Attributes:
         boxes: (regions, 4), `[x0, y0, x1, y1]` in 0…1 of the upright image.
-        labels: The detector's class names, or "whole image".
-        probabilities: (regions,). The whole image has 1.
+        labels: The detector's class names, "whole image" or "grid cell".
+        probabilities: (regions,). The whole image and the cells have 1.
         features: (regions, width).
     """
 
@@ -25,3 +25,8 @@ class Regions:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def found(self) -> list[int]:
+        """The indices of the detector's boxes: not the whole image, and no grid cell."""
+        return [i for i, label in enumerate(self.labels) if label not in (WHOLE_IMAGE, GRID_CELL)]

@@ -25,6 +25,8 @@ class ResNet(keras.layers.Layer):
     ```
     """
 
+    patch_size = 1  # It takes images of any size.
+
     def __init__(
         self,
         depths: Sequence[int] = (3, 4, 6, 3),
@@ -34,6 +36,7 @@ class ResNet(keras.layers.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.depths, self.widths, self.stem_width = tuple(depths), tuple(widths), stem_width
+        self.width = self.widths[-1]
         self.stem = _convolution(stem_width, 7, 2, "relu", self.dtype_policy)
         self.blocks = [
             Bottleneck(width, 2 if stage and not index else 1, dtype=self.dtype_policy)
@@ -54,6 +57,11 @@ class ResNet(keras.layers.Layer):
         for block in self.blocks:
             x = block(x)
         return x  # (images, height / 32, width / 32, channels)
+
+    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the whole images (images, width), and a map (images, rows, columns, width)."""
+        feature_map = ops.cast(self(pixels), "float32")
+        return ops.mean(feature_map, axis=(1, 2)), feature_map
 
     def get_config(self) -> dict[str, Any]:
         sizes = {"depths": self.depths, "widths": self.widths, "stem_width": self.stem_width}

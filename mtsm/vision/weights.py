@@ -1,4 +1,4 @@
-"""Build DETR and ResNet from PyTorch checkpoints."""
+"""Build DETR and the backbones from PyTorch checkpoints."""
 
 import itertools
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import numpy as np
 
 from mtsm.errors import WeightsError
 from mtsm.vision.detr import Detr, DetrAttention, DetrBlock
+from mtsm.vision.dinov2 import EPSILON, Dinov2
 from mtsm.vision.pretrained import Pretrained
 from mtsm.vision.resnet import ResNet
 
@@ -16,6 +17,62 @@ _BATCH_NORM_EPSILON = 1e-5
 
 _Unit = tuple[str, str]  # The checkpoint's names of a convolution and of its batch normalisation.
 _BlockNames = Callable[[int, int], list[_Unit]]  # A block's three units, then its shortcut.
+
+
+def load_backbone(pretrained: Pretrained, dtype: str = "float32") -> ResNet | Dinov2:
+    """Return the network that the checkpoint's configuration names."""
+    kind = pretrained.config.get("model_type", "resnet")
+    if kind not in ("resnet", "dinov2"):
+        raise WeightsError(
+            f"{pretrained.name} has model_type = {kind!r}; a backbone is 'resnet' or 'dinov2'."
+        )
+    return load_resnet(pretrained, dtype) if kind == "resnet" else load_dinov2(pretrained, dtype)
+
+
+def load_dinov2(pretrained: Pretrained, dtype: str = "float32") -> Dinov2:
+    """Return the backbone of a checkpoint in transformers' DINOv2 layout."""
+    _require(pretrained, model_type="dinov2", hidden_act="gelu", use_swiglu_ffn=False)
+    _require(pretrained, layer_norm_eps=EPSILON)
+    config = pretrained.config
+    width, side = config["hidden_size"], config["image_size"] // config["patch_size"]
+    network = Dinov2(
+        width,
+        num_layers=config["num_hidden_layers"],
+        num_heads=config["num_attention_heads"],
+        inner_width=width * config["mlp_ratio"],
+        patch_size=config["patch_size"],
+        table_size=side,
+        dtype=dtype,
+    )
+
+    def pair(name: str) -> list[np.ndarray]:
+        return [pretrained[f"{name}.weight"], pretrained[f"{name}.bias"]]
+
+    def after_norm(norm: str, *names: str) -> list[np.ndarray]:
+        gain, shift = pair(norm)
+        weight, bias = map(np.concatenate, zip(*map(pair, names), strict=True))
+        return [(weight * gain).T, bias + weight @ shift]
+
+    def before_scale(name: str, scale: str) -> list[np.ndarray]:
+        return [part.T * pretrained[f"{scale}.lambda1"] for part in pair(name)]
+
+    kernel, bias = pair("embeddings.patch_embeddings.projection")
+    network.projection.set_weights([kernel.transpose(2, 3, 1, 0).reshape(-1, width), bias])
+    positions = pretrained["embeddings.position_embeddings"][0]
+    network.class_token.assign(pretrained["embeddings.cls_token"][0, 0] + positions[0])
+    network.positions.assign(positions[1:].reshape(side, side, width))
+    network.gain.assign(pretrained["layernorm.weight"])
+    network.bias.assign(pretrained["layernorm.bias"])
+    for index, block in enumerate(network.blocks):
+        at = f"encoder.layer.{index}"
+        parts = [f"{at}.attention.attention.{part}" for part in ("query", "key", "value")]
+        block.query_key_value.set_weights(after_norm(f"{at}.norm1", *parts))
+        block.combine.set_weights(
+            before_scale(f"{at}.attention.output.dense", f"{at}.layer_scale1")
+        )
+        block.inner.set_weights(after_norm(f"{at}.norm2", f"{at}.mlp.fc1"))
+        block.outer.set_weights(before_scale(f"{at}.mlp.fc2", f"{at}.layer_scale2"))
+    return network
 
 
 def load_resnet(pretrained: Pretrained, dtype: str = "float32") -> ResNet:

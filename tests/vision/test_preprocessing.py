@@ -4,7 +4,8 @@ import tensorflow as tf
 from PIL import Image
 
 from mtsm.config import FeatureSettings
-from mtsm.vision.preprocessing import crop_pixels, detector_pixels, select_regions
+from mtsm.vision.layout import select_regions
+from mtsm.vision.preprocessing import crop_pixels, detector_pixels
 from tests.helpers import noise_image
 
 

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import mtsm
+from mtsm.config import BACKBONES
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
 PHOTOS = importlib.resources.files("skimage") / "data"
@@ -27,6 +28,21 @@ def test_the_same_tensors_give_the_same_outputs(real, name):
     outputs = real.detector(pixels) | {"features": np.mean(real.backbone(pixels), axis=(1, 2))}
     for key, value in outputs.items():
         np.testing.assert_allclose(value[0], REFERENCE[f"{name}/{key}"], atol=1e-3, err_msg=key)
+
+
+@pytest.mark.parametrize(
+    "name", ["facebook/dinov2-small", pytest.param("facebook/dinov2-base", marks=pytest.mark.slow)]
+)
+def test_dinov2_gives_the_same_tokens(name):
+    extractor = mtsm.RegionExtractor.from_preset("mtsm-fast", backbone=name)
+    extractor.build(None)
+    pixels = np.asarray(Image.open(PHOTOS / "coffee.png"))[None, :392:2, :560:2] / 255
+    pixels = ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype("float32")
+    whole, feature_map = extractor.backbone.describe(pixels)
+    assert feature_map.shape == (1, 14, 20, BACKBONES[name][1])
+    tokens = np.vstack([whole, np.reshape(feature_map, (14 * 20, -1))])
+    expected = np.load(Path(__file__).with_name("dinov2.npz"))[name]
+    np.testing.assert_allclose(tokens[::24], expected, atol=1e-3)
 
 
 def test_the_same_file_gives_the_same_regions(real):
