@@ -11,6 +11,7 @@ from .features.batches import pad_regions as pad_regions
 from .features.extraction import extract_features as extract_features
 from .features.importing.importer import import_features as import_features
 from .features.store import FeatureStore as FeatureStore
+from .metrics.bootstrap import compare as compare
 from .metrics.scoring import Scores as Scores
 from .metrics.scoring import score as score
 from .models.caption import Caption as Caption
@@ -20,6 +21,8 @@ from .models.image_captioner import ImageCaptioner as ImageCaptioner
 from .models.loss import CaptionLoss as CaptionLoss
 from .presets import PRESETS as PRESETS
 from .presets import get_preset as get_preset
+from .report.gallery import write_gallery as write_gallery
+from .report.writing import write_report as write_report
 from .run_folder import RunFolder as RunFolder
 from .runs import load as load
 from .runs import load_ensemble as load_ensemble

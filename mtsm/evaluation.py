@@ -1,5 +1,6 @@
 """Caption a split and score it."""
 
+import dataclasses
 import logging
 from typing import Any
 
@@ -40,7 +41,7 @@ def evaluate(
     if len(scored) < len(captions):
         logger.warning("%d images have no references to score.", len(captions) - len(scored))
     scores = score(scored, references, characters=captioner.model.vocabulary.settings.characters)
-    return Scores(scores.overall, scores.per_image, captions)
+    return dataclasses.replace(scores, captions=captions)
 
 
 def caption_dataset(

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -96,6 +97,11 @@ def read_manifest(path: Path, newest_version: int, error: type[MtsmError]) -> di
 def quoted(path: PathLike) -> str:
     """Return a path as it goes into a command that a message suggests."""
     return shlex.quote(os.fspath(path))
+
+
+def printable(text: str) -> str:
+    """Replace what UTF-8 cannot hold, such as the stand-ins for a file name's odd bytes."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 def is_file(path: PathLike) -> bool:

@@ -28,6 +28,9 @@ FORMAT_VERSION = 2
 
 CROSS_ENTROPY, SCST = "cross_entropy", "scst"  # The stages.
 
+PRETRAINED = "pretrained"  # Wherever a run is read, this name stands for the package's own.
+_PACKAGED = Path(__file__).with_name(PRETRAINED)
+
 Record = dict[str, Any]  # One epoch's line of history.
 
 
@@ -52,6 +55,19 @@ class RunFolder:
         self.scst_checkpoints = self.checkpoints / "scst"
         self.logs = self.path / "logs"
         self.results = self.path / "results"
+        self.report = self.path / "report.html"
+
+    @classmethod
+    def find(cls, run: PathLike) -> "RunFolder":
+        """Return a run to read. `pretrained` is the package's, unless a run here has that name."""
+        named = cls(run)
+        is_packaged = named.path == Path(PRETRAINED) and not named.manifest.is_file()
+        return cls(_PACKAGED) if is_packaged else named
+
+    @property
+    def is_packaged(self) -> bool:
+        """Whether it is the pretrained captioner, in whose folder nothing is to be written."""
+        return self.path == _PACKAGED
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -95,6 +111,11 @@ class RunFolder:
         files = [Path(path) for path in data.get("caption_files", ())]
         paths = [*files, *(file.parent for file in files), *filter(None, [data.get("dataset")])]
         return source.resolve() in {Path(path).resolve() for path in paths}
+
+    def stored_features(self) -> Path | None:
+        """Return the store that the run was trained on, if it is still there."""
+        path = self.read_manifest().get("data", {}).get("features")
+        return Path(path) if path and Path(path, "store.json").is_file() else None
 
     def read_history(self, stage: str | None = None) -> list[Record]:
         """Return one record for each finished epoch, of one stage or of both."""

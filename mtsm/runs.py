@@ -8,7 +8,8 @@ from mtsm.files import PathLike, is_vacant
 from mtsm.models.captioner import Captioner
 from mtsm.models.ensemble import Ensemble
 from mtsm.models.image_captioner import ImageCaptioner
-from mtsm.run_folder import RunFolder
+from mtsm.run_folder import PRETRAINED, RunFolder
+from mtsm.vision.precision import suitable_precision
 from mtsm.vision.region_extractor import RegionExtractor
 
 
@@ -35,18 +36,28 @@ def _require_replaceable(run: RunFolder) -> None:
         raise RunError(f"{run.path} holds a training run or other files. Save to another folder.")
 
 
-def load(path: PathLike) -> ImageCaptioner[Captioner]:
-    """Return the best model of a run, with the extractor that it was trained on."""
-    run = RunFolder(path)
+def load(path: PathLike = PRETRAINED, *, precision: str | None = None) -> ImageCaptioner[Captioner]:
+    """Return the best model of a run, with the extractor that it was trained on.
+
+    Args:
+        path: A run folder, or "pretrained" for the captioner that comes with the package.
+        precision: The extractor's, in place of the run's own. "auto" suits this machine.
+    """
+    run = RunFolder.find(path)
     settings = run.read_settings()
+    if precision is not None:
+        precision = suitable_precision() if precision == "auto" else precision
+        settings = settings.override({"features.precision": precision})
     model = run.read_model()
     model.decoding = settings.decode
     return ImageCaptioner(RegionExtractor(settings.features), model)
 
 
-def load_ensemble(paths: Iterable[PathLike]) -> ImageCaptioner[Ensemble]:
+def load_ensemble(
+    paths: Iterable[PathLike], *, precision: str | None = None
+) -> ImageCaptioner[Ensemble]:
     """Return runs that share a vocabulary and features as one captioner."""
-    members = [(path, load(path)) for path in paths]
+    members = [(path, load(path, precision=precision)) for path in paths]
     for path, member in members[1:]:
         first, theirs = members[0][1].extractor.settings, member.extractor.settings
         if changed := differences(theirs.model_dump(), first.in_effect(), "features."):

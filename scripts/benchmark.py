@@ -31,7 +31,9 @@ ROWS = {
     "beam_search": f"Beam {workload.BEAMS}, {workload.DECODING_IMAGES} images",
     "scst": f"SCST step, {workload.DECODING_IMAGES} images",
     "regions": f"Files to regions, {PHOTOS_A_RUN} photos",
+    "captions": "Files to captions, all photos; the peer runs the backbone alone",
 }
+FROM_FILES = {"regions", "captions"}
 REST_SECONDS = 0.25  # For the other side's threads to stop spinning.
 
 
@@ -56,8 +58,10 @@ def serve(name: str, precision: str, options: argparse.Namespace) -> None:
 def inputs_of(row: str, regions: str, options: argparse.Namespace) -> Sequence[Any]:
     if row == "matmul":
         return range(workload.WARM_UP_RUNS + 2 * options.runs)
-    if row == "regions":
+    if row in FROM_FILES:
         paths = sorted(options.photos.glob("*.jpg"))
+        if row == "captions":
+            return [(options.model, paths)] * (workload.WARM_UP_RUNS + options.runs)
         return [paths[-2:]] * workload.WARM_UP_RUNS + list(chunked(paths, PHOTOS_A_RUN))
     images = workload.TRAINING_IMAGES if row == "cross_entropy" else workload.DECODING_IMAGES
     return workload.make_batches(options.runs, images, regions)
@@ -101,7 +105,7 @@ def compare(precision: str, options: argparse.Namespace) -> None:
         started(options.peer_python, "peer", precision) as peer,
     ):
         for row in options.rows:
-            for regions in [""] if row == "regions" else options.regions:
+            for regions in [""] if row in FROM_FILES else options.regions:
                 own, theirs = in_turns([ours, peer], row, regions)
                 ratio = statistics.median(theirs) / statistics.median(own)
                 cells = ROWS[row], regions, spread(own), spread(theirs), f"{ratio:.2f}"
@@ -119,7 +123,8 @@ def compare(precision: str, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", type=Path, help="A folder of JPEG files, for the last row.")
+    parser.add_argument("--photos", type=Path, help="A folder of JPEG files, for two of the rows.")
+    parser.add_argument("--model", metavar="RUN", help="For the row `captions`.")
     parser.add_argument("--rows", nargs="+", choices=ROWS)
     for name, choices in (
         ("regions", workload.REGIONS),
@@ -131,9 +136,12 @@ def main() -> None:
     parser.add_argument("--peer-python", default=sys.executable, help="One that has PyTorch.")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    options.rows = options.rows or [row for row in ROWS if options.photos or row != "regions"]
-    if "regions" in options.rows and not (options.photos and any(options.photos.glob("*.jpg"))):
-        parser.error("The row `regions` needs --photos, a folder with .jpg files in it.")
+    given = {"regions": options.photos, "captions": options.model}
+    options.rows = options.rows or [row for row in ROWS if given.get(row, True)]
+    if FROM_FILES & {*options.rows} and not (options.photos and any(options.photos.glob("*.jpg"))):
+        parser.error("`regions` and `captions` need --photos, a folder with .jpg files in it.")
+    if "captions" in options.rows and not options.model:
+        parser.error("The row `captions` needs --model.")
     if options.serve:
         return serve(options.serve[0], options.serve[1], options)
     for precision in options.precisions:

@@ -38,14 +38,16 @@ def theta_g(layer, boxes):
     return np.maximum(linear(layer.projection, embedded), 0).transpose(2, 0, 1)
 
 
-def attention(layer, query, key, value, factors):
+def attention(layer, query, key, value, factors, shares=None):
     """Equation 2: θ_G exp(θ_A), normalised over each row. `factors` is θ_G."""
+    shares = [] if shares is None else shares
     heads = []
     factors = np.broadcast_to(factors, (layer.num_heads, len(query), len(key)))
     parts = (np.split(x, layer.num_heads, axis=1) for x in (query, key, value))
     for q, k, v, factor in zip(*parts, factors, strict=True):
         theta = factor * np.exp(q @ k.T / math.sqrt(q.shape[1]))
-        heads.append(theta / theta.sum(axis=1, keepdims=True) @ v)
+        shares.append(theta / theta.sum(axis=1, keepdims=True))
+        heads.append(shares[-1] @ v)
     return linear(layer.combine, np.concatenate(heads, axis=1))
 
 
@@ -53,9 +55,9 @@ def self_attention(layer, x, factors):
     return attention(layer, *np.split(linear(layer.query_key_value, x), 3, axis=1), factors)
 
 
-def cross_attention(layer, x, regions):
+def cross_attention(layer, x, regions, shares):
     key, value = np.split(linear(layer.key_value, regions), 2, axis=1)
-    return attention(layer, linear(layer.query, x), key, value, 1.0)
+    return attention(layer, linear(layer.query, x), key, value, 1.0, shares)
 
 
 def fully_connected(layer, x):
@@ -65,7 +67,8 @@ def fully_connected(layer, x):
     return x
 
 
-def logits(model, features, boxes, token_ids):
+def logits(model, features, boxes, token_ids, shares=None):
+    """Each cross-attention head's weights are added to the list `shares`."""
     settings = model.settings
 
     def residual(connection, x, sub_layer, layer, *extra):
@@ -110,7 +113,9 @@ def logits(model, features, boxes, token_ids):
         if settings.linked_layers is None or -from_top <= settings.linked_layers:
             paired = encoded[max(from_top, -len(encoded))]
             regions = paired if settings.cross_attention == "layerwise" else encoded[-1]
-            x = residual(block.cross_residual, x, cross_attention, block.cross_attention, regions)
+            x = residual(
+                block.cross_residual, x, cross_attention, block.cross_attention, regions, shares
+            )
         x = residual(block.feed_forward_residual, x, feed_forward, block)
     x = norm(model.decoder_norm, x) if settings.norm_first else x
     return x @ tables[0 if settings.tie_embeddings else 1].T + bias

@@ -1,5 +1,6 @@
 """`mtsm caption`."""
 
+import dataclasses
 import functools
 import itertools
 import json
@@ -27,15 +28,16 @@ _FEW_IMAGES = 3  # For more, tracing the graphs takes less time than it saves.
 @click.option(
     "--model",
     "runs",
-    type=options.EXISTING_FOLDER,
+    type=options.RUN,
     metavar="RUN",
     multiple=True,
-    help="A folder that `mtsm train` wrote. Repeat it for an ensemble.",
+    help="A folder that `mtsm train` wrote. Repeat it for an ensemble.  [default: pretrained]",
 )
 @click.option("--server", metavar="URL", help="TF Serving's REST address, instead of --model.")
 @click.option("--batch-size", type=int, help="With --server: images a request.  [default: 8]")
 @click.option("--timeout", type=float, help="With --server: seconds a request.  [default: 120]")
 @click.option("--retries", type=int, help="With --server: more tries a request.  [default: 3]")
+@options.precision
 @options.beam_size
 @click.option(
     "-n",
@@ -49,6 +51,8 @@ _FEW_IMAGES = 3  # For more, tracing the graphs takes less time than it saves.
 @click.option("--seed", type=int, help="Draw the same captions every time.")
 @options.changes
 @options.as_json
+@click.option("--html", type=options.FILE, help="Also write a gallery that shows the attention.")
+@click.option("--csv", type=options.FILE, help="Also write a table for a spreadsheet.")
 def command(
     paths: tuple[str, ...],
     runs: tuple[Path, ...],
@@ -56,38 +60,63 @@ def command(
     batch_size: int | None,
     timeout: float | None,
     retries: int | None,
+    precision: str | None,
     changes: dict[str, str],
     as_json: bool,
+    html: Path | None,
+    csv: Path | None,
     **decoding: Any,
 ) -> None:
     """Caption images, and the images under folders."""
+    from mtsm.images import require_no_image
+    from mtsm.run_folder import PRETRAINED
+
     limits: dict[str, Any] = {"batch_size": batch_size, "timeout": timeout, "retries": retries}
     limits = {name: value for name, value in limits.items() if value is not None}
     caption_each: Callable[[Iterable[str]], Iterator[Result]]
-    if bool(runs) == (server is not None):
-        raise click.UsageError("Give either --model RUN or --server URL.")
+    if runs and server is not None:
+        raise click.UsageError("Give either --model RUN or --server URL, not both.")
+    for out in filter(None, (html, csv)):
+        require_no_image(out)
     if server is not None:
-        if changes or any(value is not None for value in decoding.values()):
+        if changes or precision or any(value is not None for value in decoding.values()):
             raise click.UsageError("A server decodes as it was told by `mtsm export`. Export anew.")
         caption_each, several = mtsm.Client(server, **limits).caption_each, False
     else:
         if limits:
             raise click.UsageError("--batch-size, --timeout and --retries are for --server.")
-        changes = options.decode_changes(changes, **decoding)
-        settings, *_ = [mtsm.RunFolder(run).read_settings().override(changes) for run in runs]
+        runs, changes = runs or (Path(PRETRAINED),), options.decode_changes(changes, **decoding)
+        settings, *_ = [mtsm.RunFolder.find(run).read_settings().override(changes) for run in runs]
         # TensorFlow takes seconds to load, and an image that is refused need not wait for it.
-        load = functools.cache(collector_paused()(lambda: options.load_runs(runs, changes)))
-        caption_each = functools.partial(_caption_here, load)
+        load = collector_paused()(lambda: options.load_runs(runs, changes, precision))
+        caption_each = functools.partial(_caption_here, functools.cache(load), html is not None)
         several = decoding["num_captions"] is not None or settings.decode.num_captions > 1
 
     entries, ahead = itertools.tee(_walk(paths))
     results, failed = caption_each(name for name, error in ahead if error is None), False
+    kept: list[tuple[str, Result]] = []
     for name, error in entries:
         result = error or next(results)
         failed |= isinstance(result, ImageError)
         _print(name, result, as_json, several)
+        if html or csv:
+            kept.append((name, _slim(result, keeps_image=html is not None)))
+    if csv:
+        from mtsm.report.spreadsheet import write_csv
+
+        write_csv(kept, csv)
+    if html:
+        mtsm.write_gallery(kept, html)
     if failed:
         raise SystemExit(1)
+
+
+def _slim(result: Result, keeps_image: bool) -> Result:
+    """Drop what no file needs: a large folder's features would fill the memory."""
+    if isinstance(result, ImageError):
+        return ImageError(str(result))  # Its traceback holds the file's bytes.
+    regions = dataclasses.replace(result.regions, features=result.regions.features[:, :0].copy())
+    return dataclasses.replace(result, regions=regions, image=result.image if keeps_image else None)
 
 
 def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
@@ -103,7 +132,7 @@ def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
 
 
 def _caption_here(
-    load: Callable[[], "mtsm.ImageCaptioner[Any]"], names: Iterable[str]
+    load: Callable[[], "mtsm.ImageCaptioner[Any]"], attention: bool, names: Iterable[str]
 ) -> Iterator[Result]:
     from mtsm.images import in_groups, load_image
 
@@ -117,23 +146,24 @@ def _caption_here(
     arrays = map(read, itertools.chain(first, names))
     for batch in in_groups(arrays, _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
         images = [image for image in batch if not isinstance(image, ImageError)]
-        captions = iter(_caption(load(), images, len(first) <= _FEW_IMAGES) if images else ())
+        are_few = len(first) <= _FEW_IMAGES
+        captions = iter(_caption(load(), images, attention, are_few) if images else ())
         yield from (one if isinstance(one, ImageError) else next(captions) for one in batch)
 
 
 def _caption(
-    captioner: "mtsm.ImageCaptioner[Any]", images: list[Any], are_few: bool
+    captioner: "mtsm.ImageCaptioner[Any]", images: list[Any], attention: bool, are_few: bool
 ) -> list["mtsm.Caption"]:
     import tensorflow as tf
 
     # In 16 bits, a graph's fused ops would round differently.
     if not are_few or captioner.extractor.settings.precision != "float32":
-        return captioner.caption(images)
+        return captioner.caption(images, attention=attention)
     was_eager = tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(True)
     try:
         with collector_paused():
-            return captioner.caption(images)
+            return captioner.caption(images, attention=attention)
     finally:
         tf.config.run_functions_eagerly(was_eager)
 

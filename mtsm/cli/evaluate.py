@@ -12,12 +12,12 @@ from mtsm.cli.score import print_scores
 
 
 @click.command("evaluate", cls=Command)
-@click.argument("run", type=options.EXISTING_FOLDER)
+@click.argument("run", type=options.RUN)
 @click.argument("source", metavar="DATASET", type=options.EXISTING)
-@click.option("--split", metavar="NAME", help="[default: test, or val if there is none]")
+@options.split("[default: test, or val if there is none]")
 @click.option(
     "--ensemble",
-    type=options.EXISTING_FOLDER,
+    type=options.RUN,
     metavar="RUN",
     multiple=True,
     help="Another run to decode with. Repeat it for more.",
@@ -27,9 +27,10 @@ from mtsm.cli.score import print_scores
 @options.reading
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=options.FILE,
     help="The COCO results file.  [default: under RUN/results/]",
 )
+@options.precision
 @options.beam_size
 @options.changes
 @options.as_json
@@ -43,6 +44,7 @@ def command(
     images: Path | None,
     reading: dict[str, Any],
     out: Path | None,
+    precision: str | None,
     beam_size: int | None,
     changes: dict[str, str],
     as_json: bool,
@@ -50,22 +52,20 @@ def command(
 ) -> None:
     """Caption one split, write its COCO results file and score it."""
     from mtsm.datasets.results import write_results
-    from mtsm.datasets.splits import canonical_split
 
-    if split is not None and canonical_split(split) is None:
-        raise click.BadParameter(f"{split!r} is not train, val or test.", param_hint="--split")
+    folder = mtsm.RunFolder.find(run)
     dataset = options.load_dataset(source, images, reading, run)
     dataset = dataset.split(split or ("test" if "test" in dataset.splits else "val"))
     split = dataset[0].split
-    captioner = options.load_runs([run, *ensemble], changes, beam_size=beam_size)
+    captioner = options.load_runs([run, *ensemble], changes, precision, beam_size=beam_size)
     if captioner.extractor.settings.imported:
-        features = features or options.stored_features(mtsm.RunFolder(run))
+        features = features or folder.stored_features()
     click.echo(f"Evaluating the {split} split: {len(dataset):,} images.", err=True)
     scores = mtsm.evaluate(captioner, dataset, features, progress=progress)
     print_scores(scores, as_json)
 
     name = f"{options.short_name(source)}-{split}{'-ensemble' if ensemble else ''}.json"
-    out = out or mtsm.RunFolder(run).results / name
+    out = out or (Path("results") if folder.is_packaged else folder.results) / name
     try:
         write_results(out, scores.captions)
     except OSError as error:

@@ -11,7 +11,7 @@ from mtsm.serving.protocol import DEFAULT_FOLDER
 
 
 @click.command("export", cls=Command)
-@click.argument("run", type=options.EXISTING_FOLDER)
+@click.argument("run", type=options.RUN)
 @click.option(
     "--out",
     type=options.FOLDER,

@@ -14,6 +14,7 @@ from mtsm.cli import (
     import_features,
     inspect,
     presets,
+    report,
     score,
     train,
 )
@@ -27,5 +28,17 @@ def main() -> None:
     atexit.register(gc.freeze)  # Collecting TensorFlow's objects at the exit takes a second.
 
 
-for module in (train, extract, import_features, caption, evaluate, score, export, inspect, presets):
+_MODULES = (
+    train,
+    extract,
+    import_features,
+    caption,
+    evaluate,
+    score,
+    report,
+    export,
+    inspect,
+    presets,
+)
+for module in _MODULES:
     main.add_command(module.command)

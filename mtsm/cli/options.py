@@ -13,6 +13,19 @@ from mtsm.datasets.read_options import flag
 EXISTING = click.Path(exists=True, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+class _Run(click.Path):
+    """A folder that exists, or the pretrained captioner's name."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if mtsm.RunFolder.find(value).is_packaged:
+            return Path(value)
+        return super().convert(value, param, ctx)
+
+
+RUN = _Run(exists=True, file_okay=False, path_type=Path)
 
 _READING = (
     ("image_column", "COLUMN", "A table's column of images: its name, or its number from 1."),
@@ -40,27 +53,25 @@ def decode_changes(changes: dict[str, Any], **flags: Any) -> dict[str, Any]:
 
 
 def load_runs(
-    runs: Sequence[Path], changes: dict[str, Any], **flags: Any
+    runs: Sequence[Path], changes: dict[str, Any], precision: str | None = None, **flags: Any
 ) -> "mtsm.ImageCaptioner[Any]":
     """Load a run, or several as an ensemble, decoding as `--set` and the `decode` flags say."""
     changes = decode_changes(changes, **flags)
-    captioner = mtsm.load(runs[0]) if len(runs) == 1 else mtsm.load_ensemble(runs)
+    captioner: mtsm.ImageCaptioner[Any]
+    if len(runs) == 1:
+        captioner = mtsm.load(runs[0], precision=precision)
+    else:
+        captioner = mtsm.load_ensemble(runs, precision=precision)
     model = captioner.model
     model.decoding = mtsm.Settings(decode=model.decoding).override(changes).decode
     return captioner
-
-
-def stored_features(run: "mtsm.RunFolder") -> Path | None:
-    """Return the store that a run was trained on, if it is still there."""
-    path = run.read_manifest().get("data", {}).get("features")
-    return Path(path) if path and Path(path, "store.json").is_file() else None
 
 
 def load_dataset(
     source: Path, images: Path | None, reading: dict[str, Any], run: Path | None = None
 ) -> "mtsm.Dataset":
     """Read a data set. If `run` was trained on it, read it as that did, and so split it alike."""
-    if run is not None and mtsm.RunFolder(run).was_trained_on(source):
+    if run is not None and mtsm.RunFolder.find(run).was_trained_on(source):
         data = mtsm.RunFolder(run).read_manifest()["data"]
         reading = data.get("options", {}) | reading
         if images is None and data.get("images") and Path(data["images"]).is_dir():
@@ -80,6 +91,19 @@ def reading(function: Callable[..., None]) -> Callable[..., None]:
         many = name.endswith("s")
         command = click.option(flag(name), name, metavar=metavar, multiple=many, help=text)(command)
     return command
+
+
+def split(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add `--split`, with a help text that names its default."""
+
+    def check(ctx: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+        from mtsm.datasets.splits import canonical_split
+
+        if name is not None and canonical_split(name) is None:
+            raise click.BadParameter(f"{name!r} is not train, val or test.")
+        return name
+
+    return click.option("--split", metavar="NAME", callback=check, help=default)
 
 
 def short_name(dataset: Path) -> str:
@@ -118,6 +142,11 @@ features = click.option(
 )
 beam_size = click.option(
     "--beam-size", type=click.IntRange(min=1), help="1 is greedy search.  [default: the run's]"
+)
+precision = click.option(
+    "--precision",
+    type=click.Choice(["auto", "float32", "mixed_bfloat16", "mixed_float16"]),
+    help="Of the extractor. `auto` is the fastest that this machine has.  [default: the run's]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 progress = click.option(

@@ -11,7 +11,8 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import ARGUMENTS, Command
-from mtsm.errors import ClusterError
+from mtsm.cli.report import usual_split
+from mtsm.errors import ClusterError, MtsmError
 from mtsm.files import quoted
 
 _RESTARTS, _MOST_RESTARTS = "MTSM_RESTARTS", 5
@@ -28,7 +29,7 @@ _RESTARTS, _MOST_RESTARTS = "MTSM_RESTARTS", 5
 @click.option(
     "--from",
     "from_run",
-    type=options.EXISTING_FOLDER,
+    type=options.RUN,
     metavar="RUN",
     help="Start with another run's model and settings, its epochs too. With --scst-epochs, "
     "--epochs defaults to 0.",
@@ -39,6 +40,7 @@ _RESTARTS, _MOST_RESTARTS = "MTSM_RESTARTS", 5
 @click.option("--seed", type=int, help="For weights, dropout and the order of batches.")
 @options.changes
 @click.option("--resume", is_flag=True, help="Go on with the run, or start it if there is none.")
+@click.option("--report/--no-report", default=True, help="End by writing RUN/report.html.")
 @options.progress
 def command(
     source: Path | None,
@@ -53,6 +55,7 @@ def command(
     seed: int | None,
     changes: dict[str, Any],
     resume: bool,
+    report: bool,
     progress: bool,
 ) -> None:
     """Train a captioner from a data set's raw images.
@@ -71,7 +74,7 @@ def command(
     is_resumed = resume and mtsm.RunFolder(out).manifest.is_file()
     earlier, stored = out if is_resumed else from_run, None
     if earlier is not None:
-        run = mtsm.RunFolder(earlier)
+        run = mtsm.RunFolder.find(earlier)
         stored, data = run.read_settings(), run.read_manifest().get("data")
         adds_scst = str(changes.get("scst.epochs", 0)) != "0"
         is_scst_alone = not stored.train.epochs if is_resumed else adds_scst
@@ -81,7 +84,7 @@ def command(
             raise click.UsageError(f"{from_run} does not name its data set. Give a DATASET.")
         if source is None and data and data.get("dataset"):
             source = Path(data["dataset"])
-        features = features or options.stored_features(run)
+        features = features or run.stored_features()
     if source is None:
         if images or reading:
             raise click.UsageError("--images, or an option for a caption file, needs a DATASET.")
@@ -118,7 +121,18 @@ def command(
         return  # The run folder is the chief's.
     if source is None:
         _print_demo_captions(out, dataset.split("train"), features)
+    if report:
+        _write_report(mtsm.RunFolder(out), dataset, progress)
     click.echo(_summary(mtsm.RunFolder(out)))
+
+
+def _write_report(run: "mtsm.RunFolder", dataset: "mtsm.Dataset", progress: bool) -> None:
+    try:
+        mtsm.write_report(run.path, run.report, usual_split(dataset), progress=progress)
+    except (MtsmError, OSError) as error:
+        click.echo(f"Warning: The run is whole, but it has no report. {error}", err=True)
+    else:
+        click.echo(f"The report is {click.format_filename(run.report)}", err=True)
 
 
 def _start_again(error: ClusterError) -> NoReturn:

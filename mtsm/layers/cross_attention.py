@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from mtsm.layers.base import Tensor, dense
-from mtsm.layers.heads import attend, mask_to_bias, split_heads
+from mtsm.layers.heads import attend, attention_weights, mask_to_bias, split_heads
 from mtsm.layers.packing import Packing
 
 
@@ -52,11 +52,22 @@ class CrossAttention(keras.layers.Layer):
     def call(self, x: Tensor, memory: Memory, packing: Packing | None = None) -> Tensor:
         """`x` is packed by `packing`, or without it has equally many rows for each image."""
         query = self.query(x) if packing is None else packing.unpack(self.query(x))
-        by_image = ops.reshape(query, (ops.shape(memory.mask)[0], -1, self.width))
-        bias = mask_to_bias(memory.mask[:, None, None, :])
-        mixed = attend(split_heads(by_image, self.num_heads), memory.keys, memory.values, bias)
+        mixed = attend(self._by_image(query, memory), memory.keys, memory.values, _bias(memory))
         mixed = ops.reshape(mixed, ops.shape(query))
         return self.combine(mixed if packing is None else packing.pack(mixed))
 
+    def shares(self, x: Tensor, memory: Memory, packing: Packing) -> Tensor:
+        """Return each word's weights, as the heads' mean: (images, captions × length, regions)."""
+        query = self._by_image(packing.unpack(self.query(x)), memory)
+        return ops.mean(attention_weights(query, memory.keys, _bias(memory)), axis=1)
+
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"width": self.width, "num_heads": self.num_heads}
+
+    def _by_image(self, query: Tensor, memory: Memory) -> Tensor:
+        query = ops.reshape(query, (ops.shape(memory.mask)[0], -1, self.width))
+        return split_heads(query, self.num_heads)
+
+
+def _bias(memory: Memory) -> Tensor:
+    return mask_to_bias(memory.mask[:, None, None, :])

@@ -52,6 +52,11 @@ class DecoderBlock(Block):
         update, cache = self.mixer.step(self.mixer_residual.prepare(x), cache)
         return self._after_mixer(x, update, memory, None, training=False), cache
 
+    def shares(self, x: Tensor, memory: Memory, packing: Packing) -> Tensor:
+        """Take what `call` takes, and return the weights of a linked block's cross-attention."""
+        x = self.mixer_residual(x, self.mixer(self.mixer_residual.prepare(x), packing=packing))
+        return self.cross_attention.shares(self.cross_residual.prepare(x), memory, packing)
+
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"num_heads": self.num_heads, "linked": self.linked}
 

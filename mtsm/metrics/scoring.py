@@ -5,8 +5,9 @@ import itertools
 import logging
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.bleu.bleu_scorer import BleuScorer
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
@@ -28,11 +29,16 @@ class Scores(Mapping[str, float | None]):
         overall: Every metric. One that could not run is None.
         per_image: The same for each image id that was scored.
         captions: The caption of each image id.
+        bleu_counts: For `mtsm.compare`: each scored image's matching 1- to 4-grams, all its 1- to
+            4-grams, and the length of the nearest reference.
     """
 
     overall: dict[str, float | None]
     per_image: dict[ImageId, dict[str, float | None]] = dataclasses.field(repr=False)
     captions: dict[ImageId, str] = dataclasses.field(repr=False)
+    bleu_counts: dict[ImageId, list[int]] = dataclasses.field(
+        default_factory=dict, repr=False, compare=False
+    )
 
     def __getitem__(self, metric: str) -> float | None:
         return self.overall[metric]
@@ -84,7 +90,7 @@ def score(
     if not any(map(any, truths)):
         raise DatasetError("The references have no words.")
 
-    results = _python_metrics(candidates, truths)
+    results, counts = _python_metrics(candidates, truths)
     for name, metric in [("METEOR", java.meteor), ("SPICE", java.spice)] if use_java else []:
         try:
             results[name] = metric(candidates, truths)
@@ -99,7 +105,7 @@ def score(
         return {name: values.get(name) for name in METRICS}
 
     per_image = {image_id: row(index) for index, image_id in enumerate(captions)}
-    return Scores(row(None), per_image, dict(captions))
+    return Scores(row(None), per_image, dict(captions), dict(zip(captions, counts, strict=True)))
 
 
 def _tokenize(texts: list[str], use_java: bool) -> tuple[Iterator[str], bool]:
@@ -115,11 +121,18 @@ def _tokenize(texts: list[str], use_java: bool) -> tuple[Iterator[str], bool]:
     return map(tokenizer.tokenize, texts), False
 
 
-def _python_metrics(captions: list[str], references: list[list[str]]) -> dict[str, java.Result]:
-    pair = dict(enumerate(references)), {i: [caption] for i, caption in enumerate(captions)}
-    bleu = zip(*Bleu(4).compute_score(*pair, verbose=0), strict=True)
+def _python_metrics(
+    captions: list[str], references: list[list[str]]
+) -> tuple[dict[str, java.Result], list[list[int]]]:
+    scorer = BleuScorer(n=4)
+    for caption, own in zip(captions, references, strict=True):
+        scorer += caption, own
+    bleu = zip(*scorer.compute_score(option="closest"), strict=True)
     results = {f"BLEU-{order}": result for order, result in enumerate(bleu, 1)}
-    return results | {
-        "ROUGE-L": Rouge().compute_score(*pair),
-        "CIDEr": Cider().compute_score(*pair),
-    }
+    pair = dict(enumerate(references)), {i: [caption] for i, caption in enumerate(captions)}
+    results |= {"ROUGE-L": Rouge().compute_score(*pair), "CIDEr": Cider().compute_score(*pair)}
+    return results, [[*one["correct"], *one["guess"], _nearest(one)] for one in scorer.ctest]
+
+
+def _nearest(counts: dict[str, Any]) -> int:
+    return min(counts["reflen"], key=lambda length: (abs(length - counts["testlen"]), length))

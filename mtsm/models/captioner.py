@@ -136,6 +136,17 @@ class Captioner(Generator, TeacherForcedModel):
         last = ops.cumsum(words.positions + 1) - 1
         return self.embedding.logits(ops.take(x, last, axis=0))
 
+    def region_shares(self, inputs: Inputs) -> Tensor:
+        token_ids, memories = _one_row_a_caption(inputs["token_ids"]), self.encode(inputs)
+        words, shares = Packing(token_ids != PAD_ID), []
+        x = self.embedding(words.pack(token_ids), words.positions)
+        for block, memory in zip(self.decoder, memories, strict=True):
+            if memory is not None:
+                shares.append(block.shares(x, memory, words))
+            x = block(x, memory=memory, packing=words)
+        shape = *ops.shape(inputs["token_ids"]), ops.shape(inputs["region_mask"])[1]
+        return ops.reshape(sum(shares) / len(shares), shape)
+
     def empty_caches(self, rows: Tensor) -> list[Cache]:
         """Return the decoding state before the first word."""
         if self.settings.sees_ahead:

@@ -52,6 +52,9 @@ class Ensemble(Generator):
     def encode(self, inputs: Inputs) -> list[Any]:
         return [model.encode(inputs) for model in self.models]
 
+    def region_shares(self, inputs: Inputs) -> Tensor:
+        return sum(model.region_shares(inputs) for model in self.models) / len(self.models)
+
     def empty_caches(self, rows: Tensor) -> list[Any]:
         return [model.empty_caches(rows) for model in self.models]
 

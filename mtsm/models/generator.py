@@ -45,6 +45,13 @@ class Generator:
         """Take one token for each row, and return the next one's logits and the new state."""
         raise NotImplementedError
 
+    def region_shares(self, inputs: Inputs) -> Tensor:
+        """Return how each of `token_ids` attends to the regions as the next word is chosen.
+
+        The result is (images, captions, length, regions): the mean over heads and decoder layers.
+        """
+        raise NotImplementedError
+
     def step_function(self, inputs: Inputs) -> StepFunction:
         """Return `step` for these images. A subclass does here what a loop need not repeat."""
         return functools.partial(self.step, self.encode(inputs))

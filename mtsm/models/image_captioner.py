@@ -1,15 +1,23 @@
 """Images in, captions out."""
 
+import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from mtsm.drawing import preview
 from mtsm.features.batches import pad_regions
-from mtsm.images import ImageSource, as_sources
+from mtsm.files import PathLike, is_file
+from mtsm.images import ImageSource, as_sources, in_groups, load_image
 from mtsm.iteration import chunked
-from mtsm.models.caption import Candidate, Caption
+from mtsm.models.caption import Attention, Candidate, Caption
 from mtsm.models.generator import Generator
-from mtsm.vision.region_extractor import RegionExtractor
+from mtsm.text.vocabulary import START_ID
+from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
 from mtsm.vision.regions import Regions
 
 BATCH_SIZE = 32
@@ -32,24 +40,66 @@ class ImageCaptioner(Generic[Model]):
         self.extractor, self.model = extractor, model
 
     def caption(
-        self, images: ImageSource | Iterable[ImageSource], **decoding: Any
+        self,
+        images: ImageSource | Iterable[ImageSource],
+        *,
+        attention: bool = False,
+        **decoding: Any,
     ) -> list[Caption]:
-        """Caption paths, encoded images, PIL images or arrays. `decoding` goes to `generate`."""
-        return [
-            caption
-            for sources in chunked(as_sources(images), BATCH_SIZE)
-            for caption in caption_regions(self.model, self.extractor.extract(sources), **decoding)
-        ]
+        """Caption paths, encoded images, PIL images or arrays. `decoding` goes to `generate`.
+
+        With `attention`, each caption also says which regions each of its words attended to.
+        """
+        captions = []
+        for batch in chunked(self._described(as_sources(images)), BATCH_SIZE):
+            regions, kept = zip(*batch, strict=True)
+            found = caption_regions(self.model, regions, attention=attention, **decoding)
+            pairs = zip(found, kept, strict=True)
+            captions += [dataclasses.replace(caption, image=image) for caption, image in pairs]
+        return captions
+
+    def _described(self, sources: Iterable[ImageSource]) -> Iterator[tuple[Regions, Path | bytes]]:
+        """Yield each image's regions, and what its caption needs to draw itself."""
+        at_hand = map(_file_or_pixels, sources)
+        for group in in_groups(at_hand, IMAGES_AT_ONCE, lambda image: getattr(image, "size", 0)):
+            # Holding on to the pixels themselves could fill the memory.
+            kept = (preview(x) if isinstance(x, np.ndarray) else Path(x).absolute() for x in group)
+            yield from zip(self.extractor.extract(group), kept, strict=True)
 
 
-def caption_regions(model: Generator, regions: Sequence[Regions], **decoding: Any) -> list[Caption]:
+def caption_regions(
+    model: Generator, regions: Sequence[Regions], *, attention: bool = False, **decoding: Any
+) -> list[Caption]:
     """Caption one batch of images whose regions are at hand, as those in a store are."""
-    found = model.generate(pad_regions(regions), **decoding)
+    inputs = pad_regions(regions)
+    found = model.generate(inputs, **decoding)
     count = model.decoding_with(**decoding).num_captions
-    token_ids, scores = (x.numpy()[:, :count].tolist() for x in found)
+    token_ids, scores = (x.numpy()[:, :count] for x in found)
+    looks = _attention(model, inputs, token_ids[:, 0]) if attention else [None] * len(regions)
     captions = []
-    for own_ids, own_scores, own_regions in zip(token_ids, scores, regions, strict=True):
+    for own_ids, own_scores, own_regions, look in zip(
+        token_ids.tolist(), scores.tolist(), regions, looks, strict=True
+    ):
         best, *others = map(Candidate, map(model.vocabulary.decode, own_ids), own_scores)
         candidates = best, *(other for other in others if other.score > -math.inf)
-        captions.append(Caption(*best, own_regions, candidates))
+        captions.append(Caption(*best, own_regions, candidates, look))
     return captions
+
+
+def _attention(
+    model: Generator, inputs: dict[str, np.ndarray], token_ids: np.ndarray
+) -> Sequence[Attention | None]:
+    # A word is chosen at the position before its own.
+    previous = np.pad(token_ids[:, :-1], ((0, 0), (1, 0)), constant_values=START_ID)
+    shares = np.asarray(model.region_shares(inputs | {"token_ids": previous[:, None]}))[:, 0]
+    words = map(model.vocabulary.spell, token_ids)
+    return [
+        Attention(tuple(own), weights[: len(own), mask])
+        for own, weights, mask in zip(words, shares, inputs["region_mask"], strict=True)
+    ]
+
+
+def _file_or_pixels(source: ImageSource) -> PathLike | np.ndarray:
+    if isinstance(source, str | os.PathLike) and is_file(source):
+        return source
+    return load_image(source)

@@ -123,6 +123,13 @@ class Vocabulary:
         tokens = (self.tokens[index] for index in ids if index not in (PAD_ID, START_ID))
         return detokenize(tokens, self.settings)
 
+    def spell(self, token_ids: Iterable[SupportsInt]) -> list[str]:
+        """Return each word of `decode`'s text, with the space before it if there is one."""
+        words = list(itertools.takewhile(lambda token_id: token_id != END_ID, map(int, token_ids)))
+        ends = [len(self.decode(words[:count])) for count in range(len(words) + 1)]
+        text = self.decode(words)
+        return [text[start:end] for start, end in itertools.pairwise(ends)]
+
     def get_config(self) -> dict[str, Any]:
         """Return the vocabulary as JSON values."""
         return {

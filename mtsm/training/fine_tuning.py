@@ -7,7 +7,7 @@ from mtsm.config import Settings, differences
 from mtsm.errors import SettingsError
 from mtsm.files import PathLike, quoted
 from mtsm.models.captioner import Captioner
-from mtsm.run_folder import SCST, RunFolder
+from mtsm.run_folder import RunFolder
 from mtsm.training import resuming
 
 _MAY_DIFFER = (
@@ -46,7 +46,7 @@ def starting_model(
             f"{source.path} has other settings: {changed}. A run that starts from another keeps "
             f"its features, text and model settings, other than {', '.join(_MAY_DIFFER)}."
         )
-    if source.read_history(SCST):
+    if source.before_scst.exists():
         logger.info(
             "%s has had SCST. To start from before that, use --from %s",
             *(source.path, quoted(source.before_scst)),

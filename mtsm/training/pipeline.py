@@ -55,8 +55,8 @@ def train(
         settings: Or the name of a preset.
         features: The store. By default, the one in the user's cache folder.
         resume: Go on from the folder's last checkpoint, if it has one.
-        from_run: Another run, whose weights and vocabulary this one starts with. New words
-            are added.
+        from_run: Another run, or "pretrained", whose weights and vocabulary this one starts with.
+            New words are added.
         reward: For SCST, what `mtsm.make_reward` takes. By default, the one in the settings.
         chosen: The names of the settings that must stay as they are, while the others adapt to a
             small data set. By default none of a preset's, and all of a `Settings` object's.
@@ -103,6 +103,7 @@ def _lead(
     is_resumed = resume and run.manifest.is_file()
     if from_run is None and is_resumed:
         from_run = run.read_manifest().get("from")
+    from_run = from_run and RunFolder.find(from_run).path
     earlier = run if is_resumed else RunFolder(from_run) if from_run else None
     is_begun = is_resumed and resuming.has_state(run)
     settings, adapted = adapt(

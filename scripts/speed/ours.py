@@ -53,6 +53,10 @@ class Side:
         extractor = mtsm.RegionExtractor.from_preset(self.preset, precision=self.precision)
         clock.each(extractor.extract, groups)
 
+    def captions(self, runs: Sequence[tuple[str, list[Path]]], clock: Clock) -> None:
+        captioner = mtsm.load(runs[0][0], precision=self.precision)
+        clock.each(captioner.caption, [paths for _, paths in runs])
+
     def matmul(self, runs: range, clock: Clock) -> None:
         matrix = tf.random.normal([workload.MATRIX_SIZE] * 2, dtype=self.model.compute_dtype)
         clock.each(lambda _: matrix @ matrix, runs)

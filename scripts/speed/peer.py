@@ -12,6 +12,7 @@ from torchvision.transforms.v2 import functional as transforms
 from transformers.modeling_outputs import BaseModelOutput
 
 from mtsm.config import FeatureSettings, ModelSettings
+from mtsm.run_folder import RunFolder
 from speed import workload
 from speed.workload import END_ID, PAD_ID, START_ID, Batch, Clock
 
@@ -144,6 +145,18 @@ class Side:
 
         with torch.inference_mode():
             clock.each(lambda paths: list(map(extract, paths)), groups)
+
+    def captions(self, runs: Sequence[tuple[str, list[Path]]], clock: Clock) -> None:
+        """The run's backbone alone, on as many images, which are tensors already."""
+        settings = RunFolder.find(runs[0][0]).read_settings().features
+        network = transformers.AutoModel.from_pretrained(
+            settings.backbone, revision=settings.backbone_revision
+        )
+        network = network.eval().to(self.dtype)
+        size = len(runs[0][1]), 3, settings.image_size, settings.image_size
+        batches = torch.randn(size, dtype=self.dtype).split(8)
+        with torch.inference_mode():
+            clock.each(lambda _: list(map(network, batches)), runs)
 
     def matmul(self, runs: range, clock: Clock) -> None:
         matrix = torch.randn([workload.MATRIX_SIZE] * 2, dtype=self.dtype)

@@ -7,14 +7,12 @@ from unittest import mock
 import numpy as np
 import openpyxl
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
 import mtsm
-from mtsm.cli.main import main
 from mtsm.datasets.results import read_results
 from mtsm.metrics.scoring import METRICS
-from tests.helpers import COLOURS, noise_image
+from tests.helpers import COLOURS, call, json_lines, noise_image
 
 
 @pytest.fixture(autouse=True)
@@ -28,16 +26,6 @@ def tiny(tiny_changes):
     return [f"--set={name}={value}" for name, value in tiny_changes.items()]
 
 
-def call(*arguments, status=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def json_lines(result):
-    return [json.loads(line) for line in result.stdout.splitlines()]
-
-
 def test_train_then_resume_with_nothing_but_the_run(colours_folder, tiny, tmp_path):
     folder = shutil.copytree(colours_folder, tmp_path / "walls")
     (folder / "images" / "00_red.png").write_text("broken")
@@ -46,9 +34,12 @@ def test_train_then_resume_with_nothing_but_the_run(colours_folder, tiny, tmp_pa
     assert "00_red.png is not an image" in result.stderr
     assert "18_red.png: " in result.stderr  # A sample caption.
 
-    call("train", "--resume", "--out", "runs/walls-mtsm-small", "--epochs", 2)
-    assert "finished already" in call("train", "walls", "--resume").stderr
     run = mtsm.RunFolder("runs/walls-mtsm-small")
+    assert "18_red.png" in run.report.read_text()
+    run.report.unlink()
+    call("train", "--resume", "--out", "runs/walls-mtsm-small", "--epochs", 2, "--no-report")
+    assert "finished already" in call("train", "walls", "--resume", "--no-report").stderr
+    assert not run.report.exists()
     assert (len(run.read_history()), run.read_settings().train.seed) == (2, 3)
     assert len(mtsm.FeatureStore("store")) == 20
 
@@ -164,6 +155,7 @@ def test_thirty_photos_and_a_spreadsheet_train_to_their_captions(tiny, tmp_path)
     book.save("shop.xlsx")
     chosen = [flag for flag in tiny if not re.search("min_count|batch_size|max_length", flag)]
     options = ["--group-column", "Article", "--set", "text.verbatim=true", "--out", "run"]
+    options.append("--no-report")
     said = call("train", "shop.xlsx", *chosen, *options).stderr
     for name in "text.min_count", "train.batch_size", "train.epochs", "train.keep":
         assert f"{name} is " in said
@@ -171,7 +163,7 @@ def test_thirty_photos_and_a_spreadsheet_train_to_their_captions(tiny, tmp_path)
     assert [line["caption"] for line in lines] == list(texts.values())
 
     # Later commands split the table as training did, without being told again.
-    assert "finished already" in call("train", "--resume", "--out", "run").stderr
+    assert "finished already" in call("train", "--resume", "--out", "run", "--no-report").stderr
     again = call("train", "shop.xlsx", *chosen, *options, "--preset", "mtsm-small", "--resume")
     assert "finished already" in again.stderr
     call("evaluate", "run", ".", "--out", "run/test.json")
@@ -285,7 +277,11 @@ def test_fc4_takes_both_stages_on_bottom_up_features(sample_data):
         (["train", "."], 1, "no caption file"),
         (["extract", ".", "--out=s", "--runner=Flink", "--prest=fc4"], 2, "--preset"),
         (["extract", ".", "--out=s", "--num_workers=2"], 2, "need --runner"),
-        (["caption", "a.jpg"], 2, "--model"),
+        (["caption", "a.jpg", "--model", ".", "--server", "127.0.0.1"], 2, "not both"),
+        (["caption", "a.jpg", "--model", "nowhere"], 2, "nowhere"),
+        (["train", "--from", "pretrained"], 2, "Give a DATASET"),
+        (["report", "."], 1, "not a run folder"),
+        (["report", "pretrained", "--split", "val"], 2, "--dataset"),
         (["caption", "a.jpg", "--model", "."], 1, "not a run folder"),
         (["caption", "a.jpg", "--model", ".", "--set", "model.width=8"], 2, "Only decode"),
         (["evaluate", ".", ".", "--split", "best"], 2, "train, val or test"),

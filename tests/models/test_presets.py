@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import mtsm
+from mtsm.models.image_captioner import caption_regions
 from tests import numpy_reference
 from tests.helpers import FEATURE_WIDTH, random_inputs, tiny_model, uncached_scores
 
@@ -18,7 +19,12 @@ MIXES = {
     "deeper encoder": ("fc3", {"decoder_layers": 2, "norm_first": True}),
     "one link": ("transformer", {"encoder_layers": 2, "decoder_layers": 2, "linked_layers": 1}),
 }
-CASES = {name: (name, {}) for name in mtsm.PRESETS} | MIXES
+# Presets that differ in their features alone would be the same tiny model.
+DISTINCT = {
+    preset.model.model_copy(update={"feature_width": 1}): name
+    for name, preset in reversed(mtsm.PRESETS.items())
+}
+CASES = {name: (name, {}) for name in reversed(DISTINCT.values())} | MIXES
 every_case = pytest.mark.parametrize("case", CASES)
 
 
@@ -47,6 +53,21 @@ def assert_equals_numpy(model):
 @every_case
 def test_logits_equal_the_model_written_out_in_numpy(case):
     assert_equals_numpy(model_for(case))
+
+
+@pytest.mark.parametrize("case", ["mtsm-small", "fc1", "one link"])
+def test_attention_is_the_mean_over_the_heads_that_chose_each_word(case):
+    model, inputs = model_for(case), random_inputs(2)
+    regions = [
+        mtsm.Regions(boxes[mask], [""] * mask.sum(), np.ones(mask.sum()), features[mask])
+        for features, boxes, mask, _ in zip(*inputs.values(), strict=True)
+    ]
+    for caption in caption_regions(model, regions, attention=True, min_length=2, max_length=4):
+        assert "".join(caption.attention.words) == caption.text
+        before = model.vocabulary.encode(caption.text)[:-2]  # No last word, and no end token.
+        own, heads = caption.regions, []
+        numpy_reference.logits(model, own.features.astype("float16"), own.boxes, before, heads)
+        np.testing.assert_allclose(caption.attention.weights, np.mean(heads, axis=0), atol=1e-3)
 
 
 @every_case

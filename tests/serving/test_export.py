@@ -18,73 +18,21 @@ from mtsm.serving.checking import check_export
 from mtsm.serving.samples import sample_images
 from tests import helpers
 from tests.serving import placement, samples
+from tests.serving.checks import (
+    OUTPUTS,
+    assert_a_mixed_batch_gets_the_models_answers,
+    assert_from_features_is_the_models,
+    assert_only_resizing_needs_the_cpu,
+    assert_tensorflow_alone_runs_every_warm_up_request,
+    predict,
+)
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
-TEXT = {"caption", "score"}
-OUTPUTS = {
-    "serving_default": TEXT | {"error"},
-    "with_regions": TEXT | {"error", "boxes", "labels", "probabilities", "num_regions"},
-    "from_features": TEXT,
-}
-
-
-def predict(loaded, name, **inputs):
-    if "image_bytes" in inputs:
-        inputs["image_bytes"] = tf.constant(inputs["image_bytes"], tf.string)
-    outputs = loaded.signatures[name](**inputs)
-    return {
-        name: np.char.decode(x.numpy().astype(bytes)) if x.dtype == tf.string else x.numpy()
-        for name, x in outputs.items()
-    }
-
-
-def assert_from_features_is_the_models(loaded, model, **decoding):
-    inputs = helpers.random_inputs(0)
-    token_ids, scores = model.generate(inputs, **decoding)
-    mask = inputs["region_mask"]
-    served = predict(
-        loaded,
-        "from_features",
-        # A batching server pads with the tensor's first element.
-        features=np.where(mask[..., None], inputs["features"], inputs["features"].flat[0]),
-        boxes=np.where(mask[..., None], inputs["boxes"], inputs["boxes"].flat[0]),
-        num_regions=mask.sum(1, "int32"),
-    )
-    assert served["caption"].tolist() == [model.vocabulary.decode(ids[0]) for ids in token_ids]
-    np.testing.assert_array_equal(served["score"], scores[:, 0])
-
-
-def assert_only_resizing_needs_the_cpu(folder):
-    nodes = list(placement.serving_nodes(folder))
-    assert {device for _, device in nodes} == {"", "/device:CPU:0"}
-    pinned, free = ({n.op for n, device in nodes if bool(device) == pin} for pin in (True, False))
-    assert {"Conv2D", "MatMul", "TopKV2"} <= free - pinned
-    assert "DecodeJpeg" in pinned - free
-    lacking = {
-        (node.op, *placement.type_names(node).values())
-        for node, device in nodes
-        if not device and not placement.has_gpu_kernel(node)
-    }
-    assert lacking == {("ScaleAndTranslate", "uint8")}
 
 
 def test_a_mixed_batch_gets_the_keras_models_answers_and_its_own_errors(loaded, captioner):
-    good = [*samples.WALLS, samples.GOOD["jpeg"], samples.GOOD["png one pixel"]]
-    bad, messages = zip(*samples.BAD, strict=True)
-    served = predict(loaded, "with_regions", image_bytes=[bad[0], *good, *bad[1:]])
-    rows = [{name: x[index] for name, x in served.items()} for index in range(len(good) + len(bad))]
-    for row, caption in zip(rows[1:], captioner.caption(good), strict=False):
-        count, regions = row["num_regions"], caption.regions
-        assert (row["caption"], row["error"]) == (caption.text, "")
-        assert row["score"] == pytest.approx(caption.score, abs=1e-4)
-        assert row["labels"][:count].tolist() == regions.labels
-        np.testing.assert_allclose(row["boxes"][:count], regions.boxes, atol=1e-5)
-        np.testing.assert_allclose(row["probabilities"][:count], regions.probabilities, atol=1e-5)
-    assert [text.split()[1] for text in served["caption"][1:4]] == list(helpers.COLOURS)
-    for row, message in zip([rows[0], *rows[1 + len(good) :]], messages, strict=True):
-        assert message in row["error"]
-        assert (row["caption"], row["score"], row["num_regions"]) == ("", 0, 0)
-        assert set(row["labels"]) == {""}
+    walls = assert_a_mixed_batch_gets_the_models_answers(loaded, captioner)
+    assert [text.split()[1] for text in walls] == list(helpers.COLOURS)
 
 
 @pytest.mark.parametrize("images", [[], [b""]], ids=["empty", "all bad"])
@@ -184,19 +132,7 @@ def test_tensorflow_alone_runs_every_warm_up_request_with_both_loaders(
     exported, extractor, tmp_path
 ):
     fc = mtsm.export(mtsm.ImageCaptioner(extractor, helpers.tiny_model("fc4")), tmp_path)
-    command = [sys.executable, "-I", Path(__file__).with_name("standalone.py"), exported, fc]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    for report in json.loads(done.stdout):
-        assert {name: {*one["eager"]} for name, one in report["results"].items()} == OUTPUTS
-        for one in report["results"].values():
-            assert all(one["eager"]["caption"])
-            assert one["session"]["caption"] == one["eager"]["caption"]
-            assert one["session"]["score"] == pytest.approx(one["eager"]["score"], abs=1e-4)
-        foreign = re.compile("PyFunc|Xla")
-        assert not [
-            op for op, is_core in report["ops"].items() if foreign.search(op) or not is_core
-        ]
+    assert_tensorflow_alone_runs_every_warm_up_request(exported, fc)
     assert_only_resizing_needs_the_cpu(fc)
 
 
@@ -248,6 +184,40 @@ def test_with_the_real_networks_it_is_the_size_of_its_weights_and_sees_the_same(
     assert served["labels"][0, : served["num_regions"][0]].tolist() == regions.labels
     np.testing.assert_allclose(served["boxes"][0, : len(regions)], regions.boxes, atol=1e-4)
     assert "stop sign" in served["labels"][1]  # So the warm-up reaches the crops' path.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["mtsm-fast", "mtsm-best"])
+def test_the_presets_with_dinov2_pass_the_same_checks(preset, tmp_path):
+    """With the real backbones, and for `mtsm-best` the pretrained captioner."""
+    if preset == "mtsm-best":
+        captioner = mtsm.load("pretrained")
+    else:
+        extractor = mtsm.RegionExtractor.from_preset(preset)
+        captioner = mtsm.ImageCaptioner(extractor, helpers.tiny_model(preset, feature_width=384))
+        captioner.model.decoding = captioner.model.decoding_with(max_length=6)
+    assert captioner.extractor.settings == mtsm.get_preset(preset).features
+    folder = mtsm.export(captioner, tmp_path)
+    loaded = tf.saved_model.load(str(folder))
+    assert_a_mixed_batch_gets_the_models_answers(loaded, captioner, tolerance=2e-3)
+    assert_from_features_is_the_models(loaded, captioner.model)
+    assert not len(predict(loaded, "with_regions", image_bytes=[])["boxes"])
+    assert_only_resizing_needs_the_cpu(folder)
+    assert_tensorflow_alone_runs_every_warm_up_request(folder)
+    weights = captioner.extractor.weights + captioner.model.weights
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    assert 1 < size / sum(4 * np.prod(weight.shape) for weight in weights) < 1.15
+
+
+@pytest.mark.slow
+def test_pooled_boxes_beside_a_grid_export_in_float16(extractor, tiny_dinov2, tmp_path):
+    changes = {"backbone": tiny_dinov2, "grid": 2, "box_features": "pooled", "max_regions": 7}
+    extractor = mtsm.RegionExtractor(extractor.settings.model_dump() | changes)
+    captioner = mtsm.ImageCaptioner(extractor, helpers.tiny_model(decoder_layers=1))
+    folder = mtsm.export(captioner, tmp_path, float16=True, max_length=4)
+    served = predict(tf.saved_model.load(str(folder)), "with_regions", image_bytes=samples.WALLS)
+    assert served["labels"][0].tolist() == extractor.extract(samples.WALLS[0])[0].labels
+    assert_only_resizing_needs_the_cpu(folder)
 
 
 @pytest.mark.slow

@@ -92,3 +92,16 @@ def test_new_words_come_after_the_old(folded, added):
     old = mtsm.Vocabulary(["dog", "grosse"], folded=folded)
     new = old.extended(["cat cat große große dog dog fox"], TextSettings(min_count=2))
     assert new.words == ("dog", "grosse", *added)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        ("A dog runs.", {}, ["a", " dog", " runs"]),
+        ("(USB-C, oz.)", {"verbatim": True}, ["(", "USB-C", ",", " oz", ".", ")"]),
+        ("一只狗", {"characters": True}, ["一", "只", "狗"]),
+    ],
+)
+def test_spelling_gives_each_token_its_part_of_the_text(text, options, words):
+    vocabulary = mtsm.Vocabulary.build([text], min_count=1, **options)
+    assert vocabulary.spell([*vocabulary.encode(text)[1:], 0]) == words

@@ -1,0 +1,96 @@
+"""Boxes and attention over a picture."""
+
+import functools
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+PREVIEW_SIDE = 640
+
+_INK, _PAPER, _MARK = "#1c2330", "white", "#ffd23f"
+_SIDE, _GAP, _LINE = 400, 8, 24  # In pixels: the photo's longer side, the margins, a line of text.
+_TILES_ACROSS = 5
+_SHADE = 0.2  # The brightness of what gets no attention.
+
+
+def preview(pixels: np.ndarray, side: int = PREVIEW_SIDE) -> bytes:
+    """Return an image as a JPEG of at most `side` pixels a side."""
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((side, side), Image.Resampling.BILINEAR)
+    image.save(file, "JPEG", quality=80)
+    return file.getvalue()
+
+
+def draw_boxes(image: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> Image.Image:
+    """Return a copy with each `[x0, y0, x1, y1]` box outlined and named."""
+    image = image.copy()
+    pen, font = ImageDraw.Draw(image), _font(12)
+    for box, label in zip(_in_pixels(boxes, image), labels, strict=True):
+        pen.rectangle(box, outline=_MARK, width=2)
+        pen.rectangle(pen.textbbox(box[:2], f" {label} ", font), fill=_MARK)
+        pen.text(box[:2], f" {label} ", _INK, font)
+    return image
+
+
+def draw_attention(image: Image.Image, boxes: np.ndarray, weights: np.ndarray) -> Image.Image:
+    """Return a copy in which each place is as bright as the weights of the boxes that hold it."""
+    light = np.zeros((image.height, image.width, 1))
+    for (x0, y0, x1, y1), weight in zip(_in_pixels(boxes, image), weights, strict=True):
+        light[y0:y1, x0:x1] += weight
+    # What all places share, such as the whole image's weight, says nothing of where.
+    spread = light.max() - light.min()
+    light = (light - light.min()) / spread if spread else np.ones_like(light)
+    return Image.fromarray((np.asarray(image) * (_SHADE + (1 - _SHADE) * light)).astype(np.uint8))
+
+
+def fit(pixels: np.ndarray) -> Image.Image:
+    """Return an image at the size that `sheet` is laid out for."""
+    image = Image.fromarray(pixels)
+    scale = _SIDE / max(image.size)
+    return image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
+
+
+def sheet(photo: Image.Image, text: str, tiles: Sequence[tuple[str, Image.Image]]) -> Image.Image:
+    """Return the photo with a small titled picture for each tile beside it, and the text below."""
+    small = max(photo.width // 3, 1), max(photo.height // 3, 1)
+    across, down = max(small[0], 80) + _GAP, small[1] + _LINE + _GAP
+    left = max(photo.width, 0 if tiles else _SIDE // 2) + 2 * _GAP
+    width = left + min(len(tiles), _TILES_ACROSS) * across
+    top = max(photo.height + _GAP, math.ceil(len(tiles) / _TILES_ACROSS) * down) + _GAP
+    lines = _wrap(text, _font(18), width - 2 * _GAP)
+
+    page = Image.new("RGB", (width, top + len(lines) * _LINE + _GAP), _PAPER)
+    pen = ImageDraw.Draw(page)
+    page.paste(photo, (_GAP, _GAP))
+    for index, (title, tile) in enumerate(tiles):
+        x, y = left + index % _TILES_ACROSS * across, _GAP + index // _TILES_ACROSS * down
+        page.paste(tile.resize(small), (x, y))
+        pen.text((x, y + small[1] + 2), title, _INK, _font(15))
+    for index, line in enumerate(lines):
+        pen.text((_GAP, top + index * _LINE), line, _INK, _font(18))
+    return page
+
+
+def _in_pixels(boxes: np.ndarray, image: Image.Image) -> list[list[int]]:
+    return np.round(np.reshape(boxes, (-1, 4)) * (image.size * 2)).astype(int).tolist()
+
+
+def _wrap(text: str, font: ImageFont.FreeTypeFont, width: int) -> list[str]:
+    lines: list[str] = []
+    for word in text.split():
+        if lines and font.getlength(f"{lines[-1]} {word}") <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return lines
+
+
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    import matplotlib  # Pillow's own font has no accents.
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)

@@ -1,0 +1,74 @@
+"""Whether one set of scores is really above another: the paired bootstrap over images."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mtsm.datasets.dataset import ImageId
+from mtsm.errors import DatasetError
+from mtsm.metrics.scoring import Scores
+
+# METEOR is neither a mean nor a function of the counts that its program gives out.
+COMPARED = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L", "CIDEr")
+
+
+class Difference(NamedTuple):
+    """A difference between two scores, and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the interval leaves out zero."""
+        return self.low > 0 or self.high < 0
+
+    def __str__(self) -> str:
+        return f"{self.value:+.1f} ({self.low:+.1f} to {self.high:+.1f})"
+
+
+def compare(
+    scores: Scores, baseline: Scores, *, resamples: int = 2000, seed: int = 0
+) -> dict[str, Difference]:
+    """Return `scores` minus `baseline` in each metric, from resampling the same images for both.
+
+    The interval covers the choice of images, and not the seed of a run. CIDEr keeps the document
+    frequencies of all the images.
+
+    Example:
+
+    ```python
+    print(mtsm.compare(mtsm.evaluate(new, val), mtsm.evaluate(old, val))["CIDEr"])
+    ```
+    """
+    images = list(scores.bleu_counts)
+    if not images or set(images) != set(baseline.bleu_counts):
+        raise DatasetError(
+            f"A paired comparison needs scores of the same images. These are of {len(images):,} "
+            f"and {len(baseline.bleu_counts):,} images, of which "
+            f"{len(baseline.bleu_counts.keys() & images):,} are shared. Score both on one split."
+        )
+    random, count = np.random.default_rng(seed), len(images)
+    both = np.hstack([_statistics(scores, images), _statistics(baseline, images)])
+    drawn = (both[random.integers(count, size=count)].mean(axis=0) for _ in range(resamples))
+    own, theirs = map(_metrics, np.hsplit(np.array([both.mean(axis=0), *drawn]), 2))
+    lows, highs = np.percentile((own - theirs)[1:], [2.5, 97.5], axis=0).tolist()
+    return dict(
+        zip(COMPARED, map(Difference, (own - theirs)[0].tolist(), lows, highs), strict=True)
+    )
+
+
+def _statistics(scores: Scores, images: Sequence[ImageId]) -> np.ndarray:
+    """Return, for each image, the numbers whose means give the metrics."""
+    means = [[scores.per_image[image][name] for name in COMPARED[4:]] for image in images]
+    return np.hstack([[scores.bleu_counts[image] for image in images], np.array(means, float)])
+
+
+def _metrics(means: np.ndarray) -> np.ndarray:
+    """BLEU is not a mean of the images' scores: its counts are added up first."""
+    matches, ngrams, wanted, others = np.hsplit(means, [4, 8, 9])
+    precisions = np.cumprod(matches / np.maximum(ngrams, 1e-9), axis=1) ** (1 / np.arange(1, 5))
+    brevity = np.exp(np.minimum(1 - wanted / np.maximum(ngrams[:, :1], 1e-9), 0))
+    return np.hstack([100 * brevity * precisions, others])

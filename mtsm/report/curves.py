@@ -1,0 +1,60 @@
+"""Each measure of the runs' histories by epoch, as in the FC paper's Figure 4."""
+
+import io
+from collections.abc import Sequence
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from mtsm.metrics.scoring import METRICS
+from mtsm.run_folder import CROSS_ENTROPY, SCST, Record
+
+# Okabe and Ito's, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+_MARKERS = "os^D"
+_LINES = {CROSS_ENTROPY: "-", SCST: "--"}
+
+# A title, a key and its stages. SCST's `loss` is a surrogate, which need not fall.
+_PANELS = [
+    ("Training loss", "loss", [CROSS_ENTROPY]),
+    ("Validation loss", "val_loss", list(_LINES)),
+    ("SCST reward", "reward", [SCST]),
+    *((f"Validation {name}", f"val_{name}", list(_LINES)) for name in reversed(METRICS)),
+]
+
+
+def colour(run: int) -> str:
+    """Return the colour that stands for a run throughout the page."""
+    return _COLOURS[run % len(_COLOURS)]
+
+
+def draw_curves(histories: Sequence[Sequence[Record]]) -> dict[str, Markup]:
+    """Return an SVG for each measure that any run has. Epochs count on through both stages."""
+    plots = {}
+    for title, key, stages in _PANELS:
+        figure = Figure(figsize=(3.6, 2.5))
+        axes = figure.add_axes((0.15, 0.18, 0.82, 0.78), xlabel="Epoch")
+        for run, history in enumerate(histories):
+            style = {"color": colour(run), "marker": _MARKERS[run // len(_COLOURS) % len(_MARKERS)]}
+            for stage in stages:
+                own = {
+                    x: r[key] for x, r in enumerate(history, 1) if r["stage"] == stage and key in r
+                }
+                if own:
+                    axes.plot(list(own), list(own.values()), _LINES[stage], markersize=3, **style)
+        if axes.lines:
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.grid(axis="y", color="#e3e6eb")
+            plots[title] = _svg(figure, title)
+    return plots
+
+
+def _svg(figure: Figure, salt: str) -> Markup:
+    """The figure holds numbers and mtsm's own words alone, so it needs no escaping."""
+    file, nothing = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": salt}):
+        figure.savefig(file, format="svg", metadata=nothing, transparent=True)
+    return Markup(file.getvalue()[file.getvalue().index("<svg") :])

@@ -1,0 +1,65 @@
+"""Images with their captions, where pointing at a word shows the regions that it attended to."""
+
+import base64
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mtsm.drawing import preview
+from mtsm.errors import ImageError
+from mtsm.files import PathLike
+from mtsm.images import load_image, require_no_image
+from mtsm.models.caption import Caption
+from mtsm.report.page import write_page
+
+_SIDE = 480
+
+
+class Line(NamedTuple):
+    """One caption under a picture. Runs can differ in their regions, so each has its own."""
+
+    caption: Caption
+    run: int | None = None
+    score: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    """One image of a gallery. `picture` is a data address, or empty if there is no image."""
+
+    name: str
+    picture: str = ""
+    lines: Sequence[Line] = ()
+    references: Sequence[str] = ()
+    error: str = ""
+
+
+def embedded(image: Path | bytes | None) -> str:
+    """Return a small copy of an image as a data address, or nothing if it cannot be read."""
+    with contextlib.suppress(ImageError):
+        if image is not None:
+            data = base64.b64encode(preview(load_image(image), _SIDE))
+            return f"data:image/jpeg;base64,{data.decode()}"
+    return ""
+
+
+def write_gallery(results: Iterable[tuple[str, Caption | ImageError]], out: PathLike) -> Path:
+    """Write each name's caption or error into one self-contained HTML file, and return its path.
+
+    Example:
+
+    ```python
+    mtsm.write_gallery(zip(names, captioner.caption(names, attention=True)), "captions.html")
+    ```
+    """
+    require_no_image(Path(out))
+    cards = [
+        Card(str(name), error=str(result))
+        if isinstance(result, ImageError)
+        else Card(str(name), embedded(result.image or Path(name)), [Line(result)])
+        for name, result in results
+    ]
+    write_page(Path(out), "gallery.html", cards=cards)
+    return Path(out)

@@ -1,0 +1,45 @@
+"""A run's captions and scores on the report's images."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from mtsm.datasets.dataset import Dataset, Example
+from mtsm.evaluation import caption_dataset, references_of
+from mtsm.features.extraction import extract_features
+from mtsm.features.store import FeatureStore
+from mtsm.files import PathLike
+from mtsm.metrics.scoring import Scores, score
+from mtsm.models.caption import Caption
+from mtsm.models.captioner import Captioner
+from mtsm.models.image_captioner import caption_regions
+from mtsm.run_folder import RunFolder
+from mtsm.runs import load
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoredRun:
+    """A run's model, with a store that holds the report's images."""
+
+    model: Captioner
+    store: FeatureStore
+
+    @classmethod
+    def open(
+        cls, run: RunFolder, dataset: Dataset, features: PathLike | None, progress: bool
+    ) -> "ScoredRun":
+        """Load the run, and extract what its store lacks."""
+        captioner = load(run.path)
+        features = features or run.stored_features()
+        store = extract_features(dataset, captioner.extractor, features, progress=progress)
+        return cls(captioner.model, store)
+
+    def score(self, dataset: Dataset, progress: bool) -> Scores:
+        """Return the scores as training's validation computes them, without Java."""
+        captions = caption_dataset(self.model, dataset, self.store, progress=progress)
+        characters = self.model.vocabulary.settings.characters
+        return score(captions, references_of(dataset), characters=characters, use_java=False)
+
+    def explain(self, examples: Sequence[Example]) -> list[Caption]:
+        """Return the images' captions with their attention."""
+        regions = [self.store[key] for one in examples if (key := self.store.key_of(one))]
+        return caption_regions(self.model, regions, attention=True)

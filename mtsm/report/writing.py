@@ -1,0 +1,125 @@
+"""The report on one or more runs."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mtsm.datasets.dataset import Dataset, Example
+from mtsm.errors import DatasetError, SettingsError
+from mtsm.files import PathLike
+from mtsm.images import require_no_image
+from mtsm.metrics.bootstrap import COMPARED, compare
+from mtsm.metrics.scoring import Scores
+from mtsm.report.curves import colour, draw_curves
+from mtsm.report.gallery import Card, Line, embedded
+from mtsm.report.page import write_page
+from mtsm.report.scored_run import ScoredRun
+from mtsm.run_folder import SCST, RunFolder
+
+_IMAGES_A_GROUP = 6
+
+
+def write_report(
+    runs: PathLike | Iterable[PathLike],
+    out: PathLike,
+    dataset: Dataset | None = None,
+    *,
+    features: PathLike | None = None,
+    progress: bool = True,
+) -> Path:
+    """Write one self-contained HTML file about some runs, and return its path.
+
+    Args:
+        runs: The others are compared with the first.
+        out: The file.
+        dataset: The images to score and to show, such as a validation split. Without it, the
+            report has the curves and the settings alone.
+        features: The store. By default each run's own, or else the one in the user's cache.
+        progress: Show progress bars.
+
+    Example:
+
+    ```python
+    mtsm.write_report(["runs/first", "runs/tuned"], "report.html", dataset.split("val"))
+    ```
+    """
+    names = [os.fspath(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    if not names:
+        raise SettingsError("A report needs at least one run.")
+    require_no_image(Path(out))
+    folders = list(map(RunFolder.find, names))
+    settings = [folder.read_settings().flatten() for folder in folders]
+    histories = [folder.read_history() for folder in folders]
+    summaries = [
+        {
+            "name": name,
+            "colour": colour(index),
+            "epochs": len(history) - len(folder.read_history(SCST)),
+            "scst_epochs": len(folder.read_history(SCST)),
+            "minutes": sum(record.get("seconds", 0) for record in history) / 60,
+        }
+        for index, (name, folder, history) in enumerate(zip(names, folders, histories, strict=True))
+    ]
+    rows = {name: [json.dumps(own[name]).strip('"') for own in settings] for name in settings[0]}
+    write_page(
+        Path(out),
+        "report.html",
+        runs=summaries,
+        curves=draw_curves(histories),
+        settings=rows,
+        differing={name: values for name, values in rows.items() if len(set(values)) > 1},
+        results=None if dataset is None else _results(folders, dataset, features, progress),
+    )
+    return Path(out)
+
+
+def _results(
+    folders: Sequence[RunFolder], dataset: Dataset, features: PathLike | None, progress: bool
+) -> dict[str, Any]:
+    dataset = dataset.filter(lambda example: example.captions)
+    if not dataset:
+        raise DatasetError(f"These images of {dataset.source} have no captions to score against.")
+    runs = [ScoredRun.open(folder, dataset, features, progress) for folder in folders]
+    dataset = dataset.filter(lambda example: all(run.store.key_of(example) for run in runs))
+    scores = [run.score(dataset, progress) for run in runs]
+    return {
+        "source": dataset.source.name or dataset.source.resolve().name,
+        "splits": " and ".join(dataset.splits),
+        "images": len(dataset),
+        "metrics": COMPARED[::-1],
+        "scores": scores,
+        "differences": [compare(own, scores[0]) for own in scores[1:]],
+        "groups": {
+            title: _cards(examples, runs, scores)
+            for title, examples in _choose(dataset, scores[0]).items()
+            if examples
+        },
+    }
+
+
+def _choose(dataset: Dataset, scores: Scores) -> dict[str, list[Example]]:
+    """Return the best, the worst and some others by CIDEr, no image twice."""
+    ranked = sorted(dataset, key=lambda one: scores.per_image[one.image_id]["CIDEr"] or 0)
+    count = min(_IMAGES_A_GROUP, len(ranked) // 3)
+    others = ranked[count : len(ranked) - count]
+    drawn = np.random.default_rng(0).permutation(len(others))[:_IMAGES_A_GROUP]
+    return {
+        "Best": ranked[::-1][:count],
+        "Worst": ranked[:count],
+        "Random": [others[index] for index in drawn],
+    }
+
+
+def _cards(
+    examples: Sequence[Example], runs: Sequence[ScoredRun], scores: Sequence[Scores]
+) -> list[Card]:
+    cards = []
+    for example, *captions in zip(examples, *(run.explain(examples) for run in runs), strict=True):
+        ciders = (f"CIDEr {own.per_image[example.image_id]['CIDEr']:.0f}" for own in scores)
+        lines = list(map(Line, captions, range(len(runs)), ciders))
+        cards.append(Card(example.name, embedded(example.path), lines, example.captions))
+    return cards
