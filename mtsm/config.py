@@ -46,6 +46,12 @@ class FeatureSettings(_Frozen):
     precision: Precision = "float32"
     imported: str | None = Field(default=None, min_length=1)
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_revision(cls, values: Any) -> Any:
+        known = BACKBONES.get(str(values.get("backbone"))) if isinstance(values, dict) else None
+        return {"backbone_revision": known[0]} | values if known else values
+
     @pydantic.model_validator(mode="after")
     def _sizes_in_order(self) -> Self:
         if self.detector_size > self.detector_max_size:

@@ -19,7 +19,8 @@ _SHADE = 0.2  # The brightness of what gets no attention.
 
 def preview(pixels: np.ndarray, side: int = PREVIEW_SIDE) -> bytes:
     """Return an image as a JPEG of at most `side` pixels a side."""
-    image, file = Image.fromarray(pixels), io.BytesIO()
+    step = max(max(pixels.shape[:2]) // (2 * side), 1)  # Twice the pixels are enough to smooth.
+    image, file = Image.fromarray(pixels[::step, ::step]), io.BytesIO()
     image.thumbnail((side, side), Image.Resampling.BILINEAR)
     image.save(file, "JPEG", quality=80)
     return file.getvalue()
@@ -29,10 +30,10 @@ def draw_boxes(image: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> 
     """Return a copy with each `[x0, y0, x1, y1]` box outlined and named."""
     image = image.copy()
     pen, font = ImageDraw.Draw(image), _font(12)
-    for box, label in zip(_in_pixels(boxes, image), labels, strict=True):
-        pen.rectangle(box, outline=_MARK, width=2)
-        pen.rectangle(pen.textbbox(box[:2], f" {label} ", font), fill=_MARK)
-        pen.text(box[:2], f" {label} ", _INK, font)
+    for (x0, y0, x1, y1), label in zip(_in_pixels(boxes, image), labels, strict=True):
+        pen.rectangle((x0, y0, x1, y1), outline=_MARK, width=2)
+        pen.rectangle(pen.textbbox((x0, y0), f" {label} ", font), fill=_MARK)
+        pen.text((x0, y0), f" {label} ", _INK, font)
     return image
 
 

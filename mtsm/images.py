@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeVar
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
-from mtsm.errors import ImageError, SettingsError
+from mtsm.errors import ImageError
 from mtsm.files import PathLike
 
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
@@ -110,14 +110,6 @@ def is_image_file(path: Path) -> bool:
             with path.open("rb") as file:
                 return bool(_SIGNATURE.match(file.read(12)))
     return False
-
-
-def require_no_image(out: Path) -> None:
-    """Raise if writing to `out` would replace an image, as `--html *.jpg` would."""
-    if out.is_file() and is_image_file(out):
-        raise SettingsError(
-            f"{out} is an image, and would be replaced. Name another file to write."
-        )
 
 
 def walk_files(folder: Path) -> Iterator[Path]:

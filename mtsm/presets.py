@@ -42,12 +42,15 @@ _FAST = _SMALL.override(
     {
         "features.backbone": "facebook/dinov2-small",
         "features.boxes": False,
-        "features.grid": 4,
+        "features.grid": 6,
         "features.image_size": 168,
+        "scst.epochs": 4,
     }
 )
 
-_BEST = _FAST.override({"features.backbone": "facebook/dinov2-base", "features.image_size": 224})
+_BEST = _FAST.override(
+    {"features.backbone": "facebook/dinov2-base", "features.grid": 8, "features.image_size": 224}
+)
 
 _FC = _PAPER.override(
     {

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,7 @@ FORMAT_VERSION = 2
 CROSS_ENTROPY, SCST = "cross_entropy", "scst"  # The stages.
 
 PRETRAINED = "pretrained"  # Wherever a run is read, this name stands for the package's own.
-_PACKAGED = Path(__file__).with_name(PRETRAINED)
+PACKAGED: Path = Path(__file__).with_name(PRETRAINED)
 
 Record = dict[str, Any]  # One epoch's line of history.
 
@@ -61,13 +62,13 @@ class RunFolder:
     def find(cls, run: PathLike) -> "RunFolder":
         """Return a run to read. `pretrained` is the package's, unless a run here has that name."""
         named = cls(run)
-        is_packaged = named.path == Path(PRETRAINED) and not named.manifest.is_file()
-        return cls(_PACKAGED) if is_packaged else named
+        is_packaged = os.fspath(run) == PRETRAINED and not named.manifest.is_file()
+        return cls(PACKAGED) if is_packaged else named
 
     @property
     def is_packaged(self) -> bool:
         """Whether it is the pretrained captioner, in whose folder nothing is to be written."""
-        return self.path == _PACKAGED
+        return self.path.resolve() == PACKAGED.resolve()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from mtsm.files import PathLike, is_vacant
 from mtsm.models.captioner import Captioner
 from mtsm.models.ensemble import Ensemble
 from mtsm.models.image_captioner import ImageCaptioner
-from mtsm.run_folder import PRETRAINED, RunFolder
+from mtsm.run_folder import PACKAGED, RunFolder
 from mtsm.vision.precision import suitable_precision
 from mtsm.vision.region_extractor import RegionExtractor
 
@@ -36,11 +36,11 @@ def _require_replaceable(run: RunFolder) -> None:
         raise RunError(f"{run.path} holds a training run or other files. Save to another folder.")
 
 
-def load(path: PathLike = PRETRAINED, *, precision: str | None = None) -> ImageCaptioner[Captioner]:
+def load(path: PathLike = PACKAGED, *, precision: str | None = None) -> ImageCaptioner[Captioner]:
     """Return the best model of a run, with the extractor that it was trained on.
 
     Args:
-        path: A run folder, or "pretrained" for the captioner that comes with the package.
+        path: A run folder. The default, also called "pretrained", comes with the package.
         precision: The extractor's, in place of the run's own. "auto" suits this machine.
     """
     run = RunFolder.find(path)

@@ -78,7 +78,7 @@ def train_and_score(point: Point, changes: dict[str, Any], options: argparse.Nam
     own = changes | {"model.look_ahead_mask": not unmasked, "train.seed": point["seed"]}
     threads = max(1, (os.cpu_count() or 1) // options.jobs) if options.jobs > 1 else None
     store = ["--features", options.features] if options.features else []
-    training = ["--preset", preset, "--out", run.path, "--resume", *flags(own)]
+    training = ["--preset", preset, "--out", run.path, "--resume", "--no-report", *flags(own)]
     call("train", options.dataset, *training, *store, threads=threads)
     scores = call("evaluate", run.path, options.dataset, "--json", *store, threads=threads)
     history = run.read_history()

@@ -81,6 +81,8 @@ def test_a_known_backbone_brings_its_revision_and_width_unless_they_are_given():
     changed = small.override(name)
     assert changed.features.backbone_revision == "f9e44c814b77203eaa57a6bdbbd535f21ede1415"
     assert changed.model.feature_width == 768
+    features = mtsm.Settings(features={"backbone": "facebook/dinov2-base"}).features
+    assert features.backbone_revision == changed.features.backbone_revision
     own = small.override({"features.backbone_revision": "main"} | name)
     assert own.override(name).features.backbone_revision == "main"
 

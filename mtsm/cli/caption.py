@@ -1,6 +1,5 @@
 """`mtsm caption`."""
 
-import dataclasses
 import functools
 import itertools
 import json
@@ -68,16 +67,14 @@ def command(
     **decoding: Any,
 ) -> None:
     """Caption images, and the images under folders."""
-    from mtsm.images import require_no_image
-    from mtsm.run_folder import PRETRAINED
+    from mtsm.report.collecting import collecting
+    from mtsm.run_folder import PACKAGED
 
     limits: dict[str, Any] = {"batch_size": batch_size, "timeout": timeout, "retries": retries}
     limits = {name: value for name, value in limits.items() if value is not None}
     caption_each: Callable[[Iterable[str]], Iterator[Result]]
     if runs and server is not None:
         raise click.UsageError("Give either --model RUN or --server URL, not both.")
-    for out in filter(None, (html, csv)):
-        require_no_image(out)
     if server is not None:
         if changes or precision or any(value is not None for value in decoding.values()):
             raise click.UsageError("A server decodes as it was told by `mtsm export`. Export anew.")
@@ -85,7 +82,7 @@ def command(
     else:
         if limits:
             raise click.UsageError("--batch-size, --timeout and --retries are for --server.")
-        runs, changes = runs or (Path(PRETRAINED),), options.decode_changes(changes, **decoding)
+        runs, changes = runs or (PACKAGED,), options.decode_changes(changes, **decoding)
         settings, *_ = [mtsm.RunFolder.find(run).read_settings().override(changes) for run in runs]
         # TensorFlow takes seconds to load, and an image that is refused need not wait for it.
         load = collector_paused()(lambda: options.load_runs(runs, changes, precision))
@@ -94,29 +91,14 @@ def command(
 
     entries, ahead = itertools.tee(_walk(paths))
     results, failed = caption_each(name for name, error in ahead if error is None), False
-    kept: list[tuple[str, Result]] = []
-    for name, error in entries:
-        result = error or next(results)
-        failed |= isinstance(result, ImageError)
-        _print(name, result, as_json, several)
-        if html or csv:
-            kept.append((name, _slim(result, keeps_image=html is not None)))
-    if csv:
-        from mtsm.report.spreadsheet import write_csv
-
-        write_csv(kept, csv)
-    if html:
-        mtsm.write_gallery(kept, html)
+    with collecting(html, csv) as collect:
+        for name, error in entries:
+            result = error or next(results)
+            failed |= isinstance(result, ImageError)
+            collect(name, result)
+            _print(name, result, as_json, several)
     if failed:
         raise SystemExit(1)
-
-
-def _slim(result: Result, keeps_image: bool) -> Result:
-    """Drop what no file needs: a large folder's features would fill the memory."""
-    if isinstance(result, ImageError):
-        return ImageError(str(result))  # Its traceback holds the file's bytes.
-    regions = dataclasses.replace(result.regions, features=result.regions.features[:, :0].copy())
-    return dataclasses.replace(result, regions=regions, image=result.image if keeps_image else None)
 
 
 def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
@@ -132,7 +114,7 @@ def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
 
 
 def _caption_here(
-    load: Callable[[], "mtsm.ImageCaptioner[Any]"], attention: bool, names: Iterable[str]
+    load: Callable[[], "mtsm.ImageCaptioner[Any]"], for_gallery: bool, names: Iterable[str]
 ) -> Iterator[Result]:
     from mtsm.images import in_groups, load_image
 
@@ -147,23 +129,30 @@ def _caption_here(
     for batch in in_groups(arrays, _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
         images = [image for image in batch if not isinstance(image, ImageError)]
         are_few = len(first) <= _FEW_IMAGES
-        captions = iter(_caption(load(), images, attention, are_few) if images else ())
+        captions = iter(_caption(load(), images, for_gallery, are_few) if images else ())
         yield from (one if isinstance(one, ImageError) else next(captions) for one in batch)
 
 
 def _caption(
-    captioner: "mtsm.ImageCaptioner[Any]", images: list[Any], attention: bool, are_few: bool
+    captioner: "mtsm.ImageCaptioner[Any]", images: list[Any], for_gallery: bool, are_few: bool
 ) -> list["mtsm.Caption"]:
     import tensorflow as tf
 
+    from mtsm.models.image_captioner import caption_regions
+
+    def caption() -> list["mtsm.Caption"]:
+        if for_gallery:
+            return captioner.caption(images, attention=True)
+        return caption_regions(captioner.model, captioner.extractor.extract(images))
+
     # In 16 bits, a graph's fused ops would round differently.
     if not are_few or captioner.extractor.settings.precision != "float32":
-        return captioner.caption(images, attention=attention)
+        return caption()
     was_eager = tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(True)
     try:
         with collector_paused():
-            return captioner.caption(images, attention=attention)
+            return caption()
     finally:
         tf.config.run_functions_eagerly(was_eager)
 

@@ -9,7 +9,9 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
-from mtsm.errors import DatasetError
+from mtsm.errors import MtsmError
+
+_TRAINING_IMAGES = 500
 
 logger = logging.getLogger(__name__)
 
@@ -44,37 +46,52 @@ def command(
     progress: bool,
 ) -> None:
     """Write one HTML file with curves, scores and a gallery. Runs are compared with the first."""
+    from mtsm.report.outputs import PAGE_MARK, check_output
+
     folders = list(map(mtsm.RunFolder.find, runs))
-    trained = next((run for run in folders if "data" in run.read_manifest()), None)
-    dataset = None
-    if source is not None:
-        dataset = options.load_dataset(source, images, reading, trained and trained.path)
-    elif trained is not None:
-        dataset = _trained_on(trained, images, reading)
-    if dataset is not None:
-        dataset = dataset.split(split) if split else usual_split(dataset)
-    elif split:
+    trained = [run for run in folders if run.read_manifest().get("data")]
+    if split and source is None and not trained:
         raise click.UsageError("--split needs a data set. Name one with --dataset.")
     is_alone = len(runs) == 1 and not folders[0].is_packaged
     out = out or (folders[0].report if is_alone else Path("report.html"))
-    mtsm.write_report(runs, out, dataset, features=features, progress=progress)
+    check_output(out, PAGE_MARK)
+    try:
+        dataset = _dataset(source, trained, images, reading)
+        dataset = dataset and (dataset.split(split) if split else usual_split(dataset))
+        mtsm.write_report(runs, out, dataset, features=features, progress=progress)
+    except MtsmError as error:
+        if source or split or features or images or reading:
+            raise
+        if out.exists():
+            raise click.ClickException(
+                f"{error} So {out} is left as it was. Give --dataset, or for the curves alone "
+                "another --out."
+            ) from None
+        mtsm.write_report(runs, out)
+        logger.warning("%s So the report has no scores or gallery.", error)
     click.echo(click.format_filename(out))
 
 
 def usual_split(dataset: "mtsm.Dataset") -> "mtsm.Dataset":
-    """Return `val`, or else `train`. The test split is for when the choices have been made."""
+    """Return `val`, or else some of `train`. The test split is for when the choices are made."""
     captioned = dataset.filter(lambda example: example.captions)
-    return captioned.split(next((s for s in ("val", "train") if s in captioned.splits), "test"))
+    if "val" in captioned.splits:
+        return captioned.split("val")
+    return captioned.split("train").take(_TRAINING_IMAGES)
 
 
-def _trained_on(
-    run: "mtsm.RunFolder", images: Path | None, reading: dict[str, Any]
+def _dataset(
+    source: Path | None,
+    trained: list["mtsm.RunFolder"],
+    images: Path | None,
+    reading: dict[str, Any],
 ) -> "mtsm.Dataset | None":
-    source = run.read_manifest()["data"].get("dataset")
-    try:
-        if source is None:
+    """Read the data as a run that was trained on it did, so that its `val` is held out."""
+    if source is None:
+        if not trained:
+            return None
+        if not (named := trained[0].read_manifest()["data"].get("dataset")):
             return mtsm.demo_dataset()
-        return options.load_dataset(Path(source), images, reading, run.path)
-    except DatasetError as error:
-        logger.warning("%s The report has no scores or gallery; give --dataset for them.", error)
-        return None
+        source = Path(named)
+    reader = next((run.path for run in trained if run.was_trained_on(source)), None)
+    return options.load_dataset(source, images, reading, reader)

@@ -121,9 +121,9 @@ def command(
         return  # The run folder is the chief's.
     if source is None:
         _print_demo_captions(out, dataset.split("train"), features)
+    click.echo(_summary(mtsm.RunFolder(out)))
     if report:
         _write_report(mtsm.RunFolder(out), dataset, progress)
-    click.echo(_summary(mtsm.RunFolder(out)))
 
 
 def _write_report(run: "mtsm.RunFolder", dataset: "mtsm.Dataset", progress: bool) -> None:

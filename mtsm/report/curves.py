@@ -37,13 +37,15 @@ def draw_curves(histories: Sequence[Sequence[Record]]) -> dict[str, Markup]:
         figure = Figure(figsize=(3.6, 2.5))
         axes = figure.add_axes((0.15, 0.18, 0.82, 0.78), xlabel="Epoch")
         for run, history in enumerate(histories):
-            style = {"color": colour(run), "marker": _MARKERS[run // len(_COLOURS) % len(_MARKERS)]}
+            marker = _MARKERS[run // len(_COLOURS) % len(_MARKERS)]
             for stage in stages:
                 own = {
                     x: r[key] for x, r in enumerate(history, 1) if r["stage"] == stage and key in r
                 }
                 if own:
-                    axes.plot(list(own), list(own.values()), _LINES[stage], markersize=3, **style)
+                    axes.plot(
+                        list(own), list(own.values()), marker + _LINES[stage], c=colour(run), ms=3
+                    )
         if axes.lines:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
             axes.spines[["top", "right"]].set_visible(False)

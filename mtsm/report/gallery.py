@@ -10,8 +10,9 @@ from typing import NamedTuple
 from mtsm.drawing import preview
 from mtsm.errors import ImageError
 from mtsm.files import PathLike
-from mtsm.images import load_image, require_no_image
+from mtsm.images import load_image
 from mtsm.models.caption import Caption
+from mtsm.report.outputs import PAGE_MARK, check_output
 from mtsm.report.page import write_page
 
 _SIDE = 480
@@ -54,7 +55,7 @@ def write_gallery(results: Iterable[tuple[str, Caption | ImageError]], out: Path
     mtsm.write_gallery(zip(names, captioner.caption(names, attention=True)), "captions.html")
     ```
     """
-    require_no_image(Path(out))
+    check_output(Path(out), PAGE_MARK)
     cards = [
         Card(str(name), error=str(result))
         if isinstance(result, ImageError)

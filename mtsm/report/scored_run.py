@@ -29,7 +29,9 @@ class ScoredRun:
     ) -> "ScoredRun":
         """Load the run, and extract what its store lacks."""
         captioner = load(run.path)
-        features = features or run.stored_features()
+        # An image is captioned twice, for its score and for its card, so nothing is left to chance.
+        searching = dict.fromkeys(["temperature", "top_k", "top_p"]) | {"num_captions": 1}
+        captioner.model.decoding = captioner.model.decoding.model_copy(update=searching)
         store = extract_features(dataset, captioner.extractor, features, progress=progress)
         return cls(captioner.model, store)
 

@@ -1,6 +1,5 @@
 """The report on one or more runs."""
 
-import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,15 +9,16 @@ import numpy as np
 
 from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError, SettingsError
+from mtsm.features.store import stored_settings
 from mtsm.files import PathLike
-from mtsm.images import require_no_image
 from mtsm.metrics.bootstrap import COMPARED, compare
 from mtsm.metrics.scoring import Scores
 from mtsm.report.curves import colour, draw_curves
 from mtsm.report.gallery import Card, Line, embedded
+from mtsm.report.outputs import PAGE_MARK, check_output
 from mtsm.report.page import write_page
 from mtsm.report.scored_run import ScoredRun
-from mtsm.run_folder import SCST, RunFolder
+from mtsm.run_folder import SCST, Record, RunFolder
 
 _IMAGES_A_GROUP = 6
 
@@ -38,7 +38,7 @@ def write_report(
         out: The file.
         dataset: The images to score and to show, such as a validation split. Without it, the
             report has the curves and the settings alone.
-        features: The store. By default each run's own, or else the one in the user's cache.
+        features: The store of the runs that it fits. The others use their own, or the cache's.
         progress: Show progress bars.
 
     Example:
@@ -50,31 +50,46 @@ def write_report(
     names = [os.fspath(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     if not names:
         raise SettingsError("A report needs at least one run.")
-    require_no_image(Path(out))
+    check_output(Path(out), PAGE_MARK)
     folders = list(map(RunFolder.find, names))
-    settings = [folder.read_settings().flatten() for folder in folders]
-    histories = [folder.read_history() for folder in folders]
+    settings, histories = list(map(_settings, folders)), list(map(_history, folders))
     summaries = [
         {
             "name": name,
             "colour": colour(index),
-            "epochs": len(history) - len(folder.read_history(SCST)),
-            "scst_epochs": len(folder.read_history(SCST)),
+            "epochs": sum(record["stage"] != SCST for record in history),
+            "scst_epochs": sum(record["stage"] == SCST for record in history),
             "minutes": sum(record.get("seconds", 0) for record in history) / 60,
         }
-        for index, (name, folder, history) in enumerate(zip(names, folders, histories, strict=True))
+        for index, (name, history) in enumerate(zip(names, histories, strict=True))
     ]
-    rows = {name: [json.dumps(own[name]).strip('"') for own in settings] for name in settings[0]}
+    rows = {name: [own[name] for own in settings] for name in settings[0]}
     write_page(
         Path(out),
         "report.html",
         runs=summaries,
         curves=draw_curves(histories),
         settings=rows,
-        differing={name: values for name, values in rows.items() if len(set(values)) > 1},
+        differing={name: values for name, values in rows.items() if len({*values} - {""}) > 1},
         results=None if dataset is None else _results(folders, dataset, features, progress),
     )
     return Path(out)
+
+
+def _settings(run: RunFolder) -> dict[str, str]:
+    """Return each value as text, and none for the groups that `mtsm.save` cannot know."""
+    values, groups = run.read_settings().flatten(), run.read_manifest()["settings"]
+    return {
+        name: str(value) if name.split(".")[0] in groups else "" for name, value in values.items()
+    }
+
+
+def _history(run: RunFolder) -> list[Record]:
+    return [
+        {key: value for key, value in record.items() if isinstance(value, int | float)}
+        | {"stage": record["stage"]}
+        for record in run.read_history()
+    ]
 
 
 def _results(
@@ -83,7 +98,8 @@ def _results(
     dataset = dataset.filter(lambda example: example.captions)
     if not dataset:
         raise DatasetError(f"These images of {dataset.source} have no captions to score against.")
-    runs = [ScoredRun.open(folder, dataset, features, progress) for folder in folders]
+    stores = zip(folders, _stores(folders, features), strict=True)
+    runs = [ScoredRun.open(folder, dataset, store, progress) for folder, store in stores]
     dataset = dataset.filter(lambda example: all(run.store.key_of(example) for run in runs))
     scores = [run.score(dataset, progress) for run in runs]
     return {
@@ -99,6 +115,19 @@ def _results(
             if examples
         },
     }
+
+
+def _stores(folders: Sequence[RunFolder], given: PathLike | None) -> list[PathLike | None]:
+    """A new store is the first run's, and so is one that fits none, which is then refused."""
+    wanted = [folder.read_settings().features for folder in folders]
+    stored = stored_settings(given) if given else None
+    kinds = [settings.imported or settings for settings in wanted]
+    kind = stored and (stored.imported or stored)
+    owner = kind if kind in kinds else kinds[0]
+    return [
+        given if given and own == owner else folder.stored_features()
+        for folder, own in zip(folders, kinds, strict=True)
+    ]
 
 
 def _choose(dataset: Dataset, scores: Scores) -> dict[str, list[Example]]:

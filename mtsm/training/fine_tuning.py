@@ -1,7 +1,6 @@
 """Starting from another run: its weights, and its vocabulary with the new data's words."""
 
 import logging
-from pathlib import Path
 
 from mtsm.config import Settings, differences
 from mtsm.errors import SettingsError
@@ -29,7 +28,7 @@ def starting_model(
     source = RunFolder(from_run)
     if resuming.has_state(run):
         origin = run.read_manifest().get("from")
-        if origin is None or Path(origin).resolve() != source.path.resolve():
+        if origin is None or RunFolder.find(origin).path.resolve() != source.path.resolve():
             raise SettingsError(
                 f"{run.path} did not start from {source.path}. Leave out --from to resume it, "
                 "or change --out."

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 import tensorflow as tf
 
@@ -16,7 +15,7 @@ from mtsm.files import PathLike
 from mtsm.models.captioner import Captioner
 from mtsm.presets import DEFAULT_PRESET, get_preset
 from mtsm.reward_names import CUSTOM_REWARD
-from mtsm.run_folder import Record, RunFolder
+from mtsm.run_folder import PRETRAINED, Record, RunFolder
 from mtsm.signals import sigterm_as_ctrl_c
 from mtsm.text.vocabulary import Vocabulary
 from mtsm.training import resuming
@@ -126,7 +125,7 @@ def _lead(
             logger.info("Up to %d epochs of cross-entropy, then %d of SCST.", *plan)
         details = {"data": resuming.describe_data(wanted, store), "adapted": adapted}
         resuming.check_data(run, details["data"])
-        origin = {"from": str(Path(from_run).absolute())} if from_run else {}
+        origin = {"from": _origin(RunFolder(from_run))} if from_run else {}
         resuming.restart_changed_scst(run, settings)
         run.write_manifest(settings.model_dump(), **details, **origin)
         usable = _with_features(wanted, store, settings, progress)
@@ -143,6 +142,10 @@ def _lead(
         if settings.scst.epochs:
             train_self_critical(run, job, cluster, progress)
         return run.read_history()
+
+
+def _origin(start: RunFolder) -> str:
+    return PRETRAINED if start.is_packaged else str(start.path.absolute())
 
 
 def _wanted(dataset: Dataset) -> Dataset:

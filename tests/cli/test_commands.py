@@ -241,6 +241,7 @@ def test_imported_features_need_no_images(colours_folder, colours, store, tiny, 
     options = ["--features", "store", "--out", "run", "--epochs", 8, "--set=train.patience=none"]
     call("train", folder, *tiny, *options)
     assert json_lines(call("evaluate", "run", folder, "--json"))[0]["BLEU-1"] == pytest.approx(100)
+    assert Path("run/report.html").read_text().count("No image file") == 3
     refusal = call("caption", colours[0].path, "--model", "run", status=1).stderr
     assert "imported features ('bottom-up')" in refusal
     other = call("evaluate", "run", folder, "--features", store.path, status=1).stderr

@@ -2,15 +2,17 @@ import csv
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import mtsm
 from mtsm.errors import ImageError
 from mtsm.models.caption import Candidate
+from mtsm.report.collecting import collecting
 from mtsm.report.curves import draw_curves
 from mtsm.report.spreadsheet import write_csv
-from tests.helpers import call
+from tests.helpers import call, rows_of, write_files
 
 
 def read_csv(path):
@@ -26,7 +28,9 @@ def test_a_report_shows_the_runs_own_validation_split_and_needs_no_data(trained_
     manifest = run.read_manifest()
     manifest["data"]["dataset"] = "moved"
     run.manifest.write_text(json.dumps(manifest))
-    assert "give --dataset" in call("report", "run", "run").stderr
+    assert "left as it was" in call("report", "run", status=1).stderr
+    assert "On 3 val images" in run.report.read_text()
+    assert "no scores or gallery" in call("report", "run", "run").stderr
     page = Path("report.html").read_text()
     assert "Validation CIDEr" in page
     assert "<img" not in page
@@ -65,9 +69,44 @@ def test_caption_writes_what_it_prints_as_a_table(trained_run, colours):
     assert bad == ["none.jpg", "", "", "none.jpg does not exist."]
 
 
-@pytest.mark.parametrize("flag", ["--html", "--csv"])
-def test_a_forgotten_file_name_costs_no_photo(flag, trained_run, colours):
-    photo = Path(shutil.copy(colours[0].path, "a.png"))
-    result = call("caption", "--model", trained_run, flag, photo, colours[1].path, status=2)
-    assert "a.png is an image" in result.stderr
-    assert photo.read_bytes() == colours[0].path.read_bytes()
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--html", "a.png"], "not mtsm's to replace"),
+        (["--csv", "captions.csv"], "not mtsm's to replace"),
+        (["--csv", "captions.csv/out.csv"], "Cannot write"),
+        (["--csv", "out", "--html", "out"], "two files"),
+    ],
+)
+def test_a_users_file_is_not_replaced(options, message, trained_run, colours):
+    files = {"a.png": colours[0].path.read_bytes(), "captions.csv": b"image,caption\na.png,Mine"}
+    write_files(Path(), files)
+    result = call("caption", "a.png", "--model", trained_run, *options, status=2)
+    assert message in result.stderr
+    assert not result.stdout
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == files
+
+
+def test_what_was_captioned_before_a_failure_is_written_over_an_earlier_file():
+    def broken_off(name):
+        with collecting(Path("g.html"), Path("c.csv")) as collect:
+            collect(name, ImageError("bad"))
+            raise KeyboardInterrupt
+
+    for name in "first.jpg", "second.jpg":
+        with pytest.raises(KeyboardInterrupt):
+            broken_off(name)
+        assert read_csv("c.csv")[1][0] == name
+        assert name in Path("g.html").read_text()
+
+
+def test_a_named_data_set_is_split_as_the_run_that_was_trained_on_it_did(trained_run, colours):
+    rows = [f"{one.path},A wall,{index // 2}\n" for index, one in enumerate(colours)]
+    table = write_files(Path(), {"t.csv": "image,caption,article\n" + "".join(rows)}) / "t.csv"
+    tuned = mtsm.RunFolder(shutil.copytree(trained_run, "tuned"))
+    data = {"dataset": str(table.absolute()), "options": {"group_column": "article"}}
+    tuned.manifest.write_text(json.dumps(tuned.read_manifest() | {"data": data}))
+    with mock.patch.object(mtsm, "write_report") as write:
+        call("report", trained_run, "tuned", "--dataset", table)
+    grouped, plain = (mtsm.load_dataset(table, **x).split("val") for x in (data["options"], {}))
+    assert rows_of(write.call_args.args[2]) == rows_of(grouped) != rows_of(plain)

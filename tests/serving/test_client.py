@@ -48,6 +48,9 @@ def test_the_command_prints_what_it_does_with_the_run(server, trained_run, tmp_p
     here = CliRunner().invoke(main, [*arguments, "--model", str(trained_run)])
     command = [sys.executable, "-X", "importtime", "-m", "mtsm", *arguments, "--server", server.url]
     there = subprocess.run([*command, "--batch-size", "4"], capture_output=True, text=True)
+    page = tmp_path / "out" / "page.html"
+    CliRunner().invoke(main, [*arguments, "--server", server.url, "--html", str(page)])
+    assert page.read_text().count("data:image/jpeg") == 5
 
     assert (there.returncode, here.exit_code) == (1, 1)
     imported = {line.split("|")[-1].strip() for line in there.stderr.splitlines()}

@@ -144,6 +144,7 @@ def test_two_workers_outlast_a_kill_and_a_signal(workers, alone, tmp_path):
     assert "on 2 CPUs of 2 workers" in workers.log(0)
     assert "Traceback" not in workers.log(0) + workers.log(1)
     assert_close(tmp_path / "0" / "run", alone)
+    assert (tmp_path / "0" / "run" / "report.html").is_file()
     assert not list((tmp_path / "1").iterdir())
 
 

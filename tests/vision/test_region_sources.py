@@ -77,7 +77,10 @@ def test_each_kind_of_region_gets_its_own_feature(extractor, tiny_dinov2, box_fe
 )
 def test_without_boxes_there_is_no_detector_and_any_sizes_share_a_batch(extractor, changes, labels):
     own = variant(extractor, boxes=False, detector="not fetched", max_regions=5, **changes)
-    for image, together in zip(IMAGES, own.extract(IMAGES), strict=True):
+    with mock.patch.object(own, "_unpad", wraps=own._unpad) as batches:
+        found = own.extract(IMAGES)
+    assert batches.call_count == 1
+    for image, together in zip(IMAGES, found, strict=True):
         assert together.labels == labels
         assert own.num_slots == len(labels)
         np.testing.assert_allclose(together.features, own(image[None])["features"][0], atol=1e-5)
