@@ -45,6 +45,7 @@ _FAST = _SMALL.override(
         "features.grid": 6,
         "features.image_size": 168,
         "scst.epochs": 4,
+        "decode.length_penalty": 0.5,
     }
 )
 

@@ -135,5 +135,6 @@ def _caption(
 def _label_names(extractor: RegionExtractor, labels: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     ids = extractor.label_ids
     with tf.device("/CPU:0"):
-        names = tf.gather(list(map(extractor.label_name, ids)), labels - ids.start)
-        return tf.where(tf.range(extractor.num_slots) < counts[:, None], names, "")
+        is_real = tf.range(extractor.num_slots) < counts[:, None]
+        names = ["", *map(extractor.label_name, ids)]
+        return tf.gather(names, tf.where(is_real, labels - ids.start + 1, 0))

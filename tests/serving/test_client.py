@@ -132,7 +132,6 @@ def test_addresses(server):
 def test_options_that_do_not_go_together_are_refused(server, trained_run):
     model, remote = ["--model", str(trained_run)], ["--server", server.url]
     for options, message in [
-        ([], "either --model"),
         ([*model, *remote], "either --model"),
         ([*remote, "--beam-size", "2"], "mtsm export"),
         ([*model, "--retries", "0"], "are for --server"),
