@@ -32,7 +32,7 @@ def collecting(html: Path | None, csv: Path | None) -> Iterator[Callable[[str, R
         if html or csv:
             kept.append((name, _slim(result)))
         if html and len(kept) == _MANY:
-            logger.warning("A gallery takes 40 kB an image, so %s may be slow to open.", html)
+            logger.warning("A gallery takes 50 kB an image, so %s may be slow to open.", html)
 
     try:
         yield collect
