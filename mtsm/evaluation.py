@@ -44,6 +44,13 @@ def evaluate(
     return dataclasses.replace(scores, captions=captions)
 
 
+def quick_scores(model: Generator, dataset: Dataset, store: FeatureStore, progress: bool) -> Scores:
+    """Caption and score images that have references, with mtsm's own tokeniser and no Java."""
+    captions = caption_dataset(model, dataset, store, progress=progress)
+    characters = model.vocabulary.settings.characters
+    return score(captions, references_of(dataset), characters=characters, use_java=False)
+
+
 def caption_dataset(
     model: Generator, dataset: Dataset, store: FeatureStore, *, progress: bool, **decoding: Any
 ) -> dict[ImageId, str]:

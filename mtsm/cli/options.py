@@ -71,8 +71,8 @@ def load_dataset(
     source: Path, images: Path | None, reading: dict[str, Any], run: Path | None = None
 ) -> "mtsm.Dataset":
     """Read a data set. If `run` was trained on it, read it as that did, and so split it alike."""
-    if run is not None and mtsm.RunFolder.find(run).was_trained_on(source):
-        data = mtsm.RunFolder(run).read_manifest()["data"]
+    if run is not None and (folder := mtsm.RunFolder.find(run)).was_trained_on(source):
+        data = folder.read_manifest()["data"]
         reading = data.get("options", {}) | reading
         if images is None and data.get("images") and Path(data["images"]).is_dir():
             images = Path(data["images"])

@@ -16,7 +16,7 @@ from mtsm.files import PathLike
 from mtsm.iteration import chunked
 from mtsm.progress import progress_bar
 from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
-from mtsm.vision.regions import GRID_CELL, WHOLE_IMAGE
+from mtsm.vision.regions import is_box
 
 logger = logging.getLogger(__name__)
 
@@ -88,8 +88,7 @@ def extract_features(
 def summarize(dataset: Dataset, store: FeatureStore) -> ExtractionSummary:
     """Count the boxes that the store holds for the images of `dataset`."""
     keys = [store.key_of(example) for example in dataset]
-    fixed = WHOLE_IMAGE, GRID_CELL
-    boxes = np.array([sum(name not in fixed for name in store.labels(k)) for k in keys if k])
+    boxes = np.array([sum(map(is_box, store.labels(key))) for key in keys if key])
     shares = float(boxes.mean()), float((boxes == 0).mean())
     return ExtractionSummary(len(boxes), len(keys) - len(boxes), *shares, store.settings.boxes)
 

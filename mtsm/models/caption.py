@@ -73,3 +73,6 @@ class Caption:
         except ImageError:
             return None  # The notebook shows the text.
         return file.getvalue()
+
+
+Result = Caption | ImageError  # One bad image does not stop the others.

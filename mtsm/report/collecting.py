@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mtsm.errors import ImageError, SettingsError
-from mtsm.models.caption import Caption
+from mtsm.models.caption import Result
 from mtsm.report.outputs import PAGE_MARK, TABLE_MARK, check_output
 from mtsm.report.spreadsheet import write_csv
-
-Result = Caption | ImageError
 
 _MANY = 2000
 

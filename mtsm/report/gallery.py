@@ -11,7 +11,7 @@ from mtsm.drawing import preview
 from mtsm.errors import ImageError
 from mtsm.files import PathLike
 from mtsm.images import load_image
-from mtsm.models.caption import Caption
+from mtsm.models.caption import Caption, Result
 from mtsm.report.outputs import PAGE_MARK, check_output
 from mtsm.report.page import write_page
 
@@ -46,7 +46,7 @@ def embedded(image: Path | bytes | None) -> str:
     return ""
 
 
-def write_gallery(results: Iterable[tuple[str, Caption | ImageError]], out: PathLike) -> Path:
+def write_gallery(results: Iterable[tuple[str, Result]], out: PathLike) -> Path:
     """Write each name's caption or error into one self-contained HTML file, and return its path.
 
     Example:

@@ -1,14 +1,12 @@
-"""A run's captions and scores on the report's images."""
+"""A run that is ready to caption the report's images."""
 
 import dataclasses
 from collections.abc import Sequence
 
 from mtsm.datasets.dataset import Dataset, Example
-from mtsm.evaluation import caption_dataset, references_of
 from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
 from mtsm.files import PathLike
-from mtsm.metrics.scoring import Scores, score
 from mtsm.models.caption import Caption
 from mtsm.models.captioner import Captioner
 from mtsm.models.image_captioner import caption_regions
@@ -34,12 +32,6 @@ class ScoredRun:
         captioner.model.decoding = captioner.model.decoding.model_copy(update=searching)
         store = extract_features(dataset, captioner.extractor, features, progress=progress)
         return cls(captioner.model, store)
-
-    def score(self, dataset: Dataset, progress: bool) -> Scores:
-        """Return the scores as training's validation computes them, without Java."""
-        captions = caption_dataset(self.model, dataset, self.store, progress=progress)
-        characters = self.model.vocabulary.settings.characters
-        return score(captions, references_of(dataset), characters=characters, use_java=False)
 
     def explain(self, examples: Sequence[Example]) -> list[Caption]:
         """Return the images' captions with their attention."""

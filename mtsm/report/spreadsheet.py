@@ -6,12 +6,12 @@ from pathlib import Path
 
 from mtsm.errors import ImageError
 from mtsm.files import atomic_path, printable
-from mtsm.models.caption import Caption
+from mtsm.models.caption import Result
 
 _FORMULA = (*"=+-@", *"＝＋－＠")
 
 
-def write_csv(results: Iterable[tuple[str, Caption | ImageError]], out: Path) -> None:
+def write_csv(results: Iterable[tuple[str, Result]], out: Path) -> None:
     """Write `image`, `caption`, `score` and `error`: a row for each candidate, or each error."""
     # Excel reads UTF-8 only after a byte-order mark.
     with atomic_path(out) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:

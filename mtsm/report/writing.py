@@ -9,6 +9,7 @@ import numpy as np
 
 from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError, SettingsError
+from mtsm.evaluation import quick_scores
 from mtsm.features.store import stored_settings
 from mtsm.files import PathLike
 from mtsm.metrics.bootstrap import COMPARED, compare
@@ -101,7 +102,7 @@ def _results(
     stores = zip(folders, _stores(folders, features), strict=True)
     runs = [ScoredRun.open(folder, dataset, store, progress) for folder, store in stores]
     dataset = dataset.filter(lambda example: all(run.store.key_of(example) for run in runs))
-    scores = [run.score(dataset, progress) for run in runs]
+    scores = [quick_scores(run.model, dataset, run.store, progress) for run in runs]
     return {
         "source": dataset.source.name or dataset.source.resolve().name,
         "splits": " and ".join(dataset.splits),

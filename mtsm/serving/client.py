@@ -15,12 +15,10 @@ import urllib3
 from mtsm.errors import ImageError, ServerError, SettingsError
 from mtsm.images import ImageSource, as_sources
 from mtsm.iteration import chunked
-from mtsm.models.caption import Candidate, Caption
+from mtsm.models.caption import Candidate, Caption, Result
 from mtsm.serving import uploads
 from mtsm.serving.protocol import DEFAULT_MODEL, WITH_REGIONS
 from mtsm.vision.regions import Regions
-
-Result = Caption | ImageError
 
 _PASSING_FAULTS = (429, 502, 503, 504)
 _HINTS = {

@@ -76,6 +76,13 @@ class Cluster:
                     raise RunError("Stopped. A worker had gone, so nothing was saved.") from None
                 raise
 
+    @contextlib.contextmanager
+    def beginning(self, order: Callable[[], Order]) -> Iterator[None]:
+        """Order a stage, and build the chief's part of it once every worker has its data."""
+        with self.together(order):
+            self.wait_until_ready()
+            yield
+
     def wait_until_ready(self, has_failed: bool = False) -> None:
         """Wait until every worker has its data, or one has failed to get it."""
         if self.size > 1:

@@ -30,8 +30,7 @@ def train_cross_entropy(
 ) -> None:
     """Train from the run's last checkpoint, or else from `start`."""
     dataset, store, vocabulary = job.usable, job.store, job.vocabulary
-    with cluster.together(lambda: job.order(CROSS_ENTROPY)):
-        cluster.wait_until_ready()
+    with cluster.beginning(lambda: job.order(CROSS_ENTROPY)):
         model, stage = build(job, cluster)
     if start is not None:
         copy_weights(start, model)

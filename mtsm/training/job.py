@@ -7,6 +7,7 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.features.store import FeatureStore
 from mtsm.text.vocabulary import Vocabulary
 from mtsm.training.cluster import Cluster, Order
+from mtsm.training.learner import Execution
 from mtsm.training.resuming import fingerprint
 from mtsm.training.rewards import Reward
 
@@ -38,4 +39,5 @@ class Job(NamedTuple):
     def validation_batch_size(self, cluster: Cluster) -> int:
         """Return as many images as one device trains on at a time."""
         options = self.settings.train
-        return -(-options.batch_size // (cluster.replicas.count * options.accumulation_steps))
+        execution = Execution(options.batch_size, options.accumulation_steps)
+        return execution.images_at_once(cluster.replicas.count)

@@ -34,6 +34,10 @@ class Execution(NamedTuple):
     accumulation_steps: int = 1
     xla: bool = False
 
+    def images_at_once(self, replicas: int) -> int:
+        """Return the most images that one device takes in one turn."""
+        return -(-self.batch_size // (replicas * self.accumulation_steps))
+
 
 class Learner:
     """Updates the weights once from a batch that is shared among replicas, and taken in turns."""
@@ -61,12 +65,12 @@ class Learner:
         return sum_replicas(sums) | {"count": count}
 
     def _accumulated(self, share: Batch, count: tf.Tensor) -> tuple[list[tf.Tensor], Sums]:
-        batch_size, turns, xla = self.execution
+        _, turns, xla = self.execution
 
         def take(part: Batch) -> tuple[list[tf.Tensor], Sums]:
             if not xla:
                 return self._gradients(part, count)
-            images = -(-batch_size // (self.replicas.count * turns))
+            images = self.execution.images_at_once(self.replicas.count)
             return self._compiled(bucketed(part, images), count)
 
         if turns == 1:

@@ -41,8 +41,7 @@ def train_self_critical(run: RunFolder, job: Job, cluster: Cluster, progress: bo
     settings, options, usable, store = job.settings, job.settings.scst, job.usable, job.store
     start = RunFolder(run.before_scst).read_model()
     job = job._replace(vocabulary=start.vocabulary)
-    with cluster.together(lambda: job.order(SCST)):
-        cluster.wait_until_ready()
+    with cluster.beginning(lambda: job.order(SCST)):
         model, stage = build(job, cluster)
     model.set_weights(start.get_weights())
     keeper = RunKeeper(run, settings, SCST)

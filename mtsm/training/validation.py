@@ -6,9 +6,8 @@ import keras
 import tensorflow as tf
 
 from mtsm.datasets.dataset import Dataset, ImageId
-from mtsm.evaluation import caption_dataset, references_of
+from mtsm.evaluation import quick_scores, references_of
 from mtsm.features.store import FeatureStore
-from mtsm.metrics.scoring import score
 from mtsm.models.generator import Generator
 from mtsm.training.token_loss import token_loss
 
@@ -33,7 +32,7 @@ class ValidationScores(keras.callbacks.Callback):
         super().__init__()
         self.dataset = dataset.filter(lambda example: example.captions)
         self.store, self.progress = store, progress
-        self.references = references_of(self.dataset)
+        self.references = references_of(self.dataset)  # A repeated id fails before any training.
         self.captions: dict[ImageId, str] = {}
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -41,9 +40,8 @@ class ValidationScores(keras.callbacks.Callback):
 
     def measure(self, model: Generator) -> dict[str, float]:
         """Return a model's scores."""
-        self.captions = caption_dataset(model, self.dataset, self.store, progress=self.progress)
-        characters = model.vocabulary.settings.characters
-        scores = score(self.captions, self.references, characters=characters, use_java=False)
+        scores = quick_scores(model, self.dataset, self.store, self.progress)
+        self.captions = scores.captions
         return {f"val_{name}": value for name, value in scores.items() if value is not None}
 
 

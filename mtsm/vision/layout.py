@@ -11,7 +11,7 @@ WHOLE_IMAGE_ID, GRID_CELL_ID = -1, -2
 def select_regions(
     probabilities: tf.Tensor, boxes: tf.Tensor, settings: FeatureSettings
 ) -> dict[str, tf.Tensor]:
-    """Turn DETR's queries, if any, into each image's regions, padded with zeros to one length."""
+    """Turn DETR's queries into each image's regions, padded with zeros to one length."""
     images, queries = tf.shape(boxes)[0], boxes.shape[1]
     objects = probabilities[..., :-1]
     best, order = tf.math.top_k(tf.reduce_max(objects, axis=-1), queries)

@@ -29,4 +29,9 @@ class Regions:
     @property
     def found(self) -> list[int]:
         """The indices of the detector's boxes: not the whole image, and no grid cell."""
-        return [i for i, label in enumerate(self.labels) if label not in (WHOLE_IMAGE, GRID_CELL)]
+        return [i for i, label in enumerate(self.labels) if is_box(label)]
+
+
+def is_box(label: str) -> bool:
+    """Say whether a region with this label is the detector's."""
+    return label not in (WHOLE_IMAGE, GRID_CELL)
