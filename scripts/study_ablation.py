@@ -1,6 +1,6 @@
 """What each part is worth, and what it costs: one change at a time, on the validation split.
 
-python scripts/study_ablation.py flickr8k/ photos/ [--images 1500]
+python scripts/study_ablation.py flickr8k/ photos/ [--images 3000]
 
 It prints the table. A run that is under --runs goes on where it stopped. With --only it trains
 those rows and prints nothing, so that several processes can share the work.
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from study_results import table
 
 import mtsm
-from mtsm.evaluation import caption_dataset, references_of
+from mtsm.evaluation import quick_scores
 from mtsm.images import walk_images
 
 
@@ -50,8 +50,18 @@ ROWS = {
         "grid",
         {"features.backbone": "facebook/dinov2-base", "features.image_size": 224},
     ),
-    "fine": Row("An 8×8 grid", "base", {"features.grid": 8}),
-    "scst": Row("Then four epochs of SCST", "base", {"train.epochs": 0, "scst.epochs": 4}),
+    "scst": Row("Then four epochs of SCST", "grid", {"train.epochs": 0, "scst.epochs": 4}),
+    "seed": Row("Another seed", "grid", {"train.seed": 1}),
+    "fine": Row("A 6×6 grid", "grid", {"features.grid": 6}),
+    "sharp": Row("224 pixels", "grid", {"features.image_size": 224}),
+    "unsmoothed": Row("No label smoothing", "grid", {"train.label_smoothing": 0}),
+    "untied": Row("Untied embeddings", "grid", {"model.tie_embeddings": False}),
+    "wide": Row("Half as wide again", "grid", {"model.width": 384, "model.inner_width": 768}),
+    "deep": Row(
+        "A layer more on each side", "grid", {"model.encoder_layers": 2, "model.decoder_layers": 3}
+    ),
+    "greedy": Row("SCST's baseline the greedy caption", "scst", {"scst.baseline": "greedy"}),
+    "faster": Row("SCST at twice the rate", "scst", {"scst.learning_rate": 2e-4}),
 }
 
 
@@ -63,14 +73,13 @@ def settings_of(name: str | None, overrides: dict[str, str]) -> mtsm.Settings:
 
 def train(name: str, settings: mtsm.Settings, training: mtsm.Dataset, runs: Path) -> None:
     """With no validation split to choose an epoch, the one that is scored stays unseen."""
-    start = None if settings.train.epochs else runs / str(ROWS[name].parent)
+    start = None if settings.train.epochs else runs / str(ROWS["scst"].parent)
     mtsm.train(training, runs / name, settings, resume=True, from_run=start)
 
 
 def score(captioner: mtsm.ImageCaptioner[Any], validation: mtsm.Dataset) -> mtsm.Scores:
     store = mtsm.extract_features(validation, captioner.extractor)
-    captions = caption_dataset(captioner.model, validation, store, progress=True)
-    return mtsm.score(captions, references_of(validation), use_java=False)
+    return quick_scores(captioner.model, validation, store, progress=True)
 
 
 def images_a_second(
@@ -94,12 +103,13 @@ def main(options: argparse.Namespace) -> None:
     if not photos:
         raise SystemExit(f"{options.photos} has no images to time the rows on.")
     training = dataset.split("train").take(options.images)
+    validation = dataset.split("val").filter(lambda example: example.captions)
     for name in options.only or ROWS:
         train(name, settings_of(name, overrides), training, options.runs)
     if options.only:
         return
     captioners = {name: mtsm.load(options.runs / name) for name in ROWS}
-    scores = {name: score(one, dataset.split("val")) for name, one in captioners.items()}
+    scores = {name: score(one, validation) for name, one in captioners.items()}
     speeds = images_a_second(captioners, photos[: options.photos_timed], options.rounds)
     print(format_rows(scores, speeds))
 
@@ -122,9 +132,9 @@ if __name__ == "__main__":
     parser.add_argument("dataset", type=Path)
     parser.add_argument("photos", type=Path, help="a folder of photos to time each row on")
     parser.add_argument("--runs", type=Path, default=Path("runs", "ablation"))
-    parser.add_argument("--images", type=int, default=1500, help="of the training split")
+    parser.add_argument("--images", type=int, default=3000, help="of the training split")
     parser.add_argument("--photos-timed", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", action="append", choices=ROWS)
     parser.add_argument("--set", action="append", default=[], metavar="GROUP.KEY=VALUE")
     try:

@@ -1,4 +1,4 @@
-"""What the two study scripts share: points that are measured once, and Markdown tables."""
+"""What the study scripts share: points that are measured once, and Markdown tables."""
 
 import json
 import threading

@@ -1,3 +1,4 @@
+import argparse
 import importlib
 import json
 import runpy
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import mtsm
 from tests.helpers import tiny_model
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
@@ -18,6 +20,12 @@ SCRIPTS = Path(__file__).parents[1] / "scripts"
 def study_cost(monkeypatch):
     monkeypatch.syspath_prepend(SCRIPTS)
     return importlib.import_module("study_cost")
+
+
+@pytest.fixture
+def study_ablation(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    return importlib.import_module("study_ablation")
 
 
 @pytest.fixture
@@ -130,3 +138,32 @@ def test_the_sweep_resumes_from_its_results_alone(colours_folder, tiny_changes, 
     assert sweep().returncode == 0
     assert not (out.parent / "sweep").exists()
     assert "other data or settings" in sweep("--epochs", "2").stderr
+
+
+def test_no_two_rows_of_the_ablation_have_the_same_settings(study_ablation):
+    settings = [study_ablation.settings_of(name, {}) for name in study_ablation.ROWS]
+    assert len(set(settings)) == len(settings)
+
+
+@pytest.mark.slow
+def test_the_ablation_compares_a_row_with_its_parent(
+    study_ablation, colours, colours_folder, tiny_changes, tmp_path, monkeypatch, capsys
+):
+    row = study_ablation.Row
+    rows = {
+        "short": row("One step", None, {"train.epochs": 1, "train.batch_size": 18}),
+        "longer": row("Trained", "short", {"train.epochs": 12, "train.batch_size": 2}),
+    }
+    monkeypatch.setattr(study_ablation, "ROWS", rows)
+    changes = [f"{key}={value}" for key, value in tiny_changes.items() if "batch" not in key]
+    options = {"images": 18, "photos_timed": 2, "rounds": 1, "only": None, "set": changes}
+    folders = {"dataset": colours_folder, "photos": colours_folder, "runs": tmp_path}
+    study_ablation.main(argparse.Namespace(**options, **folders))
+
+    printed = [line.split(" | ") for line in capsys.readouterr().out.strip().splitlines()[-2:]]
+    runs = (mtsm.load(tmp_path / name) for name in rows)
+    before, after = (study_ablation.score(run, colours.split("val"))["CIDEr"] for run in runs)
+    assert after > before
+    assert [cells[3] for cells in printed] == [f"{before:.1f}", f"{after:.1f}"]
+    assert printed[1][4] == "1"
+    assert printed[1][5].startswith(f"{after - before:+.1f} (")
