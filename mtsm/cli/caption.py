@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import click
 
@@ -16,8 +16,7 @@ from mtsm.cli.command import Command
 from mtsm.collector import collector_paused
 from mtsm.errors import ImageError
 
-if TYPE_CHECKING:
-    from mtsm.models.caption import Result
+Result: TypeAlias = "mtsm.Caption | ImageError"
 
 _BATCH_SIZE = 16
 _FEW_IMAGES = 3  # For more, tracing the graphs takes less time than it saves.
@@ -116,7 +115,7 @@ def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
 
 def _caption_here(
     load: Callable[[], "mtsm.ImageCaptioner[Any]"], for_gallery: bool, names: Iterable[str]
-) -> Iterator["Result"]:
+) -> Iterator[Result]:
     from mtsm.images import in_groups, load_image
 
     def read(name: str) -> Any:
@@ -158,7 +157,7 @@ def _caption(
         tf.config.run_functions_eagerly(was_eager)
 
 
-def _print(name: str, result: "Result", as_json: bool, several: bool) -> None:
+def _print(name: str, result: Result, as_json: bool, several: bool) -> None:
     if isinstance(result, ImageError):
         click.echo(f"Error: {result}", err=True)
         if as_json:

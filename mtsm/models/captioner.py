@@ -137,15 +137,12 @@ class Captioner(Generator, TeacherForcedModel):
         return self.embedding.logits(ops.take(x, last, axis=0))
 
     def region_shares(self, inputs: Inputs) -> Tensor:
-        token_ids, memories = _one_row_a_caption(inputs["token_ids"]), self.encode(inputs)
-        words, shares = Packing(token_ids != PAD_ID), []
-        x = self.embedding(words.pack(token_ids), words.positions)
-        for block, memory in zip(self.decoder, memories, strict=True):
-            if memory is not None:
-                shares.append(block.shares(x, memory, words))
-            x = block(x, memory=memory, packing=words)
-        shape = *ops.shape(inputs["token_ids"]), ops.shape(inputs["region_mask"])[1]
-        return ops.reshape(sum(shares) / len(shares), shape)
+        token_ids, memories = inputs["token_ids"], self.encode(inputs)
+        if not self.settings.sees_ahead:
+            return self._shares(memories, token_ids)
+        # With no mask, only a pass of its own hides the words that were yet to be chosen.
+        prefixes = (token_ids[..., : end + 1] for end in range(token_ids.shape[-1]))
+        return ops.stack([self._shares(memories, one)[:, :, -1] for one in prefixes], axis=2)
 
     def empty_caches(self, rows: Tensor) -> list[Cache]:
         """Return the decoding state before the first word."""
@@ -205,6 +202,16 @@ class Captioner(Generator, TeacherForcedModel):
         for block, memory in zip(self.decoder, memories, strict=True):
             x = block(x, memory=memory, packing=words, training=training)
         return self.decoder_norm(x)
+
+    def _shares(self, memories: Memories, token_ids: Tensor) -> Tensor:
+        rows = _one_row_a_caption(token_ids)
+        words, shares = Packing(rows != PAD_ID), []
+        x = self.embedding(words.pack(rows), words.positions)
+        for block, memory in zip(self.decoder, memories, strict=True):
+            if memory is not None:
+                shares.append(block.shares(x, memory, words))
+            x = block(x, memory=memory, packing=words)
+        return ops.reshape(sum(shares) / len(shares), (*ops.shape(token_ids), -1))
 
     def get_config(self) -> dict[str, Any]:
         return {

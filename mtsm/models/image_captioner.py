@@ -89,10 +89,11 @@ def caption_regions(
 def _attention(
     model: Generator, inputs: dict[str, np.ndarray], token_ids: np.ndarray
 ) -> Sequence[Attention | None]:
+    words = [model.vocabulary.spell(own) for own in token_ids]
     # A word is chosen at the position before its own.
-    previous = np.pad(token_ids[:, :-1], ((0, 0), (1, 0)), constant_values=START_ID)
+    before_last = token_ids[:, : max(1, *map(len, words)) - 1]
+    previous = np.pad(before_last, ((0, 0), (1, 0)), constant_values=START_ID)
     shares = np.asarray(model.region_shares(inputs | {"token_ids": previous[:, None]}))[:, 0]
-    words = map(model.vocabulary.spell, token_ids)
     return [
         Attention(tuple(own), weights[: len(own), mask])
         for own, weights, mask in zip(words, shares, inputs["region_mask"], strict=True)

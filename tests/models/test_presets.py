@@ -55,19 +55,21 @@ def test_logits_equal_the_model_written_out_in_numpy(case):
     assert_equals_numpy(model_for(case))
 
 
-@pytest.mark.parametrize("case", ["mtsm-small", "fc1", "one link"])
+@pytest.mark.parametrize("case", ["mtsm-small", "fc1", "one link", "no mask"])
 def test_attention_is_the_mean_over_the_heads_that_chose_each_word(case):
-    model, inputs = model_for(case), random_inputs(2)
+    model = model_for(case) if case in CASES else tiny_model("fc-sa", look_ahead_mask=False)
+    inputs = random_inputs(2)
     regions = [
         mtsm.Regions(boxes[mask], [""] * mask.sum(), np.ones(mask.sum()), features[mask])
         for features, boxes, mask, _ in zip(*inputs.values(), strict=True)
     ]
     for caption in caption_regions(model, regions, attention=True, min_length=2, max_length=4):
         assert "".join(caption.attention.words) == caption.text
-        before = model.vocabulary.encode(caption.text)[:-2]  # No last word, and no end token.
-        own, heads = caption.regions, []
-        numpy_reference.logits(model, own.features.astype("float16"), own.boxes, before, heads)
-        np.testing.assert_allclose(caption.attention.weights, np.mean(heads, axis=0), atol=1e-3)
+        token_ids, own = model.vocabulary.encode(caption.text), caption.regions
+        for index, weights in enumerate(caption.attention.weights):
+            features, before, heads = own.features.astype("float16"), token_ids[: index + 1], []
+            numpy_reference.logits(model, features, own.boxes, before, heads)
+            np.testing.assert_allclose(weights, np.mean(heads, axis=0)[-1], atol=1e-3)
 
 
 @every_case
