@@ -84,13 +84,14 @@ def command(
             raise click.UsageError(f"{from_run} does not name its data set. Give a DATASET.")
         if source is None and data and data.get("dataset"):
             source = Path(data["dataset"])
-        features = features or run.stored_features()
     if source is None:
         if images or reading:
             raise click.UsageError("--images, or an option for a caption file, needs a DATASET.")
         settings = settings.override(DEMO_SETTINGS)
     # A preset that is named again is checked against the stored settings.
     settings = (settings if preset else stored or settings).override(changes)
+    if stored and (is_resumed or stored.features.imported or stored.features == settings.features):
+        features = features or options.stored_features(run)
 
     if source is None:
         dataset = mtsm.demo_dataset()

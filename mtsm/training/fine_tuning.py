@@ -10,6 +10,7 @@ from mtsm.run_folder import RunFolder
 from mtsm.training import resuming
 
 _MAY_DIFFER = (
+    "features.precision",
     *("model.dropout", "model.feature_dropout"),
     *("text.min_count", "text.max_words", "text.max_length"),
 )

@@ -209,6 +209,19 @@ def test_scst_from_a_finished_run_and_both_as_an_ensemble(trained_run, colours_f
     assert len(list(run.results.glob("*-test-ensemble.json"))) == 1
 
 
+def test_a_run_from_another_may_extract_in_another_precision(trained_run):
+    options = ["--epochs", 1, "--set", "features.precision=mixed_bfloat16", "--no-report"]
+    call("train", "--from", trained_run, *options)
+    store = mtsm.FeatureStore(mtsm.RunFolder("runs/run-continued").stored_features())
+    assert store.settings.precision == "mixed_bfloat16"
+
+
+def test_evaluate_extracts_in_the_precision_that_is_named(trained_run, colours_folder):
+    options = ["--precision", "mixed_bfloat16", "--features", "store", "--out", "captions.json"]
+    call("evaluate", trained_run, colours_folder, *options)
+    assert mtsm.FeatureStore("store").settings.precision == "mixed_bfloat16"
+
+
 def test_caption_gives_the_n_best(trained_run, colours):
     (line,) = json_lines(
         call("caption", colours[0].path, "--model", trained_run, "-n", 4, "--json")
