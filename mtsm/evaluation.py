@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mtsm.datasets.dataset import Dataset, ImageId
@@ -44,11 +45,20 @@ def evaluate(
     return dataclasses.replace(scores, captions=captions)
 
 
-def quick_scores(model: Generator, dataset: Dataset, store: FeatureStore, progress: bool) -> Scores:
-    """Caption and score images that have references, with mtsm's own tokeniser and no Java."""
+def quick_scores(
+    model: Generator,
+    dataset: Dataset,
+    store: FeatureStore,
+    *,
+    progress: bool,
+    references: Mapping[ImageId, Sequence[str]] | None = None,
+    characters: bool = False,
+) -> Scores:
+    """Caption and score without Java. A model of characters is always scored by `characters`."""
     captions = caption_dataset(model, dataset, store, progress=progress)
-    characters = model.vocabulary.settings.characters
-    return score(captions, references_of(dataset), characters=characters, use_java=False)
+    characters |= model.vocabulary.settings.characters
+    references = references_of(dataset) if references is None else references
+    return score(captions, references, characters=characters, use_java=False)
 
 
 def caption_dataset(

@@ -33,6 +33,7 @@ def test_it_is_mtsm_best_within_its_size_and_names_no_data():
 def test_a_run_of_that_name_comes_first(extractor):
     Path("pretrained").mkdir()
     assert mtsm.load("pretrained").model.feature_width == 768
+    assert "not a run folder" in call("export", "./pretrained", status=1).stderr
     mtsm.save(mtsm.ImageCaptioner(extractor, tiny_model()), "pretrained")
     assert mtsm.load("pretrained").extractor.settings == extractor.settings
     assert mtsm.load().model.feature_width == 768

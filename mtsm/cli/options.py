@@ -22,7 +22,9 @@ class _Run(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if mtsm.RunFolder.find(value).is_packaged:
             return Path(value)
-        return super().convert(value, param, ctx)
+        path: Any = super().convert(value, param, ctx)
+        # `./pretrained` is a folder, but a Path drops the dot.
+        return path.absolute() if mtsm.RunFolder.find(path).is_packaged else path
 
 
 RUN = _Run(exists=True, file_okay=False, path_type=Path)
@@ -65,6 +67,11 @@ def load_runs(
     model = captioner.model
     model.decoding = mtsm.Settings(decode=model.decoding).override(changes).decode
     return captioner
+
+
+def stored_features(run: "mtsm.RunFolder") -> Path | None:
+    """Return the store that a run was trained on, if it is still there."""
+    return run.stored_features()
 
 
 def load_dataset(

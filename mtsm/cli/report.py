@@ -9,9 +9,10 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
-from mtsm.errors import MtsmError
+from mtsm.errors import DatasetError, MtsmError
 
 _TRAINING_IMAGES = 500
+_SCORES_MARK = b'<table id="scores">'
 
 logger = logging.getLogger(__name__)
 
@@ -57,12 +58,12 @@ def command(
     check_output(out, PAGE_MARK)
     try:
         dataset = _dataset(source, trained, images, reading)
-        dataset = dataset and (dataset.split(split) if split else usual_split(dataset))
+        dataset = dataset.split(split) if split else usual_split(dataset)
         mtsm.write_report(runs, out, dataset, features=features, progress=progress)
     except MtsmError as error:
         if source or split or features or images or reading:
             raise
-        if out.exists():
+        if out.exists() and _SCORES_MARK in out.read_bytes():
             raise click.ClickException(
                 f"{error} So {out} is left as it was. Give --dataset, or for the curves alone "
                 "another --out."
@@ -85,11 +86,11 @@ def _dataset(
     trained: list["mtsm.RunFolder"],
     images: Path | None,
     reading: dict[str, Any],
-) -> "mtsm.Dataset | None":
+) -> "mtsm.Dataset":
     """Read the data as a run that was trained on it did, so that its `val` is held out."""
     if source is None:
         if not trained:
-            return None
+            raise DatasetError("No run names its data set, and there is no --dataset.")
         if not (named := trained[0].read_manifest()["data"].get("dataset")):
             return mtsm.demo_dataset()
         source = Path(named)

@@ -102,7 +102,12 @@ def _results(
     stores = zip(folders, _stores(folders, features), strict=True)
     runs = [ScoredRun.open(folder, dataset, store, progress) for folder, store in stores]
     dataset = dataset.filter(lambda example: all(run.store.key_of(example) for run in runs))
-    scores = [quick_scores(run.model, dataset, run.store, progress) for run in runs]
+    # Scores can be compared only if they count the same units.
+    characters = any(run.model.vocabulary.settings.characters for run in runs)
+    scores = [
+        quick_scores(run.model, dataset, run.store, progress=progress, characters=characters)
+        for run in runs
+    ]
     return {
         "source": dataset.source.name or dataset.source.resolve().name,
         "splits": " and ".join(dataset.splits),

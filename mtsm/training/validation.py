@@ -32,7 +32,7 @@ class ValidationScores(keras.callbacks.Callback):
         super().__init__()
         self.dataset = dataset.filter(lambda example: example.captions)
         self.store, self.progress = store, progress
-        self.references = references_of(self.dataset)  # A repeated id fails before any training.
+        self.references = references_of(self.dataset)
         self.captions: dict[ImageId, str] = {}
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -40,7 +40,9 @@ class ValidationScores(keras.callbacks.Callback):
 
     def measure(self, model: Generator) -> dict[str, float]:
         """Return a model's scores."""
-        scores = quick_scores(model, self.dataset, self.store, self.progress)
+        scores = quick_scores(
+            model, self.dataset, self.store, progress=self.progress, references=self.references
+        )
         self.captions = scores.captions
         return {f"val_{name}": value for name, value in scores.items() if value is not None}
 

@@ -2,6 +2,9 @@
 
 import tensorflow as tf
 
+# Programs may import these from here.
+from mtsm.vision.layout import WHOLE_IMAGE_ID, count_slots, select_regions  # noqa: F401
+
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 

@@ -36,6 +36,29 @@ def test_a_report_shows_the_runs_own_validation_split_and_needs_no_data(trained_
     assert "<img" not in page
 
 
+def test_a_report_without_data_replaces_only_one_without_scores(trained_run):
+    for _ in range(2):
+        assert "no --dataset" in call("report", "pretrained").stderr
+    call("report", trained_run, "--out", "report.html")
+    assert "left as it was" in call("report", "pretrained", status=1).stderr
+    assert "On 3 val images" in Path("report.html").read_text()
+
+
+def test_runs_of_words_and_of_characters_are_scored_alike(trained_run, colours, monkeypatch):
+    captioner, val = mtsm.load(trained_run), colours.split("val")
+    letters = mtsm.Vocabulary.build(val.captions, min_count=1, characters=True)
+    model = mtsm.Captioner(letters, captioner.model.settings, captioner.model.decoding)
+    mtsm.save(mtsm.ImageCaptioner(captioner.extractor, model), "letters")
+    page = mtsm.write_report([trained_run, "letters"], "r.html", val).read_text()
+
+    monkeypatch.setenv("PATH", "")
+    by_words = mtsm.evaluate(captioner, val)
+    references = {one.image_id: one.captions for one in val}
+    by_characters = mtsm.score(by_words.captions, references, characters=True)
+    assert f"<td>{by_characters['CIDEr']:.1f}" in page
+    assert f"<td>{by_words['CIDEr']:.1f}" not in page
+
+
 def test_curves_count_on_through_scst_and_leave_out_its_surrogate_loss(monkeypatch):
     def lines(figure, title):
         return [line.get_xydata().tolist() for line in figure.axes[0].lines]

@@ -46,6 +46,13 @@ def report(trained_run, colours, extractor, tmp_path_factory):
     return mtsm.write_report([trained_run, folder / MARKUP], folder / "r.html", dataset), dataset
 
 
+def test_markup_stays_text_even_where_no_browser_can_check(report):
+    gallery = mtsm.write_gallery([(MARKUP, ImageError(MARKUP))], "gallery.html")
+    for page in report[0].read_text(), gallery.read_text():
+        assert "&lt;img src=x" in page
+        assert "<img src=x" not in page
+
+
 @pytest.mark.parametrize("width", [1200, 360])
 def test_the_report_has_curves_intervals_and_galleries(browser, report, width):
     visit(browser, report[0], width)
