@@ -45,6 +45,7 @@ ROWS = {
         "The grid and boxes", "grid", {"features.boxes": True, "features.box_features": "pooled"}
     ),
     "plain": Row("The grid without geometry", "grid", {"model.encoder_mixer": "attention"}),
+    "plain_boxes": Row("The boxes without geometry", "small", {"model.encoder_mixer": "attention"}),
     "base": Row(
         "The grid from DINOv2-base at 224 pixels",
         "grid",
