@@ -1,4 +1,5 @@
 import os
+import random
 from pathlib import Path
 
 import hypothesis
@@ -19,6 +20,12 @@ hypothesis.settings.register_profile(
     phases=[hypothesis.Phase.generate],  # Shrinking a failure through TensorFlow takes minutes.
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    """Keras takes its initialisers' and dropout's seeds from here, whatever test ran before."""
+    random.seed(0)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -141,5 +141,12 @@ def test_generate_takes_a_subclasss_step():
             return logits + 100 * np.eye(10, dtype="float32")[7], caches
 
     plain = tiny_model(decoder_layers=1)
-    found = Stubborn(plain.vocabulary, plain.settings).generate(random_inputs(0), max_length=2)
-    assert found.token_ids[:, 0].numpy().tolist() == [[7, 7, 2]] * 3
+    stubborn = Stubborn(plain.vocabulary, plain.settings)
+    stubborn.set_weights(plain.get_weights())
+    # Ending costs as much after one 7 as after two, so the length must be fixed.
+    before, after = (
+        model.generate(random_inputs(0), min_length=2, max_length=2).token_ids[:, 0].numpy()
+        for model in (plain, stubborn)
+    )
+    assert 7 not in before
+    assert after.tolist() == [[7, 7, 2]] * 3
