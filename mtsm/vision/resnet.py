@@ -76,7 +76,9 @@ class Bottleneck(keras.layers.Layer):
         self.width, self.stride = width, stride
         self.reduce = _convolution(width // 4, 1, 1, "relu", self.dtype_policy)
         self.spatial = _convolution(width // 4, 3, stride, "relu", self.dtype_policy)
-        self.expand = _convolution(width, 1, 1, None, self.dtype_policy)
+        # Names decide whether TensorFlow fuses the sum with this or the shortcut, and so how
+        # 16 bits round. Keras's own would depend on how many layers the process had built.
+        self.expand = _convolution(width, 1, 1, None, self.dtype_policy, "expand")
         self.shortcut: keras.layers.Conv2D | None = None
 
     def build(self, input_shape: Any) -> None:
@@ -85,7 +87,8 @@ class Bottleneck(keras.layers.Layer):
         self.spatial.build(inner_shape)
         self.expand.build(inner_shape)
         if self.stride != 1 or input_shape[-1] != self.width:
-            self.shortcut = _convolution(self.width, 1, self.stride, None, self.dtype_policy)
+            policy = self.dtype_policy
+            self.shortcut = _convolution(self.width, 1, self.stride, None, policy, "shortcut")
             self.shortcut.build(input_shape)
 
     def call(self, x: Tensor) -> Tensor:
@@ -95,7 +98,12 @@ class Bottleneck(keras.layers.Layer):
 
 
 def _convolution(
-    filters: int, size: int, stride: int, activation: str | None, dtype: keras.DTypePolicy
+    filters: int,
+    size: int,
+    stride: int,
+    activation: str | None,
+    dtype: keras.DTypePolicy,
+    name: str | None = None,
 ) -> keras.layers.Conv2D:
     return keras.layers.Conv2D(
         filters,
@@ -106,6 +114,7 @@ def _convolution(
         data_format="channels_last",
         kernel_initializer="zeros",  # Drawing random values would only slow the start.
         dtype=dtype,
+        name=name,
     )
 
 

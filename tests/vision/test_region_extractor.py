@@ -65,6 +65,17 @@ def test_bfloat16_stays_near_float32(extractor):
     )
 
 
+def test_bfloat16_rounds_alike_whatever_was_built_before(extractor):
+    found = []
+    for earlier in 0, 6:  # After six, a block's last two would be conv2d_9 and conv2d_10.
+        keras.backend.clear_session(free_memory=False)
+        for _ in range(earlier):
+            keras.layers.Conv2D(1, 1)
+        mixed = variant(extractor, precision="mixed_bfloat16", boxes=False, grid=1)
+        found.append(mixed.extract(IMAGES[0])[0].features)
+    np.testing.assert_array_equal(*found)
+
+
 def test_wrong_weights_are_named(extractor, tmp_path):
     with pytest.raises(WeightsError, match=r"has no config\.json"):
         variant(extractor, detector=str(tmp_path)).extract(IMAGES[0])
