@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 import tensorflow as tf
 
-from mtsm.config import Settings
+from mtsm.config import BACKBONES, Settings
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import DatasetError, RunError, SettingsError
 from mtsm.features.extraction import extract_features, summarize
@@ -207,11 +207,22 @@ def _with_features(
     dataset: Dataset, store: FeatureStore, settings: Settings, progress: bool
 ) -> Dataset:
     """Extract what the store lacks, and return the images that it then holds."""
-    extract_features(dataset, RegionExtractor(settings.features), store, progress=progress)
+    extractor = RegionExtractor(settings.features)
+    if (width := _width(store, extractor)) and width != settings.model.feature_width:
+        raise SettingsError(f"The features are {width} wide: set model.feature_width={width}.")
+    extract_features(dataset, extractor, store, progress=progress)
     logger.info("Regions: %s.", summarize(dataset, store))
     usable = dataset.filter(store.key_of)
     if "train" not in usable.splits:
         raise DatasetError(f"None of the training images of {dataset.source} can be read.")
-    if (width := store.width) != settings.model.feature_width:
-        raise SettingsError(f"The features are {width} wide: set model.feature_width={width}.")
     return usable
+
+
+def _width(store: FeatureStore, extractor: RegionExtractor) -> int | None:
+    """Return the width that the store's features have, or will have once they are extracted."""
+    if store.width or store.settings.imported:
+        return store.width
+    if known := BACKBONES.get(store.settings.backbone):
+        return known[1]  # No download yet: the images may turn out to be missing.
+    extractor.build(None)
+    return int(extractor.backbone.width)

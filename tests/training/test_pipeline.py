@@ -6,7 +6,7 @@ import pytest
 import mtsm
 from mtsm.errors import RunError, SettingsError
 from mtsm.selection import best_epoch
-from tests.helpers import tensorboard_tags
+from tests.helpers import FEATURE_WIDTH, tensorboard_tags
 
 
 @pytest.fixture
@@ -71,3 +71,24 @@ def test_a_run_trimmed_to_its_model_is_not_trained_over(run, colours):
     run.history.unlink()
     with pytest.raises(RunError, match="no checkpoint"):
         mtsm.train(colours, run.path, run.read_settings(), resume=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "width"),
+    [({}, FEATURE_WIDTH), ({"features.backbone": "facebook/dinov2-base"}, 768)],
+)
+def test_a_wrong_feature_width_is_refused_before_the_extraction(
+    colours, tiny_settings, tmp_path, changes, width
+):
+    settings = tiny_settings.override(changes | {"model.feature_width": 7})
+    with pytest.raises(SettingsError, match=rf"set model\.feature_width={width}\."):
+        mtsm.train(colours, tmp_path / "run", settings, features=tmp_path / "store")
+    assert not len(mtsm.FeatureStore(tmp_path / "store", settings.features))
+
+
+def test_a_wrong_feature_width_is_refused_for_a_filled_store(
+    colours, tiny_settings, store, tmp_path
+):
+    settings = tiny_settings.override({"model.feature_width": 7})
+    with pytest.raises(SettingsError, match=f"features are {FEATURE_WIDTH} wide"):
+        mtsm.train(colours, tmp_path, settings, features=store)
