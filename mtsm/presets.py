@@ -42,8 +42,8 @@ _FAST = _SMALL.override(
     {
         "features.backbone": "facebook/dinov2-small",
         "features.boxes": False,
-        "features.grid": 6,
-        "features.image_size": 168,
+        "features.grid": 5,
+        "features.image_size": 140,
         "scst.epochs": 4,
         "decode.length_penalty": 0.5,
     }
