@@ -46,7 +46,11 @@ class NoRoomError(MtsmError, OSError):
 
 
 class ScoringError(MtsmError):
-    """One of pycocoevalcap's Java programs failed."""
+    """A metric cannot be computed, as when one of pycocoevalcap's Java programs fails."""
+
+
+class ModelError(MtsmError):
+    """A subclass of `Captioner` cannot do what is asked of it."""
 
 
 class ExportError(MtsmError):

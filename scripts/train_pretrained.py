@@ -12,6 +12,7 @@ import logging
 from pathlib import Path
 
 import mtsm
+from mtsm.settings.groups import parse_changes
 
 
 def joined(flickr8k: mtsm.Dataset, coco: mtsm.Dataset) -> mtsm.Dataset:
@@ -31,7 +32,7 @@ def publish(run: mtsm.RunFolder, out: mtsm.RunFolder) -> None:
 
 
 def main(options: argparse.Namespace) -> None:
-    changes = dict(text.partition("=")[::2] for text in options.set)
+    changes = parse_changes(options.set)
     settings = mtsm.get_preset("mtsm-best").override(changes)
     dataset = joined(mtsm.load_dataset(options.flickr8k), mtsm.load_dataset(options.coco))
     mtsm.train(dataset, options.run, settings, resume=True)

@@ -127,6 +127,10 @@ def noise_image(seed, height=36, width=44, colour=(128, 128, 128)):
     return (noise + colour).astype("uint8")
 
 
+def imagenet_normalized(pixels):
+    return ((np.asarray(pixels) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype("f")
+
+
 def encoded(image, kind="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
@@ -246,7 +250,7 @@ def flip_a_bit(path, share=0.5):
 @contextlib.contextmanager
 def interrupted(step):
     """Send SIGTERM in the middle of that step from now, counted from 1, and expect a stop."""
-    from mtsm.training.loop import Position
+    from mtsm.runs.position import Position
 
     advance, steps = Position.advance, itertools.count(1)
 

@@ -38,16 +38,16 @@ def theta_g(layer, boxes):
     return np.maximum(linear(layer.projection, embedded), 0).transpose(2, 0, 1)
 
 
-def attention(layer, query, key, value, factors, shares=None):
+def attention(layer, query, key, value, factors, attention_weights=None):
     """Equation 2: θ_G exp(θ_A), normalised over each row. `factors` is θ_G."""
-    shares = [] if shares is None else shares
+    attention_weights = [] if attention_weights is None else attention_weights
     heads = []
     factors = np.broadcast_to(factors, (layer.num_heads, len(query), len(key)))
     parts = (np.split(x, layer.num_heads, axis=1) for x in (query, key, value))
     for q, k, v, factor in zip(*parts, factors, strict=True):
         theta = factor * np.exp(q @ k.T / math.sqrt(q.shape[1]))
-        shares.append(theta / theta.sum(axis=1, keepdims=True))
-        heads.append(shares[-1] @ v)
+        attention_weights.append(theta / theta.sum(axis=1, keepdims=True))
+        heads.append(attention_weights[-1] @ v)
     return linear(layer.combine, np.concatenate(heads, axis=1))
 
 
@@ -55,9 +55,9 @@ def self_attention(layer, x, factors):
     return attention(layer, *np.split(linear(layer.query_key_value, x), 3, axis=1), factors)
 
 
-def cross_attention(layer, x, regions, shares):
+def cross_attention(layer, x, regions, attention_weights):
     key, value = np.split(linear(layer.key_value, regions), 2, axis=1)
-    return attention(layer, linear(layer.query, x), key, value, 1.0, shares)
+    return attention(layer, linear(layer.query, x), key, value, 1.0, attention_weights)
 
 
 def fully_connected(layer, x):
@@ -67,8 +67,8 @@ def fully_connected(layer, x):
     return x
 
 
-def logits(model, features, boxes, token_ids, shares=None):
-    """Each cross-attention head's weights are added to the list `shares`."""
+def logits(model, features, boxes, token_ids, attention_weights=None):
+    """Each cross-attention head's weights are added to the list `attention_weights`."""
     settings = model.settings
 
     def residual(connection, x, sub_layer, layer, *extra):
@@ -79,10 +79,10 @@ def logits(model, features, boxes, token_ids, shares=None):
     def feed_forward(block, x):
         return linear(block.outer, np.maximum(linear(block.inner, x), 0))
 
-    x = norm(model.stem.norm, features) if settings.feature_norm else features
-    for layer in model.stem.hidden:
+    x = norm(model.encoder.stem.norm, features) if settings.feature_norm else features
+    for layer in model.encoder.stem.hidden:
         x = np.maximum(linear(layer, x), 0)
-    x = linear(model.stem.projection, x)
+    x = linear(model.encoder.stem.projection, x)
     x = x if settings.stem == "linear" else np.maximum(x, 0)
     encoded = []
     for block in model.encoder:
@@ -96,9 +96,9 @@ def logits(model, features, boxes, token_ids, shares=None):
         else:
             x = norm(block.mixer_residual.norm, x)
         x = residual(block.feed_forward_residual, x, feed_forward, block)
-        encoded.append(norm(model.encoder_norm, x) if settings.norm_first else x)
+        encoded.append(norm(model.encoder.norm, x) if settings.norm_first else x)
 
-    *tables, bias = weights(model.embedding)
+    *tables, bias = weights(model.decoder.embedding)
     positions = np.arange(len(token_ids))[:, None]
     angles = positions / 10000 ** (np.arange(0, settings.width, 2) / settings.width)
     x = tables[0][token_ids] * math.sqrt(settings.width) + np.hstack(
@@ -114,8 +114,13 @@ def logits(model, features, boxes, token_ids, shares=None):
             paired = encoded[max(from_top, -len(encoded))]
             regions = paired if settings.cross_attention == "layerwise" else encoded[-1]
             x = residual(
-                block.cross_residual, x, cross_attention, block.cross_attention, regions, shares
+                block.cross_residual,
+                x,
+                cross_attention,
+                block.cross_attention,
+                regions,
+                attention_weights,
             )
         x = residual(block.feed_forward_residual, x, feed_forward, block)
-    x = norm(model.decoder_norm, x) if settings.norm_first else x
+    x = norm(model.decoder.norm, x) if settings.norm_first else x
     return x @ tables[0 if settings.tie_embeddings else 1].T + bias

@@ -13,25 +13,27 @@ import pytest
 import mtsm
 from tests.helpers import tiny_model
 
-SCRIPTS = Path(__file__).parents[1] / "scripts"
+BENCHMARKS, STUDIES, TOOLS = (
+    Path(__file__).parents[1] / name for name in ("benchmarks", "studies", "tools")
+)
 
 
 @pytest.fixture
 def study_cost(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    return importlib.import_module("study_cost")
+    monkeypatch.syspath_prepend(STUDIES)
+    return importlib.import_module("cost")
 
 
 @pytest.fixture
 def study_ablation(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    return importlib.import_module("study_ablation")
+    monkeypatch.syspath_prepend(STUDIES)
+    return importlib.import_module("ablation")
 
 
 @pytest.fixture
 def workload(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    return importlib.import_module("speed.workload")
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    return importlib.import_module("sides.workload")
 
 
 def test_the_benchmarks_batches_have_the_stated_shape(workload):
@@ -61,7 +63,7 @@ def test_the_benchmark_counts_the_models_own_matrices(workload):
 
 @pytest.mark.slow
 def test_mtsms_side_of_the_benchmark_times_each_run(workload):
-    side = importlib.import_module("speed.ours").Side("float32", threads=0, preset="mtsm-small")
+    side = importlib.import_module("sides.ours").Side("float32", threads=0, preset="mtsm-small")
     for row in side.cross_entropy, side.beam_search, side.scst:
         turns = []
         row(workload.make_batches(1, 2, "3-17"), clock := workload.Clock(partial(turns.append, 1)))
@@ -69,27 +71,27 @@ def test_mtsms_side_of_the_benchmark_times_each_run(workload):
 
 
 def test_the_feeding_benchmark_finds_the_store_mixed(workload, tmp_path):
-    benchmark = importlib.import_module("benchmark_feeding")
+    benchmark = importlib.import_module("feeding")
     benchmark.generate(tmp_path, 1100)
     assert len(list(tmp_path.glob("store/shards/*"))) == 3
     assert abs(benchmark.feed(tmp_path)[1]) < 0.1
 
 
 def test_the_reward_benchmark_compares_each_reward(colours_folder, capsys):
-    runpy.run_path(SCRIPTS / "benchmark_reward.py")["main"](colours_folder, images=2, samples=2)
+    runpy.run_path(BENCHMARKS / "reward.py")["main"](colours_folder, images=2, samples=2)
     lines = capsys.readouterr().out.splitlines()
     assert [line.partition(":")[0] for line in lines] == ["cider", "bleu4", "rouge"]
 
 
 def test_the_reading_benchmark_reads_both_sizes():
-    command = [sys.executable, SCRIPTS / "benchmark_reading.py", "--images", "300"]
+    command = [sys.executable, BENCHMARKS / "reading.py", "--images", "300"]
     rows = subprocess.check_output(command, text=True).splitlines()[2:]
     assert [row.split()[1] for row in rows] == ["30", "300"]
 
 
 @pytest.mark.parametrize("name", ["table", "workbook"])
 def test_the_fuzzers_seeds_are_valid(name, tmp_path):
-    target = runpy.run_path(SCRIPTS / "fuzz.py")["TARGETS"][name](tmp_path)
+    target = runpy.run_path(TOOLS / "fuzz.py")["TARGETS"][name](tmp_path)
     assert all(target.parse(seed).captions for seed in target.seeds)
 
 
@@ -123,7 +125,7 @@ def test_the_cost_study_sees_a_larger_batchs_memory(study_cost):
 def test_the_sweep_resumes_from_its_results_alone(colours_folder, tiny_changes, store, tmp_path):
     def sweep(*more):
         changes = [f"--set={name}={value}" for name, value in tiny_changes.items()]
-        command = [sys.executable, SCRIPTS / "study_quality.py", colours_folder, *changes]
+        command = [sys.executable, STUDIES / "quality.py", colours_folder, *changes]
         command += ["--features", store.path, "--only", "fc-sa, no mask", "--epochs", "1", *more]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 

@@ -13,8 +13,8 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
-from mtsm.collector import collector_paused
 from mtsm.errors import ImageError
+from mtsm.utils.collector import collector_paused
 
 Result: TypeAlias = "mtsm.Caption | ImageError"
 
@@ -68,7 +68,7 @@ def command(
 ) -> None:
     """Caption images, and the images under folders."""
     from mtsm.report.collecting import collecting
-    from mtsm.run_folder import PACKAGED
+    from mtsm.runs.folder import PACKAGED
 
     limits: dict[str, Any] = {"batch_size": batch_size, "timeout": timeout, "retries": retries}
     limits = {name: value for name, value in limits.items() if value is not None}
@@ -103,7 +103,7 @@ def command(
 
 def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
     """Yield each image's name, and each folder that has none with its error."""
-    from mtsm.images import walk_images
+    from mtsm.images.loading import walk_images
 
     for path in paths:
         is_folder = os.path.isdir(path)  # noqa: PTH112 (Path raises for a name that is too long.)
@@ -116,7 +116,7 @@ def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
 def _caption_here(
     load: Callable[[], "mtsm.ImageCaptioner[Any]"], for_gallery: bool, names: Iterable[str]
 ) -> Iterator[Result]:
-    from mtsm.images import in_groups, load_image
+    from mtsm.images.loading import in_groups, load_image
 
     def read(name: str) -> Any:
         try:

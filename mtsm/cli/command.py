@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from mtsm.errors import MtsmError, SettingsError
-from mtsm.signals import sigterm_as_ctrl_c
+from mtsm.utils.signals import sigterm_as_ctrl_c
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
 ARGUMENTS = "mtsm.arguments"  # In the context's `meta`: the command's, as they were given.

@@ -11,7 +11,7 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
-from mtsm.files import is_file
+from mtsm.utils.files import is_file
 
 _SHOWN = 5
 
@@ -48,7 +48,7 @@ def command(
                 click.echo(f"Warning: {one.path} does not exist.", err=True)
         return
 
-    from mtsm.inspection import inspect_dataset
+    from mtsm.evaluation.inspection import inspect_dataset
 
     summary = inspect_dataset(dataset, settings, keep=changes, progress=progress)
     if as_json:
@@ -60,7 +60,7 @@ def command(
 
 
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    from mtsm.adaptation import Adaptation
+    from mtsm.evaluation.adaptation import Adaptation
 
     yield "format", summary["format"]
     if columns := summary["columns"]:

@@ -9,6 +9,7 @@ import click
 
 import mtsm
 from mtsm.datasets.read_options import flag
+from mtsm.errors import SettingsError
 
 EXISTING = click.Path(exists=True, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -42,7 +43,7 @@ _READING = (
 
 def settings_from(preset: str | None, changes: dict[str, str]) -> "mtsm.Settings":
     """Return what `--preset` and `--set` describe."""
-    from mtsm.presets import DEFAULT_PRESET
+    from mtsm.settings.presets import DEFAULT_PRESET
 
     return mtsm.get_preset(preset or DEFAULT_PRESET).override(changes)
 
@@ -69,20 +70,15 @@ def load_runs(
     return captioner
 
 
-def stored_features(run: "mtsm.RunFolder") -> Path | None:
-    """Return the store that a run was trained on, if it is still there."""
-    return run.stored_features()
-
-
 def load_dataset(
     source: Path, images: Path | None, reading: dict[str, Any], run: Path | None = None
 ) -> "mtsm.Dataset":
     """Read a data set. If `run` was trained on it, read it as that did, and so split it alike."""
-    if run is not None and (folder := mtsm.RunFolder.find(run)).was_trained_on(source):
-        data = folder.read_manifest()["data"]
-        reading = data.get("options", {}) | reading
-        if images is None and data.get("images") and Path(data["images"]).is_dir():
-            images = Path(data["images"])
+    folder = None if run is None else mtsm.RunFolder.find(run)
+    if folder and folder.was_trained_on(source) and (data := folder.load_manifest().data):
+        reading = data.options | reading
+        if images is None and data.images and data.images.is_dir():
+            images = data.images
     return mtsm.load_dataset(source, images, **reading)
 
 
@@ -121,13 +117,12 @@ def short_name(dataset: Path) -> str:
 def _parse_changes(
     ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]
 ) -> dict[str, str]:
-    changes = {}
-    for text in values:
-        name, equals, value = text.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{text!r} is not GROUP.KEY=VALUE, such as model.width=128.")
-        changes[name.strip()] = value.strip()
-    return changes
+    from mtsm.settings.groups import parse_changes
+
+    try:
+        return parse_changes(values)
+    except SettingsError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 preset = click.option(

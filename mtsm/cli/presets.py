@@ -7,7 +7,7 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
-from mtsm.iteration import chunked
+from mtsm.utils.iteration import chunked
 
 _COLUMNS = 5
 

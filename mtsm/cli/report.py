@@ -50,7 +50,7 @@ def command(
     from mtsm.report.outputs import PAGE_MARK, check_output
 
     folders = list(map(mtsm.RunFolder.find, runs))
-    trained = [run for run in folders if run.read_manifest().get("data")]
+    trained = [run for run in folders if run.load_manifest().data]
     if split and source is None and not trained:
         raise click.UsageError("--split needs a data set. Name one with --dataset.")
     is_alone = len(runs) == 1 and not folders[0].is_packaged
@@ -89,10 +89,10 @@ def _dataset(
 ) -> "mtsm.Dataset":
     """Read the data as a run that was trained on it did, so that its `val` is held out."""
     if source is None:
-        if not trained:
+        if not (data := trained[0].load_manifest().data if trained else None):
             raise DatasetError("No run names its data set, and there is no --dataset.")
-        if not (named := trained[0].read_manifest()["data"].get("dataset")):
+        if data.dataset is None:
             return mtsm.demo_dataset()
-        source = Path(named)
+        source = data.dataset
     reader = next((run.path for run in trained if run.was_trained_on(source)), None)
     return options.load_dataset(source, images, reading, reader)

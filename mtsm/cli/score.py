@@ -34,5 +34,6 @@ def print_scores(scores: "mtsm.Scores", as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(scores.overall))
         return
+    width = max(map(len, scores)) + 1
     for name, value in scores.items():
-        click.echo(f"{name:<8}{'null' if value is None else f'{value:.1f}':>6}")
+        click.echo(f"{name:<{width}}{'null' if value is None else f'{value:.1f}':>6}")

@@ -13,7 +13,7 @@ from mtsm.cli import options
 from mtsm.cli.command import ARGUMENTS, Command
 from mtsm.cli.report import usual_split
 from mtsm.errors import ClusterError, MtsmError
-from mtsm.files import quoted
+from mtsm.utils.files import quoted
 
 _RESTARTS, _MOST_RESTARTS = "MTSM_RESTARTS", 5
 
@@ -63,27 +63,28 @@ def command(
     DATASET is a folder or a caption file. Without it, a few built-in photographs show the pipeline.
     """
     from mtsm.datasets.demo import DEMO_SETTINGS
-    from mtsm.presets import DEFAULT_PRESET
+    from mtsm.settings.presets import DEFAULT_PRESET
 
     flags = {"train.epochs": epochs, "scst.epochs": scst_epochs, "train.seed": seed}
     changes |= {name: value for name, value in flags.items() if value is not None}
     settings = mtsm.get_preset(preset or DEFAULT_PRESET)
     out = out or _default_folder(_default_name(source, preset, from_run), resume)
 
-    # A run keeps its settings and data, and hands them on to one that starts from it.
+    # A run keeps its settings and data, and one that starts from it inherits them.
     is_resumed = resume and mtsm.RunFolder(out).manifest.is_file()
     earlier, stored = out if is_resumed else from_run, None
     if earlier is not None:
         run = mtsm.RunFolder.find(earlier)
-        stored, data = run.read_settings(), run.read_manifest().get("data")
+        manifest = run.load_manifest()
+        stored, data = manifest.settings, manifest.data
         adds_scst = str(changes.get("scst.epochs", 0)) != "0"
         is_scst_alone = not stored.train.epochs if is_resumed else adds_scst
         if is_scst_alone:
             changes.setdefault("train.epochs", 0)
         if source is None and data is None and earlier == from_run:
             raise click.UsageError(f"{from_run} does not name its data set. Give a DATASET.")
-        if source is None and data and data.get("dataset"):
-            source = Path(data["dataset"])
+        if source is None and data and data.dataset:
+            source = data.dataset
     if source is None:
         if images or reading:
             raise click.UsageError("--images, or an option for a caption file, needs a DATASET.")
@@ -91,7 +92,7 @@ def command(
     # A preset that is named again is checked against the stored settings.
     settings = (settings if preset else stored or settings).override(changes)
     if stored and (is_resumed or stored.features.imported or stored.features == settings.features):
-        features = features or options.stored_features(run)
+        features = features or run.stored_features()
 
     if source is None:
         dataset = mtsm.demo_dataset()
@@ -116,7 +117,7 @@ def command(
             raise ClusterError(f"{error}\nStart every worker again, with --resume.") from None
         _start_again(error)
 
-    from mtsm.training.strategies import cluster_place
+    from mtsm.training.distributed.strategies import cluster_place
 
     if settings.train.distribute and cluster_place()[0]:
         return  # The run folder is the chief's.
@@ -148,7 +149,7 @@ def _start_again(error: ClusterError) -> NoReturn:
 
 
 def _default_name(source: Path | None, preset: str | None, from_run: Path | None) -> str:
-    from mtsm.presets import DEFAULT_PRESET
+    from mtsm.settings.presets import DEFAULT_PRESET
 
     if from_run:
         folder = from_run.resolve()
@@ -169,18 +170,18 @@ def _default_folder(name: str, resume: bool) -> Path:
 
 
 def _print_demo_captions(run: Path, dataset: "mtsm.Dataset", features: Path | None) -> None:
-    from mtsm.evaluation import caption_dataset
+    from mtsm.evaluation.scoring import caption_dataset
 
     captioner = mtsm.load(run)
-    store = mtsm.FeatureStore.open(features, captioner.extractor.settings)
+    store = mtsm.FeatureStore.open(features, captioner.extractor.store_settings())
     for name, text in caption_dataset(captioner.model, dataset, store, progress=False).items():
         click.echo(f"{name}\t{text}")
     click.echo("The model was trained on these photographs, so this shows no quality.", err=True)
 
 
 def _summary(run: "mtsm.RunFolder") -> str:
-    from mtsm.run_folder import SCST
-    from mtsm.selection import kept_epoch
+    from mtsm.runs.folder import SCST
+    from mtsm.runs.selection import kept_epoch
 
     history = run.read_history(SCST) or run.read_history()
     best = kept_epoch(history, run.read_settings())

@@ -8,7 +8,7 @@ from typing import Any
 
 from mtsm.datasets.splits import SPLITS, canonical_split
 from mtsm.errors import DatasetError
-from mtsm.images import image_key
+from mtsm.images.loading import image_key
 
 ImageId = int | str
 

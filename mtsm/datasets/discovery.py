@@ -14,8 +14,8 @@ from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.splits import canonical_split, split_in_name
 from mtsm.datasets.tables.columns import NoCaptionsError
 from mtsm.errors import DatasetError
-from mtsm.files import is_file
-from mtsm.images import IMAGE_SUFFIXES, walk_files
+from mtsm.images.loading import IMAGE_SUFFIXES, walk_files
+from mtsm.utils.files import is_file
 
 _FORMATS = (
     "a table (CSV, TSV, xlsx or JSON Lines) with a column of image names and one of captions, "

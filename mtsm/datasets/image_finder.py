@@ -9,8 +9,8 @@ from pathlib import Path, PurePath
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.splits import split_in_name
 from mtsm.errors import DatasetError
-from mtsm.files import is_file
-from mtsm.images import IMAGE_SUFFIXES, walk_files
+from mtsm.images.loading import IMAGE_SUFFIXES, walk_files
+from mtsm.utils.files import is_file
 
 Parts = tuple[str, ...]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from mtsm.datasets.dataset import ImageId
 from mtsm.datasets.tables.table import is_image_name
 from mtsm.errors import DatasetError
-from mtsm.images import IMAGE_SUFFIXES
+from mtsm.images.loading import IMAGE_SUFFIXES
 
 _NUMBER = re.compile(r"(?:coco_[a-z-]+\d{4}_)?(\d++)(?:\.0)?")
 

@@ -6,7 +6,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from mtsm.collector import collector_paused
 from mtsm.datasets.dataset import Dataset, Example, Record
 from mtsm.datasets.discovery import read_caption_files
 from mtsm.datasets.formats import CaptionFile
@@ -15,7 +14,8 @@ from mtsm.datasets.image_names import portable
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
 from mtsm.datasets.splits import seeded_splits
 from mtsm.errors import DatasetError
-from mtsm.files import PathLike, is_file
+from mtsm.utils.collector import collector_paused
+from mtsm.utils.files import PathLike, is_file
 
 logger = logging.getLogger(__name__)
 

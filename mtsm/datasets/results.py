@@ -11,7 +11,7 @@ from mtsm.datasets.loading import records_of
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import field, read_json
 from mtsm.errors import DatasetError
-from mtsm.files import write_json
+from mtsm.utils.files import write_json
 
 _ID_KEYS = ("image_id", "image", "file_name", "filename", "id")
 

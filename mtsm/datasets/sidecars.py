@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.reading import clean_captions, read_text
-from mtsm.images import IMAGE_SUFFIXES, is_image_file, walk_files
+from mtsm.images.loading import IMAGE_SUFFIXES, is_image_file, walk_files
 
 _SUFFIXES = (".txt", ".caption")
 

@@ -5,51 +5,56 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mtsm.text.vocabulary import END_ID, UNKNOWN_ID
+from mtsm.text.tokenizer import SpecialIds
 
 
 class Limits(NamedTuple):
-    """What a caption must keep to. Lengths count words; an n-gram size of 0 allows repeats."""
+    """The constraints on a caption. Lengths count words; an n-gram size of 0 allows repeats."""
 
     min_length: tf.Tensor
     max_length: tf.Tensor
     no_repeat_ngram: tf.Tensor
 
 
-def constrain(scores: tf.Tensor, words: tf.Tensor, limits: Limits) -> tf.Tensor:
+def constrain(
+    scores: tf.Tensor, words: tf.Tensor, limits: Limits, special: SpecialIds
+) -> tf.Tensor:
     """Give -inf to each token of `scores` (rows, vocabulary) that may not follow the row's `words`.
 
     The rest are not renormalised, so a caption's score stays its probability under the model.
     """
     size, num_words, n = tf.shape(scores)[-1], tf.shape(words)[1], limits.no_repeat_ngram
-    allowed = allowed_tokens(size, num_words, limits)
+    allowed = allowed_tokens(size, num_words, limits, special)
 
     def without_repeats() -> tf.Tensor:
         left = allowed & ~_would_repeat(words, n, size)
-        # A caption with no word left to say ends, however short it is.
+        # A caption with no allowed word left ends, however short it is.
         is_stuck = ~tf.reduce_any(left, axis=1, keepdims=True)
-        return left | (is_stuck & (tf.range(size) == END_ID))
+        return left | (is_stuck & (tf.range(size) == special.end))
 
     final = tf.cond((n > 0) & (num_words >= n), without_repeats, lambda: allowed[None])
     return tf.where(final, scores, -np.inf)
 
 
-def allowed_tokens(vocabulary_size: tf.Tensor, num_words: tf.Tensor, limits: Limits) -> tf.Tensor:
+def allowed_tokens(
+    vocabulary_size: tf.Tensor, num_words: tf.Tensor, limits: Limits, special: SpecialIds
+) -> tf.Tensor:
     """Return (..., vocabulary), true where the lengths let a token follow `num_words` (...)."""
     ids, num_words = tf.range(vocabulary_size), num_words[..., None]
-    may_end = (ids == END_ID) & (num_words >= limits.min_length)
-    may_go_on = (ids > UNKNOWN_ID) & (num_words < limits.max_length)
-    return may_end | may_go_on
+    may_end = (ids == special.end) & (num_words >= limits.min_length)
+    is_word = tf.reduce_all(ids != tf.constant(special.all)[:, None], axis=0)
+    may_continue = is_word & (num_words < limits.max_length)
+    return may_end | may_continue
 
 
 def _would_repeat(words: tf.Tensor, n: tf.Tensor, vocabulary_size: tf.Tensor) -> tf.Tensor:
     """Return (rows, vocabulary), true for a token that would complete one of the row's n-grams."""
     rows, length = tf.unstack(tf.shape(words))
     count = length - n + 1
-    openings = tf.gather(words, tf.range(count)[:, None] + tf.range(n - 1), axis=1)
-    is_open_again = tf.reduce_all(openings == words[:, None, count:], axis=-1)  # (rows, count)
-    places = tf.range(rows)[:, None] * vocabulary_size + words[:, n - 1 :]
+    prefixes = tf.gather(words, tf.range(count)[:, None] + tf.range(n - 1), axis=1)
+    is_same_prefix = tf.reduce_all(prefixes == words[:, None, count:], axis=-1)  # (rows, count)
+    flat_ids = tf.range(rows)[:, None] * vocabulary_size + words[:, n - 1 :]
     hits = tf.scatter_nd(
-        places[..., None], tf.cast(is_open_again, tf.float32), [rows * vocabulary_size]
+        flat_ids[..., None], tf.cast(is_same_prefix, tf.float32), [rows * vocabulary_size]
     )
     return tf.reshape(hits, (rows, vocabulary_size)) > 0

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mtsm.text.vocabulary import PAD_ID
-
 # (last token ids (rows,), position, state) -> (logits (rows, vocabulary), state).
 # A row is one caption of one image, and is the first axis of every tensor in the state.
 StepFunction = Callable[[tf.Tensor, tf.Tensor, Any], tuple[tf.Tensor, Any]]
@@ -31,29 +29,31 @@ def run_steps(
     start: Any,
     state: Any,
     max_length: tf.Tensor,
+    pad_id: int,
 ) -> Candidates:
     """Call `advance(position, captions, state)` until every caption has ended.
 
     The captions are a named tuple with `token_ids` from the start token, `scores` and `finished`.
     """
 
-    def goes_on(position: tf.Tensor, captions: Any, state: Any) -> tf.Tensor:
+    def is_unfinished(position: tf.Tensor, captions: Any, state: Any) -> tf.Tensor:
         return (position <= max_length) & ~tf.reduce_all(captions.finished)
 
     def body(position: tf.Tensor, captions: Any, state: Any) -> tuple[tf.Tensor, Any, Any]:
         return position + 1, *advance(position, captions, state)
 
-    def growing(x: tf.Tensor) -> tf.TensorShape:
+    def shape_invariant(x: tf.Tensor) -> tf.TensorShape:
         width = x.shape[1:][-1:]  # The last axis stays fixed, unless it is the only one.
         return tf.TensorShape([None] * (x.shape.rank - width.rank)).concatenate(width)
 
     invariants = (
         tf.TensorShape([]),
         type(start)(*(tf.TensorShape([None] * x.shape.rank) for x in start)),
-        tf.nest.map_structure(growing, state),
+        tf.nest.map_structure(shape_invariant, state),
     )
     steps, end, _ = tf.while_loop(
-        goes_on, body, (tf.constant(0), start, state), shape_invariants=invariants
+        is_unfinished, body, (tf.constant(0), start, state), shape_invariants=invariants
     )
-    token_ids = tf.pad(end.token_ids[..., 1:], [[0, 0], [0, 0], [0, max_length + 1 - steps]])
-    return Candidates(tf.where(end.scores[..., None] > -np.inf, token_ids, PAD_ID), end.scores)
+    paddings = [[0, 0], [0, 0], [0, max_length + 1 - steps]]
+    token_ids = tf.pad(end.token_ids[..., 1:], paddings, constant_values=pad_id)
+    return Candidates(tf.where(end.scores[..., None] > -np.inf, token_ids, pad_id), end.scores)

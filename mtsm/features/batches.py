@@ -12,7 +12,7 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.errors import DatasetError, SettingsError
 from mtsm.features.encoded_captions import EncodedCaptions
 from mtsm.features.store import FeatureStore
-from mtsm.text.vocabulary import Vocabulary
+from mtsm.text.tokenizer import Tokenizer
 from mtsm.vision.regions import Regions
 
 _ALL = slice(None)
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 def make_batches(
     dataset: Dataset,
     store: FeatureStore,
-    vocabulary: Vocabulary,
+    vocabulary: Tokenizer,
     batch_size: int = 32,
     *,
     shuffle: bool = True,
@@ -46,7 +46,7 @@ class BatchReader:
     """The usable images of a data set with their captions encoded. Its length is an epoch's."""
 
     def __init__(
-        self, dataset: Dataset, store: FeatureStore, vocabulary: Vocabulary, batch_size: int
+        self, dataset: Dataset, store: FeatureStore, vocabulary: Tokenizer, batch_size: int
     ) -> None:
         if batch_size < 1:
             raise SettingsError(f"batch_size must be at least 1, not {batch_size}.")
@@ -59,9 +59,9 @@ class BatchReader:
         return math.ceil(self.num_images / self._batch_size)
 
     def in_order(
-        self, next_order: Callable[[], np.ndarray], first: int = 0, share: slice = _ALL
+        self, next_order: Callable[[], np.ndarray], first: int = 0, shard: slice = _ALL
     ) -> tf.data.Dataset:
-        """Return the batches from `first` on, each cut to `share` before anything is read.
+        """Return the batches from `first` on, each cut to `shard` before anything is read.
 
         Each pass asks `next_order` for the images' order.
         """
@@ -76,7 +76,7 @@ class BatchReader:
         def batch(indices: tf.Tensor) -> dict[str, tf.Tensor]:
             dtypes = [tf.float16, tf.float32, tf.bool, tf.int32]
             features, boxes, region_mask, token_ids = tf.numpy_function(
-                self._read, [indices[share]], dtypes
+                self._read, [indices[shard]], dtypes
             )
             return {
                 "features": tf.ensure_shape(tf.cast(features, tf.float32), (None, None, width)),
@@ -95,9 +95,9 @@ class BatchReader:
         )
 
     def _read(self, indices: np.ndarray) -> list[np.ndarray]:
-        if not len(indices):  # A replica must still take its step, so it gets no caption to learn.
+        if not len(indices):  # An empty replica must still take the step: it gets padding.
             *blank, token_ids = self._read(np.zeros(1, int))
-            return [*blank, np.zeros_like(token_ids)]
+            return [*blank, np.full_like(token_ids, self._captions.pad_id)]
         regions = pad_regions([self._store[self._keys[index]] for index in indices])
         return [*regions.values(), self._captions.padded(indices)]
 

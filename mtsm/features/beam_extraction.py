@@ -11,10 +11,10 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 from apache_beam.runners import create_runner
 from apache_beam.utils.shared import Shared
 
-from mtsm.config import FeatureSettings
 from mtsm.errors import SettingsError, StoreError
 from mtsm.features.filling import Chunk, ShardWriter
 from mtsm.features.store import FeatureStore
+from mtsm.settings.groups import FeatureSettings
 from mtsm.vision.region_extractor import RegionExtractor
 
 logger = logging.getLogger(__name__)

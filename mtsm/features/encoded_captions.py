@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mtsm.iteration import chunked
-from mtsm.text.vocabulary import PAD_ID, Vocabulary
+from mtsm.text.tokenizer import Tokenizer
+from mtsm.utils.iteration import chunked
 
 _CAPTIONS_AT_ONCE = 2_000
 
@@ -15,14 +15,15 @@ _CAPTIONS_AT_ONCE = 2_000
 class EncodedCaptions:
     """Each image's captions, end to end in one array. Lists would take far more memory."""
 
-    def __init__(self, captions: Sequence[Sequence[str]], vocabulary: Vocabulary) -> None:
-        ids = array.array(np.min_scalar_type(len(vocabulary)).char)
+    def __init__(self, captions: Sequence[Sequence[str]], tokenizer: Tokenizer) -> None:
+        ids = array.array(np.min_scalar_type(len(tokenizer)).char)
         ends = array.array("q", [0])
         for chunk in chunked(itertools.chain.from_iterable(captions), _CAPTIONS_AT_ONCE):
-            for encoded in vocabulary.encode_all(chunk):
+            for encoded in tokenizer.encode_all(chunk):
                 ids.extend(encoded)
                 ends.append(len(ids))
         self._ids, self._first_token = np.asarray(ids), np.asarray(ends)  # The latter by caption.
+        self.pad_id = tokenizer.special_ids.pad
         self._first_caption = np.cumsum([0, *map(len, captions)])  # By image.
 
     def padded(self, images: np.ndarray) -> np.ndarray:
@@ -33,5 +34,6 @@ class EncodedCaptions:
         starts, ends = (
             self._first_token[np.minimum(x, end), None] for x in (captions, captions + 1)
         )
-        places = starts + np.arange((ends - starts).max())
-        return np.where(places < ends, self._ids.take(places, mode="clip"), PAD_ID).astype(np.int32)
+        offsets = starts + np.arange((ends - starts).max())
+        token_ids = self._ids.take(offsets, mode="clip").astype(np.int32)
+        return np.where(offsets < ends, token_ids, self.pad_id)

@@ -12,9 +12,9 @@ from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError, ImageError, SettingsError
 from mtsm.features.filling import Chunk, ShardWriter
 from mtsm.features.store import FeatureStore, source_ids
-from mtsm.files import PathLike
-from mtsm.iteration import chunked
-from mtsm.progress import progress_bar
+from mtsm.utils.files import PathLike
+from mtsm.utils.iteration import chunked
+from mtsm.utils.progress import progress_bar
 from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
 from mtsm.vision.regions import is_box
 
@@ -58,7 +58,13 @@ def extract_features(
     whose workers build their extractors from this one's settings.
     """
     run = None if beam_options is None else _pipeline(beam_options)
-    store = FeatureStore.open(store, extractor.settings)
+    settings = extractor.store_settings()
+    if run and settings != extractor.settings:
+        raise SettingsError(
+            "Beam's workers load the pretrained weights, and this extractor's have been changed. "
+            "Extract without a runner."
+        )
+    store = FeatureStore.open(store, settings)
     if store.settings.imported:
         store.verify(map(store.key_of, dataset))
         _check_imported(dataset, store)
@@ -89,8 +95,8 @@ def summarize(dataset: Dataset, store: FeatureStore) -> ExtractionSummary:
     """Count the boxes that the store holds for the images of `dataset`."""
     keys = [store.key_of(example) for example in dataset]
     boxes = np.array([sum(map(is_box, store.labels(key))) for key in keys if key])
-    shares = float(boxes.mean()), float((boxes == 0).mean())
-    return ExtractionSummary(len(boxes), len(keys) - len(boxes), *shares, store.settings.boxes)
+    statistics = float(boxes.mean()), float((boxes == 0).mean())
+    return ExtractionSummary(len(boxes), len(keys) - len(boxes), *statistics, store.settings.boxes)
 
 
 def _pipeline(arguments: Sequence[str]) -> Callable[[list[Chunk], FeatureStore], None]:

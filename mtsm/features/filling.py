@@ -10,8 +10,8 @@ import numpy as np
 from mtsm.datasets.dataset import Example
 from mtsm.errors import ImageError
 from mtsm.features.store import FeatureStore
-from mtsm.images import in_groups, load_image
-from mtsm.signals import uninterrupted
+from mtsm.images.loading import in_groups, load_image
+from mtsm.utils.signals import uninterrupted
 from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
 from mtsm.vision.regions import Regions
 

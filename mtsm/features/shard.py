@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from mtsm.files import atomic_path
+from mtsm.utils.files import atomic_path
 from mtsm.vision.regions import Regions
 
 _DTYPES = {"features": np.float16, "boxes": np.float32, "probabilities": np.float32}

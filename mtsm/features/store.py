@@ -13,11 +13,11 @@ from pathlib import Path, PurePath
 import filelock
 import platformdirs
 
-from mtsm.config import FeatureSettings, differences
 from mtsm.datasets.dataset import Example
 from mtsm.errors import ImageError, StoreError
 from mtsm.features.shard import Shard
-from mtsm.files import PathLike, is_vacant, read_manifest, write_json
+from mtsm.settings.groups import FeatureSettings, differences
+from mtsm.utils.files import PathLike, is_vacant, read_manifest, write_json
 from mtsm.vision.regions import Regions
 
 FORMAT_VERSION = 1

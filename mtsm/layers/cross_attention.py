@@ -30,7 +30,7 @@ class CrossAttention(keras.layers.Layer):
 
     ```python
     layer = CrossAttention(8, 2)
-    memory = layer.remember(np.ones((3, 8)), Packing(np.ones((1, 3))))
+    memory = layer.project_memory(np.ones((3, 8)), Packing(np.ones((1, 3))))
     layer(np.ones((5, 8)), memory).shape  # (5, 8): one word from each of five beams
     ```
     """
@@ -43,7 +43,7 @@ class CrossAttention(keras.layers.Layer):
         self.combine = dense(width, width, self.dtype_policy)
         self.built = True
 
-    def remember(self, regions: Tensor, packing: Packing) -> Memory:
+    def project_memory(self, regions: Tensor, packing: Packing) -> Memory:
         """Project packed regions to keys and values."""
         parts = ops.split(packing.unpack(self.key_value(regions)), 2, axis=-1)
         keys, values = (split_heads(part, self.num_heads) for part in parts)
@@ -56,7 +56,7 @@ class CrossAttention(keras.layers.Layer):
         mixed = ops.reshape(mixed, ops.shape(query))
         return self.combine(mixed if packing is None else packing.pack(mixed))
 
-    def shares(self, x: Tensor, memory: Memory, packing: Packing) -> Tensor:
+    def attention_weights(self, x: Tensor, memory: Memory, packing: Packing) -> Tensor:
         """Return each word's weights, as the heads' mean: (images, captions × length, regions)."""
         query = self._by_image(packing.unpack(self.query(x)), memory)
         return ops.mean(attention_weights(query, memory.keys, _bias(memory)), axis=1)

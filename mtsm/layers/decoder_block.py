@@ -23,7 +23,7 @@ class DecoderBlock(Block):
 
     ```python
     block = DecoderBlock(SelfAttention(8, 2, causal=True), num_heads=2, inner_width=32)
-    memory = block.remember(np.ones((3, 8)), Packing(np.ones((1, 3))))
+    memory = block.project_memory(np.ones((3, 8)), Packing(np.ones((1, 3))))
     x, cache = block.step(np.ones((5, 8)), memory, block.mixer.empty_cache(5))
     ```
     """
@@ -37,9 +37,9 @@ class DecoderBlock(Block):
             self.cross_attention = CrossAttention(self.width, num_heads, dtype=self.dtype_policy)
             self.cross_residual = self.new_residual()
 
-    def remember(self, regions: Tensor, packing: Packing) -> Memory | None:
-        """Return what the block reads of the encoded regions, if it is linked to them."""
-        return self.cross_attention.remember(regions, packing) if self.linked else None
+    def project_memory(self, regions: Tensor, packing: Packing) -> Memory | None:
+        """Return the encoded regions' keys and values, if the block is linked to them."""
+        return self.cross_attention.project_memory(regions, packing) if self.linked else None
 
     def call(
         self, x: Tensor, memory: Memory | None, packing: Packing, training: bool = False
@@ -52,10 +52,12 @@ class DecoderBlock(Block):
         update, cache = self.mixer.step(self.mixer_residual.prepare(x), cache)
         return self._after_mixer(x, update, memory, None, training=False), cache
 
-    def shares(self, x: Tensor, memory: Memory, packing: Packing) -> Tensor:
+    def attention_weights(self, x: Tensor, memory: Memory, packing: Packing) -> Tensor:
         """Take what `call` takes, and return the weights of a linked block's cross-attention."""
         x = self.mixer_residual(x, self.mixer(self.mixer_residual.prepare(x), packing=packing))
-        return self.cross_attention.shares(self.cross_residual.prepare(x), memory, packing)
+        return self.cross_attention.attention_weights(
+            self.cross_residual.prepare(x), memory, packing
+        )
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"num_heads": self.num_heads, "linked": self.linked}

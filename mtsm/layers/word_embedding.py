@@ -45,8 +45,8 @@ class WordEmbedding(keras.layers.Layer):
         )
         frequencies = (10000.0 ** (-np.arange(0, self.width, 2) / self.width)).astype("float32")
         angles = ops.cast(positions, "float32")[..., None] * frequencies
-        waves = ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=-1)
-        return words + ops.cast(waves, self.compute_dtype)
+        sinusoids = ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=-1)
+        return words + ops.cast(sinusoids, self.compute_dtype)
 
     def output_kernel(self) -> Tensor:
         """Return the projection as (width, vocabulary), which a few rows multiply fastest."""

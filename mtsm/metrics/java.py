@@ -15,8 +15,7 @@ from pathlib import Path
 from pycocoevalcap.tokenizer import ptbtokenizer
 
 from mtsm.errors import ScoringError
-
-Result = tuple[float, Sequence[float]]  # Overall, and for each image.
+from mtsm.metrics.metric import Result
 
 _PACKAGE = Path(ptbtokenizer.__file__).parents[1]
 # METEOR cannot read its own numbers in a locale with a decimal comma.

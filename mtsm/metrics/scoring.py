@@ -5,18 +5,14 @@ import itertools
 import logging
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
-
-from pycocoevalcap.bleu.bleu_scorer import BleuScorer
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.rouge.rouge import Rouge
 
 from mtsm.datasets.dataset import ImageId
 from mtsm.datasets.image_ids import match_ids
 from mtsm.errors import DatasetError, ScoringError
 from mtsm.metrics import java, tokenizer
-
-METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE")
+from mtsm.metrics.coco import bleu_statistics
+from mtsm.metrics.metric import Corpus, Result, get_metric
+from mtsm.settings.seams import METRICS
 
 logger = logging.getLogger(__name__)
 
@@ -86,26 +82,21 @@ def score(
     else:
         texts, use_java = _tokenize(plain, use_java)
     groups = [list(itertools.islice(texts, len(group))) for group in groups]
-    candidates, truths = [group[0] for group in groups], [group[1:] for group in groups]
-    if not any(map(any, truths)):
+    corpus = Corpus([group[0] for group in groups], [group[1:] for group in groups])
+    if not any(map(any, corpus.references)):
         raise DatasetError("The references have no words.")
-
-    results, counts = _python_metrics(candidates, truths)
-    for name, metric in [("METEOR", java.meteor), ("SPICE", java.spice)] if use_java else []:
-        try:
-            results[name] = metric(candidates, truths)
-        except ScoringError as error:
-            logger.warning("%s is null: %s.", name, error)
+    results, reported = dict(_results(corpus, use_java)), list(METRICS)
 
     def row(index: int | None) -> dict[str, float | None]:
         values = {
             name: 100 * float(overall if index is None else each[index])
             for name, (overall, each) in results.items()
         }
-        return {name: values.get(name) for name in METRICS}
+        return {name: values.get(name) for name in reported}
 
     per_image = {image_id: row(index) for index, image_id in enumerate(captions)}
-    return Scores(row(None), per_image, dict(captions), dict(zip(captions, counts, strict=True)))
+    counts = dict(zip(captions, bleu_statistics(corpus).counts, strict=True))
+    return Scores(row(None), per_image, dict(captions), counts)
 
 
 def _tokenize(texts: list[str], use_java: bool) -> tuple[Iterator[str], bool]:
@@ -121,18 +112,20 @@ def _tokenize(texts: list[str], use_java: bool) -> tuple[Iterator[str], bool]:
     return map(tokenizer.tokenize, texts), False
 
 
-def _python_metrics(
-    captions: list[str], references: list[list[str]]
-) -> tuple[dict[str, java.Result], list[list[int]]]:
-    scorer = BleuScorer(n=4)
-    for caption, own in zip(captions, references, strict=True):
-        scorer += caption, own
-    bleu = zip(*scorer.compute_score(option="closest"), strict=True)
-    results = {f"BLEU-{order}": result for order, result in enumerate(bleu, 1)}
-    pair = dict(enumerate(references)), {i: [caption] for i, caption in enumerate(captions)}
-    results |= {"ROUGE-L": Rouge().compute_score(*pair), "CIDEr": Cider().compute_score(*pair)}
-    return results, [[*one["correct"], *one["guess"], _nearest(one)] for one in scorer.ctest]
-
-
-def _nearest(counts: dict[str, Any]) -> int:
-    return min(counts["reflen"], key=lambda length: (abs(length - counts["testlen"]), length))
+def _results(corpus: Corpus, use_java: bool) -> Iterator[tuple[str, Result]]:
+    """Yield the name and the result of each metric that can run."""
+    for name in METRICS:
+        metric = get_metric(name)
+        if metric.needs_java and not use_java:
+            continue
+        try:
+            overall, per_image = metric.score(corpus)
+        except ScoringError as error:
+            logger.warning("%s is null: %s.", name, error)
+            continue
+        if len(per_image) != len(corpus.captions):
+            raise ScoringError(
+                f"{name} must give a value for each of {len(corpus.captions):,} images, and gave "
+                f"{len(per_image):,}."
+            )
+        yield name, (overall, per_image)

@@ -60,6 +60,3 @@ def rouge_l(references: References, token_ids: np.ndarray, images: np.ndarray) -
     recall = (common / np.maximum(references.lengths[numbers], 1)).max(axis=1)
     divisor = recall + _ROUGE_BETA**2 * precision
     return (1 + _ROUGE_BETA**2) * precision * recall / np.where(divisor > 0, divisor, 1)
-
-
-TOKEN_METRICS = {"CIDEr": cider_d, "BLEU-4": bleu_4, "ROUGE-L": rouge_l}

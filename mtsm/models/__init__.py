@@ -1,1 +1,1 @@
-"""`Captioner` and `Ensemble`, from regions to words, and `ImageCaptioner`, from images to text."""
+"""`Captioner`, an encoder and a decoder from regions to tokens; `ImageCaptioner`, from images."""

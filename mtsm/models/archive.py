@@ -2,13 +2,65 @@
 
 import io
 import json
+import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import h5py
+import keras
+
+from mtsm.errors import ModelError
+from mtsm.models import flat_layout
 from mtsm.models.captioner import Captioner
+from mtsm.models.subclassing import is_registered
+from mtsm.settings.seams import PLUGINS, import_plugins
+from mtsm.text.tokenizer import Tokenizer, restore_tokenizer
 
 _PARTS = ("vocabulary", "settings", "decoding")
+_WEIGHTS = "model.weights.h5"
+
+
+class Blueprint(NamedTuple):
+    """A model without its weights, as JSON values: its registered name and its configuration."""
+
+    name: str
+    config: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: Captioner) -> "Blueprint":
+        """Return the blueprint of a model."""
+        return cls(keras.saving.get_registered_name(type(model)), model.get_config())
+
+    @classmethod
+    def plain(cls) -> "Blueprint":
+        """Return that of a plain `Captioner`, whose configuration is yet to be given."""
+        return cls(keras.saving.get_registered_name(Captioner), {})
+
+    def with_config(self, **changes: Any) -> "Blueprint":
+        """Return a copy with some of the configuration changed."""
+        return self._replace(config=self.config | changes)
+
+    def tokenizer(self) -> Tokenizer:
+        """Return the model's tokenizer."""
+        return restore_tokenizer(self.config["vocabulary"])
+
+    def build(self, dtype: str = "float32") -> Captioner:
+        """Return an untrained model. Only a registered subclass of `Captioner` is ever built."""
+        if keras.saving.get_registered_object(self.name) is None:
+            import_plugins()
+        model_class = keras.saving.get_registered_object(self.name)
+        if model_class is None:
+            raise ModelError(
+                f"The model is a {self.name!r}, which is not registered. Import the module that "
+                f"defines it first; for a command, name the module in {PLUGINS}."
+            )
+        if not (isinstance(model_class, type) and issubclass(model_class, Captioner)):
+            raise ValueError("it is not an mtsm Captioner")
+        config = self.config
+        if model_class is Captioner:
+            config = {name: config[name] for name in _PARTS}
+        return model_class.from_config(config | {"dtype": dtype})
 
 
 def read_member(path: Path, name: str) -> Any:
@@ -26,16 +78,40 @@ def read_member(path: Path, name: str) -> Any:
         raise ValueError(str(error)) from None
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """Return what `Captioner.from_config` needs, and nothing else that the file holds."""
+def read_blueprint(path: Path) -> Blueprint:
+    """Return the model's class and configuration, and nothing else that the file holds."""
     document = read_member(path, "config.json")
-    if document["class_name"] != Captioner.__name__:
-        raise ValueError("it is not an mtsm Captioner")
-    return {name: document["config"][name] for name in _PARTS}
+    return Blueprint(str(document["registered_name"]), dict(document["config"]))
 
 
 def read_captioner(path: Path) -> Captioner:
     """Return the model in float32, without an optimiser."""
-    model = Captioner.from_config(read_config(path) | {"dtype": "float32"})
-    model.load_weights(path)
+    model = read_blueprint(path).build()
+    load_weights(model, path)
     return model
+
+
+def load_weights(model: Captioner, path: Path) -> None:
+    """Load a `.keras` or `.weights.h5` file of any release, through Keras's public interface."""
+    source: Any = path
+    if path.suffix == ".keras":
+        with zipfile.ZipFile(path) as archive:
+            source = io.BytesIO(archive.read(_WEIGHTS))
+    with h5py.File(source, "r") as weights:
+        if not flat_layout.is_flat(weights):
+            return model.load_weights(path)
+        with tempfile.TemporaryDirectory() as folder:
+            with Path(folder, _WEIGHTS).open("w+b") as migrated:
+                flat_layout.write_migrated(weights, migrated)
+            return model.load_weights(Path(folder, _WEIGHTS))
+
+
+def write_captioner(model: Captioner, path: Path) -> None:
+    """Write a copy: it has no optimiser, which would triple the file, and suits any device."""
+    twin = model.copy()
+    if not is_registered(type(twin)):
+        raise ModelError(
+            f"{type(twin).__name__} could not be loaded again. Decorate the class with "
+            "`@keras.saving.register_keras_serializable()`."
+        )
+    twin.save(path)

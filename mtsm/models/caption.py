@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from mtsm import drawing
 from mtsm.errors import ImageError
-from mtsm.images import ImageSource, load_image
+from mtsm.images import drawing
+from mtsm.images.loading import ImageSource, load_image
 from mtsm.vision.regions import Regions
 
 

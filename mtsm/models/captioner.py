@@ -1,36 +1,41 @@
 """The encoder-decoder that turns regions into words."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
 
-from mtsm.config import DecodeSettings, ModelSettings
 from mtsm.decoding.stepping import StepFunction
-from mtsm.layers.base import Cache, Tensor
-from mtsm.layers.box_geometry import BoxGeometry
-from mtsm.layers.cross_attention import Memory
+from mtsm.errors import ModelError
+from mtsm.layers.base import Tensor
 from mtsm.layers.packing import Packing
-from mtsm.layers.word_embedding import WordEmbedding
-from mtsm.models import parts
-from mtsm.models.generator import Generator
-from mtsm.models.teacher_forced_model import Inputs, TeacherForcedModel
-from mtsm.presets import get_preset
-from mtsm.text.vocabulary import PAD_ID, Vocabulary
+from mtsm.models.encoder import Encoder
+from mtsm.models.flat_layout import FlatLayout
+from mtsm.models.inputs import Inputs
+from mtsm.models.subclassing import is_registered, override_depth, overrides, own_arguments
+from mtsm.models.summary import print_summary
+from mtsm.models.teacher_forced_model import TeacherForcedModel
+from mtsm.settings.groups import DecodeSettings, ModelSettings
+from mtsm.settings.presets import get_preset
+from mtsm.settings.seams import DECODERS, resolve
+from mtsm.text.tokenizer import Tokenizer, restore_tokenizer
 
-Memories = list[Memory | None]
+_GENERATION = "encode", "step", "step_function", "generate"  # What captions come from.
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
-class Captioner(Generator, TeacherForcedModel):
-    """A transformer over an image's regions, which it encodes once for all captions and beams.
+class Captioner(FlatLayout, TeacherForcedModel):
+    """An encoder over an image's regions, run once for all captions and beams, and a decoder.
 
     It takes `features` (images, regions, width), `boxes` (images, regions, 4), `region_mask`
     (images, regions) and `token_ids` (images, captions, length), and returns next-word logits
     (images, captions, length, vocabulary), which are zero at padding.
 
+    A subclass changes what the decoder sees by overriding `encode`. To be saved, it is registered
+    with `keras.saving.register_keras_serializable`.
+
     Args:
-        vocabulary: Saved with the model.
+        vocabulary: The tokenizer, which is saved with the model.
         settings: The `model` group of settings.
         decoding: The `decode` group: the defaults of `generate`.
 
@@ -43,9 +48,15 @@ class Captioner(Generator, TeacherForcedModel):
     ```
     """
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        model = super().__new__(cls, *args, **kwargs)
+        # Keras keeps a subclass's arguments by itself only if all are plain values.
+        vars(model)["_own_arguments"] = own_arguments(cls, Captioner, args, kwargs)
+        return model
+
     def __init__(
         self,
-        vocabulary: Vocabulary,
+        vocabulary: Tokenizer,
         settings: ModelSettings,
         decoding: DecodeSettings | None = None,
         **kwargs: Any,
@@ -53,30 +64,27 @@ class Captioner(Generator, TeacherForcedModel):
         super().__init__(**kwargs | {"autocast": False})  # Boxes keep their float32.
         self.vocabulary, self.settings = vocabulary, settings
         self.decoding = decoding or DecodeSettings()
-        policy = self.dtype_policy
-        self.dropout = keras.layers.Dropout(settings.dropout, dtype=policy)
-        self.geometry = BoxGeometry()
-        self.stem = parts.stem(settings, policy)
-        self.encoder = parts.encoder_blocks(settings, policy)
-        self.encoder_norm = parts.final_norm(settings, policy)
-        self.embedding = WordEmbedding(
-            len(vocabulary), settings.width, settings.tie_embeddings, dtype=policy
+        self.encoder = Encoder(settings, dtype=self.dtype_policy, name="encoder")
+        self.decoder = resolve(DECODERS.require(settings.decoder_name))(
+            settings, vocabulary, self.encoder.dropout, dtype=self.dtype_policy, name="decoder"
         )
-        self.decoder = parts.decoder_blocks(settings, policy)
-        self.decoder_norm = parts.final_norm(settings, policy)
-        self.built = True
+        self.built = not overrides(type(self), Captioner, "build")
 
     @classmethod
     def from_preset(
-        cls, name: str, vocabulary: Vocabulary, *, dtype: Any = None, **changes: Any
-    ) -> "Captioner":
+        cls, name: str, vocabulary: Tokenizer, *, dtype: Any = None, **changes: Any
+    ) -> Self:
         """Return a preset's untrained model, with any of its `model` settings changed."""
         settings = get_preset(name).override_group("model", changes)
         return cls(vocabulary, settings.model, settings.decode, dtype=dtype)
 
     def copy(self, dtype: Any = "float32") -> "Captioner":
         """Return a model with the same weights and no optimiser, that computes in `dtype`."""
-        twin = Captioner(self.vocabulary, self.settings, self.decoding, dtype=dtype)
+        self.build_layers()
+        if self._has_own_model():
+            twin = self.from_config(self.get_config() | {"dtype": dtype})
+        else:
+            twin = Captioner(self.vocabulary, self.settings, self.decoding, dtype=dtype)
         twin.set_weights(self.get_weights())
         return twin
 
@@ -86,135 +94,78 @@ class Captioner(Generator, TeacherForcedModel):
 
     def call(self, inputs: Inputs, training: bool = False) -> Tensor:
         token_ids = inputs["token_ids"]
-        words = Packing(_one_row_a_caption(token_ids) != PAD_ID)
-        logits = self.packed_logits(inputs, _one_row_a_caption(token_ids), words, training)
-        return ops.reshape(words.unpack(logits), (*ops.shape(token_ids), len(self.vocabulary)))
+        rows = _one_row_a_caption(token_ids)
+        packing = Packing(rows != self.vocabulary.special_ids.pad)
+        logits = self.packed_logits(inputs, rows, packing, training)
+        return ops.reshape(packing.unpack(logits), (*ops.shape(token_ids), len(self.vocabulary)))
 
-    def encode(self, inputs: Inputs, training: bool = False) -> Memories:
-        """Return what each decoder block attends to."""
+    def encode(self, inputs: Inputs, training: bool = False) -> Any:
+        """Return the decoder's memory of the images."""
         features = self.checked_features(inputs)
-        regions = Packing(inputs["region_mask"])
-        geometry = None
-        if self.settings.encoder_mixer == "geometric":
-            # Padding may hold anything, and a NaN would outlast the mask.
-            boxes = ops.where(regions.mask[..., None], ops.cast(inputs["boxes"], "float32"), 0.0)
-            geometry = self.geometry(boxes)
-        x = self.dropout(self.stem(regions.pack(features), training=training), training=training)
-        outputs = [x]
-        for block in self.encoder:
-            outputs.append(
-                block(outputs[-1], packing=regions, geometry=geometry, training=training)
-            )
-        sources = parts.attended_layers(self.settings)
-        encoded = {source: self.encoder_norm(outputs[source]) for source in sorted(set(sources))}
-        pairs = zip(self.decoder, sources, strict=True)
-        return [block.remember(encoded[source], regions) for block, source in pairs]
+        regions = self.encoder(features, inputs["boxes"], inputs["region_mask"], training=training)
+        return self.decoder.project_memory(regions)
 
     def packed_logits(
         self, inputs: Inputs, token_ids: Tensor, words: Packing, training: bool = False
     ) -> Tensor:
         """Return logits (tokens, vocabulary) for the `words` of `token_ids` (rows, length)."""
-        memories = self.encode(inputs, training)
-        return self.embedding.logits(self._decode(memories, token_ids, words, training))
+        memory = self.encode(inputs, training)
+        return self.decoder(token_ids, memory=memory, packing=words, training=training)
 
     def teacher_force(self, inputs: Inputs, training: bool = False) -> tuple[Tensor, Tensor]:
         """Return the real tokens after the start token, and the logits that predict them."""
-        token_ids = _one_row_a_caption(inputs["token_ids"])
-        targets = token_ids[:, 1:]
-        words = Packing(targets != PAD_ID)
-        return words.pack(targets), self.packed_logits(inputs, token_ids[:, :-1], words, training)
+        rows, pad_id = _one_row_a_caption(inputs["token_ids"]), self.vocabulary.special_ids.pad
+        previous, targets = rows[:, :-1], rows[:, 1:]
+        packing = Packing(targets != pad_id)
+        if not overrides(type(self), Captioner, "call"):  # Unpacking the logits would take time.
+            return packing.pack(targets), self.packed_logits(inputs, previous, packing, training)
+        shape = *ops.shape(inputs["token_ids"])[:-1], packing.length
+        token_ids = ops.reshape(ops.where(packing.mask, previous, pad_id), shape)
+        logits = self({**inputs, "token_ids": token_ids}, training=training)
+        logits = ops.reshape(logits, (packing.batch, packing.length, len(self.vocabulary)))
+        return packing.pack(targets), packing.pack(logits)
 
     def step_logits(self, inputs: Inputs, token_ids: Tensor, words: Packing) -> Tensor:
         """Return, from one pass, the logits that `step` gives for each of the `words`."""
-        if not self.settings.sees_ahead:
-            return self.packed_logits(inputs, token_ids, words)
-        # With no mask, a word can only be kept from its successors by a row of its own.
-        places, length = ops.arange(words.length), words.length
-        visible = ops.logical_and(words.mask[:, :, None], places[:, None] >= places)
-        prefixes = Packing(ops.reshape(visible, (-1, length)))
-        x = self._decode(self.encode(inputs), ops.repeat(token_ids, length, axis=0), prefixes)
-        last = ops.cumsum(words.positions + 1) - 1
-        return self.embedding.logits(ops.take(x, last, axis=0))
+        return self.decoder.step_logits(token_ids, self.encode(inputs), words)
 
-    def region_shares(self, inputs: Inputs) -> Tensor:
-        token_ids, memories = inputs["token_ids"], self.encode(inputs)
-        if not self.settings.sees_ahead:
-            return self._shares(memories, token_ids)
-        # With no mask, only a pass of its own hides the words that were yet to be chosen.
-        prefixes = (token_ids[..., : end + 1] for end in range(token_ids.shape[-1]))
-        return ops.stack([self._shares(memories, one)[:, :, -1] for one in prefixes], axis=2)
+    def attention_weights(self, inputs: Inputs) -> Tensor | None:
+        token_ids = inputs["token_ids"]
+        weights = self.decoder.attention_weights(_one_row_a_caption(token_ids), self.encode(inputs))
+        return None if weights is None else ops.reshape(weights, (*ops.shape(token_ids), -1))
 
-    def empty_caches(self, rows: Tensor) -> list[Cache]:
-        """Return the decoding state before the first word."""
-        if self.settings.sees_ahead:
-            return [(ops.zeros((rows, 0, 1), "int32"),)]
-        return [block.mixer.empty_cache(rows) for block in self.decoder]
+    def empty_caches(self, rows: Tensor) -> Any:
+        return self.decoder.empty_cache(rows)
 
     def step(
-        self, memories: Memories, token_ids: Tensor, position: Tensor, caches: list[Cache]
-    ) -> tuple[Tensor, list[Cache]]:
-        """Take one token for each row (images × beams), and return logits and the new state."""
-        x, caches = self._advance(memories, token_ids, position, caches)
-        return self.embedding.logits(x), caches
+        self, memories: Any, token_ids: Tensor, position: Tensor, caches: Any
+    ) -> tuple[Tensor, Any]:
+        return self.decoder.step(memories, token_ids, position, caches)
 
     def step_function(self, inputs: Inputs) -> StepFunction:
-        if type(self).step is not Captioner.step:
+        if overrides(type(self), Captioner, "step"):
             return super().step_function(inputs)
-        memories, output_kernel = self.encode(inputs), self.embedding.output_kernel()
-        # In 16 bits, the layers would otherwise cast their weights anew for every word.
-        matrices = [w for block in self.decoder for w in block.weights if w.ndim == 2]
-        cast = [(matrix, ops.cast(matrix, self.compute_dtype)) for matrix in matrices]
+        return self.decoder.step_function(self.encode(inputs))
 
-        def step(token_ids: Tensor, position: Tensor, caches: Any) -> tuple[Tensor, list[Cache]]:
-            with keras.StatelessScope() as scope:
-                for pair in cast:
-                    scope.add_update(pair)
-                x, caches = self._advance(memories, token_ids, position, caches)
-            return self.embedding.logits(x, output_kernel), caches
+    def prepare_generation(self) -> None:
+        if override_depth(type(self), "call") < override_depth(type(self), *_GENERATION):
+            raise ModelError(
+                f"{type(self).__name__} overrides `call`, which captioning does not run, so its "
+                "captions would not be the trained model's. Override `encode` instead: training, "
+                "captioning and export all go through it."
+            )
+        self.build_layers()
 
-        return step
-
-    def _advance(
-        self, memories: Memories, token_ids: Tensor, position: Tensor, caches: list[Cache]
-    ) -> tuple[Tensor, list[Cache]]:
-        if self.settings.sees_ahead:
-            return self._step_afresh(memories, token_ids, caches[0][0])
-        x = self.embedding(token_ids, ops.convert_to_tensor(position))
-        longer = []
-        for block, memory, cache in zip(self.decoder, memories, caches, strict=True):
-            x, cache = block.step(x, memory, cache)
-            longer.append(cache)
-        return self.decoder_norm(x), longer
-
-    def _step_afresh(
-        self, memories: Memories, token_ids: Tensor, earlier: Tensor
-    ) -> tuple[Tensor, list[Cache]]:
-        """With no mask, a new word changes the earlier ones' keys, so only their ids are kept."""
-        prefixes = ops.concatenate([earlier, ops.cast(token_ids, "int32")[:, None, None]], axis=1)
-        words = Packing(ops.ones_like(prefixes[..., 0]))
-        x = words.unpack(self._decode(memories, prefixes[..., 0], words))
-        return x[:, -1], [(prefixes,)]
-
-    def _decode(
-        self, memories: Memories, token_ids: Tensor, words: Packing, training: bool = False
-    ) -> Tensor:
-        x = self.dropout(self.embedding(words.pack(token_ids), words.positions), training=training)
-        for block, memory in zip(self.decoder, memories, strict=True):
-            x = block(x, memory=memory, packing=words, training=training)
-        return self.decoder_norm(x)
-
-    def _shares(self, memories: Memories, token_ids: Tensor) -> Tensor:
-        rows = _one_row_a_caption(token_ids)
-        words, shares = Packing(rows != PAD_ID), []
-        x = self.embedding(words.pack(rows), words.positions)
-        for block, memory in zip(self.decoder, memories, strict=True):
-            if memory is not None:
-                shares.append(block.shares(x, memory, words))
-            x = block(x, memory=memory, packing=words)
-        return ops.reshape(sum(shares) / len(shares), (*ops.shape(token_ids), -1))
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """As Keras's. Shapes are (images, regions, …) and (images, captions, length, …)."""
+        self.build_layers()
+        rows = self.encoder.summary_rows() + self.decoder.summary_rows()
+        others = [layer for layer in self.layers if layer not in (self.encoder, self.decoder)]
+        print_summary(self, rows, others, *args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        return {
+        own = {} if overrides(type(self), Captioner, "get_config") else self._own_arguments
+        return own | {
             "name": self.name,
             "dtype": self.dtype_policy.name,
             "vocabulary": self.vocabulary.get_config(),
@@ -223,13 +174,21 @@ class Captioner(Generator, TeacherForcedModel):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Captioner":
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         objects: dict[str, Any] = {
-            "vocabulary": Vocabulary.from_config(config["vocabulary"]),
+            "vocabulary": restore_tokenizer(config["vocabulary"]),
             "settings": ModelSettings.model_validate(config["settings"]),
             "decoding": DecodeSettings.model_validate(config["decoding"]),
         }
-        return cls(**config | objects)
+        model = cls(**config | objects)
+        model.build_layers()
+        return model
+
+    def _has_own_model(self) -> bool:
+        """Say whether a copy must keep the class. One that only logs, say, needs no registering."""
+        parts = len(self.encoder.weights) + len(self.decoder.weights)
+        changes_output = overrides(type(self), Captioner, "call", *_GENERATION)
+        return is_registered(type(self)) or changes_output or len(self.weights) != parts
 
 
 def _one_row_a_caption(token_ids: Tensor) -> Tensor:

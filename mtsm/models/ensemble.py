@@ -11,7 +11,8 @@ from mtsm.errors import SettingsError
 from mtsm.layers.base import Tensor
 from mtsm.models.captioner import Captioner
 from mtsm.models.generator import Generator
-from mtsm.models.teacher_forced_model import Inputs
+from mtsm.models.inputs import Inputs
+from mtsm.models.subclassing import overrides
 
 
 class Ensemble(Generator):
@@ -52,8 +53,14 @@ class Ensemble(Generator):
     def encode(self, inputs: Inputs) -> list[Any]:
         return [model.encode(inputs) for model in self.models]
 
-    def region_shares(self, inputs: Inputs) -> Tensor:
-        return sum(model.region_shares(inputs) for model in self.models) / len(self.models)
+    def attention_weights(self, inputs: Inputs) -> Tensor | None:
+        each = [model.attention_weights(inputs) for model in self.models]
+        found = [weights for weights in each if weights is not None]
+        return sum(found) / len(found) if found else None
+
+    def prepare_generation(self) -> None:
+        for model in self.models:
+            model.prepare_generation()
 
     def empty_caches(self, rows: Tensor) -> list[Any]:
         return [model.empty_caches(rows) for model in self.models]
@@ -68,7 +75,7 @@ class Ensemble(Generator):
         return _mean(steps)
 
     def step_function(self, inputs: Inputs) -> StepFunction:
-        if (type(self).step, type(self).encode) != (Ensemble.step, Ensemble.encode):
+        if overrides(type(self), Ensemble, "step", "encode"):
             return super().step_function(inputs)
         functions = [model.step_function(inputs) for model in self.models]
         return lambda token_ids, position, caches: _mean(

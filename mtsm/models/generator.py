@@ -8,14 +8,14 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
-from mtsm.config import DecodeSettings, Settings
 from mtsm.decoding.beam_search import beam_search
 from mtsm.decoding.constraints import Limits
 from mtsm.decoding.sampling import Sampler, sample
 from mtsm.decoding.stepping import Candidates, StepFunction
 from mtsm.layers.base import Tensor
-from mtsm.models.teacher_forced_model import Inputs
-from mtsm.text.vocabulary import Vocabulary
+from mtsm.models.inputs import Inputs
+from mtsm.settings.groups import DecodeSettings, Settings
+from mtsm.text.tokenizer import Tokenizer
 
 _INTEGER, _FLOAT = tf.TensorSpec((), tf.int32), tf.TensorSpec(())
 
@@ -23,7 +23,7 @@ _INTEGER, _FLOAT = tf.TensorSpec((), tf.int32), tf.TensorSpec(())
 class Generator:
     """What `Captioner` and `Ensemble` share: beam search and sampling, each traced once."""
 
-    vocabulary: Vocabulary
+    vocabulary: Tokenizer
     decoding: DecodeSettings
 
     @property
@@ -32,7 +32,7 @@ class Generator:
         raise NotImplementedError
 
     def encode(self, inputs: Inputs) -> Any:
-        """Return what `step` reads of the images."""
+        """Return the memory of the images that `step` takes."""
         raise NotImplementedError
 
     def empty_caches(self, rows: Tensor) -> Any:
@@ -45,11 +45,20 @@ class Generator:
         """Take one token for each row, and return the next one's logits and the new state."""
         raise NotImplementedError
 
-    def region_shares(self, inputs: Inputs) -> Tensor:
+    def attention_weights(self, inputs: Inputs) -> Tensor | None:
         """Return how each of `token_ids` attends to the regions as the next word is chosen.
 
         The result is (images, captions, length, regions): the mean over heads and decoder layers.
+        It is None for a decoder without attention.
         """
+        raise NotImplementedError
+
+    def region_shares(self, inputs: Inputs) -> Tensor | None:
+        """Another name for `attention_weights`."""
+        return self.attention_weights(inputs)
+
+    def prepare_generation(self) -> None:
+        """Build what has yet to be built, and raise if the captions would not be this model's."""
         raise NotImplementedError
 
     def step_function(self, inputs: Inputs) -> StepFunction:
@@ -69,8 +78,9 @@ class Generator:
 
         `changes` are the other `decode` settings. The search returns all its beams, of which there
         are at least `num_captions`. With `temperature`, `top_k` or `top_p`, `num_captions` captions
-        are drawn at random instead.
+        are sampled instead.
         """
+        self.prepare_generation()
         decoding = self.decoding_with(
             beam_size=beam_size,
             max_length=max_length,
@@ -126,15 +136,19 @@ class Generator:
 
     @functools.cached_property
     def _search(self) -> Callable[..., Candidates]:
+        special = self.vocabulary.special_ids
+
         def search(regions: Inputs, beams: Tensor, limits: Limits, penalty: Tensor) -> Candidates:
-            return self.run_decoder(beam_search, regions, beams, limits, penalty)
+            return self.run_decoder(beam_search, regions, beams, limits, penalty, special)
 
         return self._trace(search, _FLOAT)
 
     @functools.cached_property
     def _sample(self) -> Callable[..., Candidates]:
+        special = self.vocabulary.special_ids
+
         def draw(regions: Inputs, count: Tensor, limits: Limits, sampler: Sampler) -> Candidates:
-            token_ids, scores = self.run_decoder(sample, regions, count, limits, sampler)
+            token_ids, scores = self.run_decoder(sample, regions, count, limits, sampler, special)
             scores, order = tf.math.top_k(scores, count)
             return Candidates(tf.gather(token_ids, order, batch_dims=1), scores)
 

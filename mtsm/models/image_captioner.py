@@ -9,14 +9,13 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from mtsm.drawing import preview
 from mtsm.features.batches import pad_regions
-from mtsm.files import PathLike, is_file
-from mtsm.images import ImageSource, as_sources, in_groups, load_image
-from mtsm.iteration import chunked
+from mtsm.images.drawing import preview
+from mtsm.images.loading import ImageSource, as_sources, in_groups, load_image
 from mtsm.models.caption import Attention, Candidate, Caption
 from mtsm.models.generator import Generator
-from mtsm.text.vocabulary import START_ID
+from mtsm.utils.files import PathLike, is_file
+from mtsm.utils.iteration import chunked
 from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
 from mtsm.vision.regions import Regions
 
@@ -50,18 +49,19 @@ class ImageCaptioner(Generic[Model]):
 
         With `attention`, each caption also says which regions each of its words attended to.
         """
+        self.model.prepare_generation()
         captions = []
-        for batch in chunked(self._described(as_sources(images)), BATCH_SIZE):
+        for batch in chunked(self._extracted(as_sources(images)), BATCH_SIZE):
             regions, kept = zip(*batch, strict=True)
             found = caption_regions(self.model, regions, attention=attention, **decoding)
             pairs = zip(found, kept, strict=True)
             captions += [dataclasses.replace(caption, image=image) for caption, image in pairs]
         return captions
 
-    def _described(self, sources: Iterable[ImageSource]) -> Iterator[tuple[Regions, Path | bytes]]:
+    def _extracted(self, sources: Iterable[ImageSource]) -> Iterator[tuple[Regions, Path | bytes]]:
         """Yield each image's regions, and what its caption needs to draw itself."""
-        at_hand = map(_file_or_pixels, sources)
-        for group in in_groups(at_hand, IMAGES_AT_ONCE, lambda image: getattr(image, "size", 0)):
+        loaded = map(_file_or_pixels, sources)
+        for group in in_groups(loaded, IMAGES_AT_ONCE, lambda image: getattr(image, "size", 0)):
             # Holding on to the pixels themselves could fill the memory.
             kept = (preview(x) if isinstance(x, np.ndarray) else Path(x).absolute() for x in group)
             yield from zip(self.extractor.extract(group), kept, strict=True)
@@ -70,19 +70,19 @@ class ImageCaptioner(Generic[Model]):
 def caption_regions(
     model: Generator, regions: Sequence[Regions], *, attention: bool = False, **decoding: Any
 ) -> list[Caption]:
-    """Caption one batch of images whose regions are at hand, as those in a store are."""
+    """Caption one batch of images whose regions have been extracted."""
     inputs = pad_regions(regions)
     found = model.generate(inputs, **decoding)
     count = model.decoding_with(**decoding).num_captions
     token_ids, scores = (x.numpy()[:, :count] for x in found)
-    looks = _attention(model, inputs, token_ids[:, 0]) if attention else [None] * len(regions)
+    attentions = _attention(model, inputs, token_ids[:, 0]) if attention else [None] * len(regions)
     captions = []
-    for own_ids, own_scores, own_regions, look in zip(
-        token_ids.tolist(), scores.tolist(), regions, looks, strict=True
+    for own_ids, own_scores, own_regions, own_attention in zip(
+        token_ids.tolist(), scores.tolist(), regions, attentions, strict=True
     ):
         best, *others = map(Candidate, map(model.vocabulary.decode, own_ids), own_scores)
         candidates = best, *(other for other in others if other.score > -math.inf)
-        captions.append(Caption(*best, own_regions, candidates, look))
+        captions.append(Caption(*best, own_regions, candidates, own_attention))
     return captions
 
 
@@ -92,11 +92,16 @@ def _attention(
     words = [model.vocabulary.spell(own) for own in token_ids]
     # A word is chosen at the position before its own.
     before_last = token_ids[:, : max(1, *map(len, words)) - 1]
-    previous = np.pad(before_last, ((0, 0), (1, 0)), constant_values=START_ID)
-    shares = np.asarray(model.region_shares(inputs | {"token_ids": previous[:, None]}))[:, 0]
+    start_id = model.vocabulary.special_ids.start
+    previous = np.pad(before_last, ((0, 0), (1, 0)), constant_values=start_id)
+    found = model.attention_weights(inputs | {"token_ids": previous[:, None]})
+    if found is None:
+        return [None] * len(words)
     return [
         Attention(tuple(own), weights[: len(own), mask])
-        for own, weights, mask in zip(words, shares, inputs["region_mask"], strict=True)
+        for own, weights, mask in zip(
+            words, np.asarray(found)[:, 0], inputs["region_mask"], strict=True
+        )
     ]
 
 

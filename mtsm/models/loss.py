@@ -15,7 +15,7 @@ class CaptionLoss(keras.losses.Loss):
     Keras's own sparse cross-entropy has no label smoothing.
 
     Args:
-        label_smoothing: The share of the target that is spread evenly over the vocabulary.
+        label_smoothing: The fraction of the target that is spread evenly over the vocabulary.
 
     Example:
 

@@ -1,26 +1,30 @@
-"""How a captioning model meets `compile`, `fit` and `evaluate`."""
+"""How a captioning model meets Keras: `compile`, `fit`, `evaluate`, `predict` and `export`."""
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
-from keras import ops
 
 from mtsm.layers.base import Tensor
 from mtsm.models.bucketing import bucketed, padded
+from mtsm.models.generator import Generator
+from mtsm.models.inputs import TOKEN_IDS_SPEC, Inputs, training_inputs
+from mtsm.models.keras_private import BuiltWithoutData
 from mtsm.models.loss import resolve_loss
-from mtsm.models.updating import apply_gradients, sum_replicas
-from mtsm.text.vocabulary import Vocabulary
+from mtsm.models.token_loss import token_loss
+from mtsm.models.training_step import TrainingStep, sum_replicas
 
-Inputs = Mapping[str, Tensor]
 Logs = dict[str, Tensor]
 
+logger = logging.getLogger(__name__)
 
-class TeacherForcedModel(keras.Model):
+
+class TeacherForcedModel(Generator, BuiltWithoutData):
     """Derives its targets from its inputs, and hands the loss and metrics real tokens alone."""
 
-    vocabulary: Vocabulary
+    predict_function: Any
     train_function: Any
     test_function: Any
 
@@ -40,21 +44,38 @@ class TeacherForcedModel(keras.Model):
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.build_optimizer()
 
+    def build_layers(self) -> None:
+        """Create the weights of a subclass's or a decoder's layers that have not been called."""
+        if self.built and all(layer.built for layer in self.layers):
+            return
+        specs = self._input_specs().items()
+        with tf.init_scope(), self.distribute_strategy.scope():
+            self({name: keras.KerasTensor(tuple(x.shape), x.dtype.name) for name, x in specs})
+
     def build_optimizer(self) -> None:
         """Create the optimiser's variables, so that they can be loaded or traced."""
+        self.build_layers()
         if self.optimizer is not None and not self.optimizer.built:
             self.optimizer.build(self.trainable_weights)
 
+    def save_own_variables(self, store: Any) -> None:
+        self.build_layers()  # Keras calls this before it saves any layer.
+        super().save_own_variables(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        self.build_layers()
+        super().load_own_variables(store)
+
     def train_step(self, data: Any) -> Logs:
-        with tf.GradientTape() as tape:
-            loss, logs = self._measure(data, training=True)
-            loss = self.optimizer.scale_loss(loss)
-        weights = self.trainable_weights
-        apply_gradients(self.optimizer, tape.gradient(loss, weights), weights)
-        return logs
+        return self._measure(data, training=True)
 
     def test_step(self, data: Any) -> Logs:
-        return self._measure(data, training=False)[1]
+        return self._measure(data, training=False)
+
+    def predict_step(self, data: Any) -> Any:
+        """Return logits for a batch with `token_ids`, and otherwise what `generate` does."""
+        inputs = keras.utils.unpack_x_y_sample_weight(data)[0]
+        return super().predict_step(data) if "token_ids" in inputs else self.generate(inputs)
 
     def make_train_function(self, force: bool = False) -> None:
         if self.train_function is None or force:
@@ -65,15 +86,43 @@ class TeacherForcedModel(keras.Model):
 
     def make_test_function(self, force: bool = False) -> None:
         if self.test_function is None or force:
+            self.build_layers()
             super().make_test_function(force)
             self.test_function = self._trace_once(self.test_step, self.test_function)
 
-    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
-        """Under a strategy, Keras would build on the mean of the replicas' unequal batches."""
-        with self.distribute_strategy.scope():
-            for part in self._compile_loss, self._compile_metrics:
-                if tf.distribute.has_strategy() and part is not None and not part.built:
-                    part.build(tf.zeros((1,), tf.int32), tf.zeros((1, len(self.vocabulary))))
+    def make_predict_function(self, force: bool = False) -> None:
+        if self.predict_function is not None and not force:
+            return
+        super().make_predict_function(force)
+        traced, local = self.predict_function, self.distribute_strategy.experimental_local_results
+
+        def predict(batches: list[Any]) -> Any:
+            if "token_ids" in keras.utils.unpack_x_y_sample_weight(batches[0])[0]:
+                return traced(batches)
+            # `generate` has a graph of its own. Keras's would fix the settings and the seed.
+            shards = [shard for batch in batches for shard in local(batch)]
+            found = [self.predict_step(one) for one in shards if len(tf.nest.flatten(one)[0])]
+            return tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=0), *found)
+
+        self.predict_function = predict
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As Keras's, from regions and `token_ids` to logits. `mtsm.export` serves captions."""
+        logger.warning("This exports logits. For images in and captions out, use `mtsm.export`.")
+        specs = self._input_specs()
+        # Keras exports only a model that has been called.
+        self({name: tf.ones([size or 1 for size in x.shape], x.dtype) for name, x in specs.items()})
+        super().export(filepath, format, verbose, input_signature or [specs], **kwargs)
+
+    def _input_specs(self) -> dict[str, tf.TensorSpec]:
+        return self.region_specs() | {"token_ids": TOKEN_IDS_SPEC}
 
     def _trace_once(self, step: Callable[[Any], Logs], keras_function: Any) -> Any:
         """Trace a step for the data set's spec. Keras traces again for each axis that varies."""
@@ -83,7 +132,9 @@ class TeacherForcedModel(keras.Model):
         @tf.function(autograph=False)
         def traced(iterator: tf.data.Iterator) -> Logs:
             data = next(iterator)
-            return compiled(bucketed(_inputs_of(data))) if self.jit_compile else step(data)
+            if not self.jit_compile:
+                return step(data)
+            return compiled(bucketed(training_inputs(data), self.vocabulary.special_ids.pad))
 
         def function(iterator: Any) -> Any:
             is_local = isinstance(iterator, tf.data.Iterator)  # Not a distributed one.
@@ -91,26 +142,18 @@ class TeacherForcedModel(keras.Model):
 
         return function
 
-    def _measure(self, data: Any, training: bool) -> tuple[Tensor, Logs]:
-        inputs, replicas = _inputs_of(data), tf.distribute.get_strategy().num_replicas_in_sync
-        if replicas > 1:  # A replica's share of the last batch may be empty.
-            inputs = padded(inputs, images=1, regions=1, captions=1, length=2)
-        targets, logits = self.teacher_force(inputs, training)
-        loss = self.compute_loss(inputs, targets, logits, training=training)
-        tokens = ops.cast(ops.shape(targets)[0], "float32")
-        total = sum_replicas(tokens)
-        if replicas > 1:  # Keras gives each replica an equal weight, whatever its tokens.
-            loss *= ops.divide_no_nan(replicas * tokens, total)
+    def _measure(self, data: Any, training: bool) -> Logs:
+        """Take a training step or only measure a batch, and update the metrics."""
+        inputs, pad_id = training_inputs(data), self.vocabulary.special_ids.pad
+        if tf.distribute.get_strategy().num_replicas_in_sync > 1:  # A shard may be empty.
+            inputs = padded(inputs, pad_id, images=1, regions=1, captions=1, length=2)
+        observed: list[tuple[Tensor, Tensor]] = []
+        objective = token_loss(self, training, observed.append)
+        if training:
+            sums = TrainingStep(self, self.optimizer, objective)(inputs)
+        else:
+            sums = sum_replicas(objective.sums(inputs) | {"count": objective.count(inputs)})
         # Weighted by tokens, an epoch's loss does not depend on how it was cut into batches.
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
-        tracker.update_state(sum_replicas(tf.stop_gradient(loss)), sample_weight=total)
-        return loss, self.compute_metrics(inputs, targets, logits)
-
-
-def _inputs_of(data: Any) -> Inputs:
-    inputs, _, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-    if sample_weight is not None:
-        raise ValueError("Sample weights are not supported: every real token counts the same.")
-    if len(inputs["token_ids"].shape) == 2:  # One caption an image.
-        return {**inputs, "token_ids": inputs["token_ids"][:, None]}
-    return inputs
+        tracker.update_state(tf.math.divide_no_nan(sums["loss"], sums["count"]), sums["count"])
+        return self.compute_metrics(inputs, *observed[0])

@@ -8,8 +8,8 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from mtsm.metrics.scoring import METRICS
-from mtsm.run_folder import CROSS_ENTROPY, SCST, Record
+from mtsm.runs.folder import CROSS_ENTROPY, SCST, Record
+from mtsm.settings.seams import METRICS
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
@@ -21,7 +21,6 @@ _PANELS = [
     ("Training loss", "loss", [CROSS_ENTROPY]),
     ("Validation loss", "val_loss", list(_LINES)),
     ("SCST reward", "reward", [SCST]),
-    *((f"Validation {name}", f"val_{name}", list(_LINES)) for name in reversed(METRICS)),
 ]
 
 
@@ -33,7 +32,8 @@ def colour(run: int) -> str:
 def draw_curves(histories: Sequence[Sequence[Record]]) -> dict[str, Markup]:
     """Return an SVG for each measure that any run has. Epochs count on through both stages."""
     plots = {}
-    for title, key, stages in _PANELS:
+    scores = [(f"Validation {name}", f"val_{name}", list(_LINES)) for name in METRICS]
+    for title, key, stages in _PANELS + scores[::-1]:
         figure = Figure(figsize=(3.6, 2.5))
         axes = figure.add_axes((0.15, 0.18, 0.82, 0.78), xlabel="Epoch")
         for run, history in enumerate(histories):

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mtsm.drawing import preview
 from mtsm.errors import ImageError
-from mtsm.files import PathLike
-from mtsm.images import load_image
+from mtsm.images.drawing import preview
+from mtsm.images.loading import load_image
 from mtsm.models.caption import Caption, Result
 from mtsm.report.outputs import PAGE_MARK, check_output
 from mtsm.report.page import write_page
+from mtsm.utils.files import PathLike
 
 _SIDE = 480
 

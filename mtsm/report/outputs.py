@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 
 from mtsm.errors import SettingsError
-from mtsm.files import scratch_folder
+from mtsm.utils.files import scratch_folder
 
 # Near the start of each kind of file that mtsm writes.
 PAGE_MARK = b'<meta name="generator" content="mtsm'

@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from mtsm import __version__
-from mtsm.files import printable, write_text
+from mtsm.utils.files import printable, write_text
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

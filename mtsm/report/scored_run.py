@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from mtsm.datasets.dataset import Dataset, Example
 from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
-from mtsm.files import PathLike
 from mtsm.models.caption import Caption
 from mtsm.models.captioner import Captioner
 from mtsm.models.image_captioner import caption_regions
-from mtsm.run_folder import RunFolder
-from mtsm.runs import load
+from mtsm.runs.folder import RunFolder
+from mtsm.runs.saving import load
+from mtsm.utils.files import PathLike
 
 
 @dataclasses.dataclass(frozen=True)

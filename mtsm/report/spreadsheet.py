@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mtsm.errors import ImageError
-from mtsm.files import atomic_path, printable
 from mtsm.models.caption import Result
+from mtsm.utils.files import atomic_path, printable
 
 _FORMULA = (*"=+-@", *"＝＋－＠")
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError, SettingsError
-from mtsm.evaluation import quick_scores
+from mtsm.evaluation.scoring import quick_scores
 from mtsm.features.store import stored_settings
-from mtsm.files import PathLike
 from mtsm.metrics.bootstrap import COMPARED, compare
 from mtsm.metrics.scoring import Scores
 from mtsm.report.curves import colour, draw_curves
@@ -19,7 +18,9 @@ from mtsm.report.gallery import Card, Line, embedded
 from mtsm.report.outputs import PAGE_MARK, check_output
 from mtsm.report.page import write_page
 from mtsm.report.scored_run import ScoredRun
-from mtsm.run_folder import SCST, Record, RunFolder
+from mtsm.runs.folder import SCST, Record, RunFolder
+from mtsm.settings.groups import FeatureSettings
+from mtsm.utils.files import PathLike
 
 _IMAGES_A_GROUP = 6
 
@@ -79,7 +80,8 @@ def write_report(
 
 def _settings(run: RunFolder) -> dict[str, str]:
     """Return each value as text, and none for the groups that `mtsm.save` cannot know."""
-    values, groups = run.read_settings().flatten(), run.read_manifest()["settings"]
+    settings = run.read_settings()
+    values, groups = settings.flatten(), settings.model_fields_set
     return {
         name: str(value) if name.split(".")[0] in groups else "" for name, value in values.items()
     }
@@ -124,14 +126,17 @@ def _results(
 
 
 def _stores(folders: Sequence[RunFolder], given: PathLike | None) -> list[PathLike | None]:
-    """A new store is the first run's, and so is one that fits none, which is then refused."""
-    wanted = [folder.read_settings().features for folder in folders]
+    """Return each run's store: `given` for those that it was made for, and otherwise its own."""
+
+    def kind(settings: FeatureSettings) -> object:
+        return settings.imported or settings
+
+    kinds = [kind(folder.load_manifest().store_settings) for folder in folders]
     stored = stored_settings(given) if given else None
-    kinds = [settings.imported or settings for settings in wanted]
-    kind = stored and (stored.imported or stored)
-    owner = kind if kind in kinds else kinds[0]
+    # A new store goes to the first run. So does one that fits no run, which then refuses it.
+    kind_of_given = kind(stored) if stored and kind(stored) in kinds else kinds[0]
     return [
-        given if given and own == owner else folder.stored_features()
+        given if given and own == kind_of_given else folder.stored_features()
         for folder, own in zip(folders, kinds, strict=True)
     ]
 

@@ -13,11 +13,11 @@ import requests.adapters
 import urllib3
 
 from mtsm.errors import ImageError, ServerError, SettingsError
-from mtsm.images import ImageSource, as_sources
-from mtsm.iteration import chunked
+from mtsm.images.loading import ImageSource, as_sources
 from mtsm.models.caption import Candidate, Caption, Result
 from mtsm.serving import uploads
 from mtsm.serving.protocol import DEFAULT_MODEL, WITH_REGIONS
+from mtsm.utils.iteration import chunked
 from mtsm.vision.regions import Regions
 
 _PASSING_FAULTS = (429, 502, 503, 504)

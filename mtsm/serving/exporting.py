@@ -7,16 +7,15 @@ from typing import Any
 import tensorflow as tf
 
 from mtsm import __version__
-from mtsm.config import DecodeSettings
 from mtsm.errors import ExportError, SettingsError
-from mtsm.files import PathLike, publish_numbered, scratch_folder, write_json
 from mtsm.models.ensemble import Ensemble
 from mtsm.models.image_captioner import ImageCaptioner
 from mtsm.serving.checking import check_export
 from mtsm.serving.graph import trace_signatures
 from mtsm.serving.protocol import DEFAULT_FOLDER, MAX_PIXELS, MAX_SIDE
 from mtsm.serving.warmup import write_warmup
-from mtsm.vision.region_extractor import RegionExtractor
+from mtsm.settings.groups import DecodeSettings
+from mtsm.utils.files import PathLike, publish_numbered, scratch_folder, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +41,7 @@ def export(
     mtsm.export(mtsm.load("run/"), "saved_models/mtsm", beam_size=5)  # saved_models/mtsm/1
     ```
     """
+    captioner.model.prepare_generation()
     out, settings = Path(out), captioner.model.decoding_with(**decoding)
     if settings.is_sampling:
         raise SettingsError(
@@ -85,9 +85,7 @@ def _as_served(
     else:
         model = model.copy(precision)
     model.decoding = decoding
-    if extractor.settings.precision != precision:
-        extractor = RegionExtractor(extractor.settings.model_dump() | {"precision": precision})
-    return ImageCaptioner(extractor, model)
+    return ImageCaptioner(extractor.with_precision(precision), model)
 
 
 def _describe(
@@ -102,7 +100,7 @@ def _describe(
         "precision": precision,
         "words": len(model.vocabulary.words),
         "limits": {"pixels": MAX_PIXELS, "side": MAX_SIDE},
-        "features": captioner.extractor.settings.in_effect(),
+        "features": captioner.extractor.store_settings().in_effect(),
         "models": [member.settings.model_dump() for member in members],
         "decode": model.decoding.model_dump(),
     }

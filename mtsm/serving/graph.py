@@ -8,8 +8,6 @@ from mtsm.models.generator import Generator
 from mtsm.models.image_captioner import ImageCaptioner
 from mtsm.serving.images.reading import explain, read_image
 from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
-from mtsm.text.normalization import JOINT, separator
-from mtsm.text.vocabulary import SPECIAL_TOKENS
 from mtsm.vision.region_extractor import RegionExtractor
 
 Outputs = dict[str, tf.Tensor]
@@ -36,7 +34,7 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
         extractor.build(None)
 
     def with_regions(image_bytes: tf.Tensor) -> Outputs:
-        found = _find_regions(extractor, image_bytes)
+        found = _extract_regions(extractor, image_bytes)
         boxes, counts = found["boxes"], found["num_regions"]
         most = tf.reduce_max(tf.pad(counts, [[0, 1]]))
         # Rounded as the store rounds them, and as `pad_regions` does.
@@ -68,7 +66,7 @@ def _trace(function: Any, *specs: tf.TensorSpec) -> Any:
     return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
-def _find_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outputs:
+def _extract_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outputs:
     """Return the extractor's outputs, with no regions for a bad image, and each `outcome`."""
     slots, width = extractor.num_slots, extractor.backbone.width
     specs = {
@@ -109,26 +107,23 @@ def _caption(
 ) -> Outputs:
     """Search for the images that have regions. The others get no words and a score of 0."""
     rows, images = tf.where(num_regions > 0), tf.size(num_regions, tf.int64)
-    length = model.decoding.max_length + 1
+    padding = tf.fill([images, model.decoding.max_length + 1], model.vocabulary.special_ids.pad)
 
     def search() -> tuple[tf.Tensor, tf.Tensor]:
         mask = tf.range(tf.shape(features)[1]) < num_regions[:, None]
         inputs = {"features": features, "boxes": boxes, "region_mask": mask}
         token_ids, scores = model.generate({k: tf.gather(v, rows[:, 0]) for k, v in inputs.items()})
         return (
-            tf.scatter_nd(rows, token_ids[:, 0], [images, length]),
+            tf.tensor_scatter_nd_update(padding, rows, token_ids[:, 0]),
             tf.scatter_nd(rows, scores[:, 0], [images]),
         )
 
     def none() -> tuple[tf.Tensor, tf.Tensor]:
-        return tf.zeros([images, length], tf.int32), tf.zeros([images])
+        return padding, tf.zeros([images])
 
     token_ids, scores = tf.cond((tf.size(rows) > 0) & (tf.size(features) > 0), search, none)
-    between = separator(model.vocabulary.settings)
-    words = [""] * len(SPECIAL_TOKENS) + [between + word for word in model.vocabulary.words]
     with tf.device("/CPU:0"):
-        text = tf.strings.reduce_join(tf.gather(words, token_ids), axis=1)
-        text = tf.strings.strip(tf.strings.regex_replace(text, JOINT, ""))
+        text = model.vocabulary.to_text_in_graph(token_ids)
     return {"caption": tf.ensure_shape(text, (None,)), "score": tf.ensure_shape(scores, (None,))}
 
 

@@ -7,7 +7,7 @@ import re
 
 from PIL import Image
 
-from mtsm.images import ImageSource, load_image, read_file
+from mtsm.images.loading import ImageSource, load_image, read_file
 from mtsm.serving.protocol import MAX_PIXELS, MAX_SIDE
 
 # The graph reads BMP too, but a PNG is far smaller to send.

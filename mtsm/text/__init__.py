@@ -1,1 +1,1 @@
-"""Normalisation of captions, and the vocabulary."""
+"""The tokenizers: their interface, and the word vocabulary."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mtsm.config import TextSettings
-from mtsm.iteration import chunked
+from mtsm.settings.groups import TextSettings
+from mtsm.utils.iteration import chunked
 
 # On the side of a token where it has no space. Captions hold no control characters by then.
 JOINER = "\b"
@@ -62,7 +62,7 @@ def detokenize(tokens: Iterable[str], settings: TextSettings) -> str:
 
 
 def separator(settings: TextSettings) -> str:
-    """Return what stands between two tokens."""
+    """Return the separator between two tokens."""
     return "" if settings.characters else " "
 
 

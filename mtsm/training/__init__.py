@@ -1,1 +1,1 @@
-"""Schedules, checkpoints, and the cross-entropy and self-critical stages."""
+"""`mtsm.train`: a plan from the settings, the data and the run folder, and its execution."""

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
-from mtsm.adaptation import adaptations
-from mtsm.config import Settings
 from mtsm.datasets.dataset import Dataset
-from mtsm.run_folder import RunFolder
+from mtsm.evaluation.adaptation import adaptations
+from mtsm.runs.folder import RunFolder
+from mtsm.settings.groups import Settings
 
 _CHARACTERS = "text.characters"
 
@@ -23,18 +23,18 @@ def adapt(
     is_begun: bool = False,
     keeps_vocabulary: bool = False,
 ) -> tuple[Settings, dict[str, Any]]:
-    """Return the settings, and what each that has adapted was before.
+    """Return the adapted settings, and the original value of each one that changed.
 
     Args:
         chosen: The names of the settings that stay as they are. None for all.
         earlier: The run that is resumed, or else the one that is started from.
-        is_begun: Whether training goes on from a checkpoint of `earlier`.
-        keeps_vocabulary: Whether `earlier` hands its vocabulary on.
+        is_begun: Whether training resumes from a checkpoint of `earlier`.
+        keeps_vocabulary: Whether this run inherits the vocabulary of `earlier`.
     """
     given, originals, stored = settings.flatten(), {}, {}
     if earlier is not None:
-        stored = earlier.read_settings().flatten()
-        originals = earlier.read_manifest().get("adapted", {})
+        manifest = earlier.load_manifest()
+        stored, originals = manifest.settings.flatten(), manifest.adapted
     inherited = {name: was for name, was in originals.items() if given[name] == stored[name]}
     if chosen is None:
         return settings, inherited

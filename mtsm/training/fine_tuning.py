@@ -2,12 +2,12 @@
 
 import logging
 
-from mtsm.config import Settings, differences
 from mtsm.errors import SettingsError
-from mtsm.files import PathLike, quoted
 from mtsm.models.captioner import Captioner
-from mtsm.run_folder import RunFolder
+from mtsm.runs.folder import RunFolder
+from mtsm.settings.groups import Settings, differences
 from mtsm.training import resuming
+from mtsm.utils.files import quoted
 
 _MAY_DIFFER = (
     "features.precision",
@@ -19,16 +19,15 @@ logger = logging.getLogger(__name__)
 
 
 def starting_model(
-    run: RunFolder, from_run: PathLike | None, settings: Settings, is_needed: bool
+    run: RunFolder, source: RunFolder | None, settings: Settings, is_needed: bool
 ) -> Captioner | None:
     """Check that `run` can start from the other run, and return its model if that is needed."""
-    if not settings.train.epochs and not (from_run and settings.scst.epochs):
+    if not settings.train.epochs and not (source and settings.scst.epochs):
         raise SettingsError("--epochs can be 0 only with --from and --scst-epochs. Raise it.")
-    if from_run is None:
+    if source is None:
         return None
-    source = RunFolder(from_run)
     if resuming.has_state(run):
-        origin = run.read_manifest().get("from")
+        origin = run.load_manifest().origin
         if origin is None or RunFolder.find(origin).path.resolve() != source.path.resolve():
             raise SettingsError(
                 f"{run.path} did not start from {source.path}. Leave out --from to resume it, "
@@ -55,7 +54,7 @@ def starting_model(
 
 
 def copy_weights(source: Captioner, target: Captioner) -> None:
-    """Copy the weights into a model whose vocabulary may go on after the source's."""
+    """Copy the weights into a model whose vocabulary may extend the source's."""
     weights = []
     for old, fresh in zip(source.get_weights(), target.get_weights(), strict=True):
         if old.shape != fresh.shape:

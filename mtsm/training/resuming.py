@@ -6,16 +6,16 @@ import json
 import logging
 import shutil
 from fnmatch import fnmatch
-from typing import Any
 
-from mtsm.config import Settings, differences
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import ImageError, RunError, SettingsError
 from mtsm.features.store import FeatureStore, stored_settings
-from mtsm.files import is_vacant
-from mtsm.run_folder import CROSS_ENTROPY, SCST, RunFolder
-from mtsm.text.vocabulary import Vocabulary
-from mtsm.training.checkpoints import Checkpoints
+from mtsm.models.archive import Blueprint
+from mtsm.runs.checkpoints import Checkpoints
+from mtsm.runs.folder import CROSS_ENTROPY, SCST, RunFolder
+from mtsm.runs.manifest import Manifest, TrainingData
+from mtsm.settings.groups import Settings, differences
+from mtsm.utils.files import is_vacant
 
 _FREE = ["train.checkpoint_minutes", "train.accumulation_steps", "train.xla", "train.distribute"]
 _SCST_FREE = ["scst.epochs", "scst.patience", "scst.accumulation_steps"]
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def has_state(run: RunFolder) -> bool:
-    """Say whether there is something to go on from."""
+    """Say whether there is a checkpoint, or a finished stage, to resume from."""
     return Checkpoints(run.checkpoints).exist() or run.before_scst.exists()
 
 
@@ -37,7 +37,7 @@ def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
         if all(stored_settings(path) for path in others):
             return  # Its own --features, which are made first.
         raise RunError(f"{run.path} holds other files. Choose a new or empty folder with --out.")
-    if "data" not in run.read_manifest():
+    if run.load_manifest().data is None:
         raise RunError(f"{run.path} holds a model from `mtsm.save`. Choose another --out.")
     if not run.model.exists() and not has_state(run):
         return  # It stopped before its first epoch ended, so there is nothing to lose.
@@ -45,10 +45,10 @@ def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
         raise RunError(f"{run.path} holds a run. Continue it with --resume, or change --out.")
 
     in_scst, scst = run.before_scst.exists(), Checkpoints(run.scst_checkpoints)
-    can_go_on = scst.exist() if in_scst else has_state(run)
+    can_resume = scst.exist() if in_scst else has_state(run)
     # An empty history means that the first epoch saved its model but not yet its checkpoint.
     has_epochs = not run.history.exists() or run.read_history(SCST if in_scst else None)
-    if (has_epochs and not can_go_on) or (run.read_history(SCST) and not in_scst):
+    if (has_epochs and not can_resume) or (run.read_history(SCST) and not in_scst):
         raise RunError(
             f"{run.path} has no checkpoint to go on from. Start a new run from it with --from."
         )
@@ -77,18 +77,18 @@ def restart_changed_scst(run: RunFolder, settings: Settings) -> None:
             shutil.rmtree(run.scst_checkpoints)
 
 
-def describe_data(dataset: Dataset, store: FeatureStore) -> dict[str, Any]:
-    """Say where the data is, so that `--resume` need not be told again, and what it is."""
+def describe_data(dataset: Dataset, store: FeatureStore) -> TrainingData:
+    """Return the manifest's account of the data."""
     if store.settings.imported:
         store.verify(map(store.key_of, dataset))  # What is damaged cannot be extracted again.
     source = None if dataset.format == "demo" else dataset.source
     paths = {"dataset": source, "images": dataset.image_folder, "features": store.path}
-    locations = {name: path and str(path.absolute()) for name, path in paths.items()}
-    return locations | {
-        "caption_files": [str(path.absolute()) for path in dataset.files],
-        "options": dict(dataset.options),
-        "fingerprint": fingerprint(dataset, store),
-    }
+    return TrainingData(
+        **{name: path and path.absolute() for name, path in paths.items()},
+        caption_files=tuple(path.absolute() for path in dataset.files),
+        options=dict(dataset.options),
+        fingerprint=fingerprint(dataset, store),
+    )
 
 
 def fingerprint(dataset: Dataset, store: FeatureStore) -> str:
@@ -101,9 +101,10 @@ def fingerprint(dataset: Dataset, store: FeatureStore) -> str:
     return digest.hexdigest()
 
 
-def check_data(run: RunFolder, data: dict[str, Any]) -> None:
+def check_data(run: RunFolder, manifest: Manifest) -> None:
     """Raise if the run has begun on other data."""
-    if has_state(run) and run.read_manifest()["data"].get("fingerprint") != data["fingerprint"]:
+    before, now = run.load_manifest().data if has_state(run) else None, manifest.data
+    if before and now and before.fingerprint != now.fingerprint:
         raise RunError(
             f"{run.path} was trained on other images or captions; an image that was added, "
             "removed or repaired counts, and so do imported features that are damaged. Resume "
@@ -111,11 +112,11 @@ def check_data(run: RunFolder, data: dict[str, Any]) -> None:
         )
 
 
-def stored_vocabulary(run: RunFolder) -> Vocabulary | None:
-    """Return the vocabulary of the state to go on from, if there is one."""
+def stored_blueprint(run: RunFolder) -> Blueprint | None:
+    """Return the class and the tokenizer of the state to resume from, if there is one."""
     if run.before_scst.exists():
-        return RunFolder(run.before_scst).read_model().vocabulary
+        return Blueprint.of(RunFolder(run.before_scst).read_model())
     checkpoints = Checkpoints(run.checkpoints)
-    if config := checkpoints.read_vocabulary():
-        return Vocabulary.from_config(config)
-    return run.read_model().vocabulary if checkpoints.has_format_1() else None
+    if blueprint := checkpoints.read_blueprint():
+        return blueprint
+    return Blueprint.of(run.read_model()) if checkpoints.has_format_1() else None

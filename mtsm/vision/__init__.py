@@ -1,1 +1,1 @@
-"""The frozen networks that turn an image into regions."""
+"""The pretrained networks that turn an image into regions."""

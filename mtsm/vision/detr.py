@@ -9,7 +9,7 @@ from keras import ops
 
 from mtsm.layers.base import Tensor, dense, layer_norm
 from mtsm.layers.heads import attend, split_heads
-from mtsm.vision.resnet import ResNet
+from mtsm.vision.backbones.resnet import ResNet
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
@@ -147,8 +147,10 @@ def grid_positions(rows: Tensor, columns: Tensor, width: int) -> Tensor:
 
     def encode(count: Tensor) -> Tensor:
         # The checkpoint was trained with this epsilon, and a rare query magnifies it 1,000 times.
-        places = ops.cast(ops.arange(1, count + 1), "float32") / (ops.cast(count, "float32") + 1e-6)
-        angles = (places * (2 * math.pi))[:, None] / wavelengths
+        coordinates = ops.cast(ops.arange(1, count + 1), "float32") / (
+            ops.cast(count, "float32") + 1e-6
+        )
+        angles = (coordinates * (2 * math.pi))[:, None] / wavelengths
         return ops.reshape(ops.stack([ops.sin(angles), ops.cos(angles)], axis=-1), (count, half))
 
     shape = (rows, columns, half)

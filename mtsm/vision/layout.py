@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from mtsm.config import FeatureSettings
+from mtsm.settings.groups import FeatureSettings
 
 WHOLE_IMAGE_ID, GRID_CELL_ID = -1, -2
 

@@ -14,15 +14,15 @@ def pool_boxes(feature_map: Tensor, boxes: Tensor) -> Tensor:
     regions, width).
     """
     images, rows, columns, width = ops.shape(feature_map)
-    down = _shares(boxes[..., 1], boxes[..., 3], rows)
-    across = _shares(boxes[..., 0], boxes[..., 2], columns)
+    down = _overlaps(boxes[..., 1], boxes[..., 3], rows)
+    across = _overlaps(boxes[..., 0], boxes[..., 2], columns)
     weights = down[..., :, None] * across[..., None, :]  # (images, regions, rows, columns)
     weights = ops.reshape(weights, (images, ops.shape(boxes)[1], rows * columns))
     return ops.matmul(weights, ops.reshape(feature_map, (images, rows * columns, width)))
 
 
-def _shares(starts: Tensor, ends: Tensor, cells: Tensor) -> Tensor:
-    """Return the share of each span that lies in each of an axis's cells."""
+def _overlaps(starts: Tensor, ends: Tensor, cells: Tensor) -> Tensor:
+    """Return the fraction of each span that lies in each cell of an axis."""
     starts = ops.minimum(starts, 1 - _MIN_SIDE)[..., None]
     ends = ops.maximum(ends[..., None], starts + _MIN_SIDE)
     edges = ops.cast(ops.arange(cells + 1), "float32") / ops.cast(cells, "float32")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from mtsm.config import Precision
+from mtsm.settings.groups import Precision
 
 _CPU_INFO = Path("/proc/cpuinfo")
 

@@ -1,27 +1,23 @@
-"""Resizing and cropping, as core TensorFlow ops that can be exported."""
+"""Resizing and cropping, as core TensorFlow ops that can be exported. Values stay in 0…255."""
 
 import tensorflow as tf
 
-# Programs may import these from here.
-from mtsm.vision.layout import WHOLE_IMAGE_ID, count_slots, select_regions  # noqa: F401
-
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
-
 
 def detector_pixels(images: tf.Tensor, size: int, max_size: int) -> tf.Tensor:
-    """Normalise uint8 images with their shorter side at `size`, the longer at most `max_size`."""
+    """Resize images so that the shorter side is `size`, and the longer at most `max_size`."""
     sides = tf.shape(images, tf.int64)[1:3]
     short, long = tf.minimum(sides[0], sides[1]), tf.reduce_max(sides)
     # Rounded as DETR's own preprocessing rounds, so that the network sees the same grid.
     capped = (2 * sides * max_size + long) // (2 * long)
     sides = tf.where(long * size > short * max_size, capped, sides * size // short)
     sides = tf.cast(tf.maximum(sides, 1), tf.int32)
-    return normalize(tf.image.resize(images, sides, "bilinear", antialias=True))
+    return tf.image.resize(images, sides, "bilinear", antialias=True)
 
 
-def crop_pixels(images: tf.Tensor, owners: tf.Tensor, boxes: tf.Tensor, size: int) -> tf.Tensor:
-    """Cut `boxes[i]` out of `images[owners[i]]` and return it normalised, `size` pixels square."""
+def crop_pixels(
+    images: tf.Tensor, image_indices: tf.Tensor, boxes: tf.Tensor, size: int
+) -> tf.Tensor:
+    """Cut `boxes[i]` out of `images[image_indices[i]]` and return it `size` pixels square."""
     height, width = tf.shape(images)[1], tf.shape(images)[2]
     extent = tf.stack([width, height])
     corners = tf.cast(tf.round(boxes * tf.cast(tf.tile(extent, [2]), tf.float32)), tf.int32)
@@ -29,24 +25,19 @@ def crop_pixels(images: tf.Tensor, owners: tf.Tensor, boxes: tf.Tensor, size: in
     ends = tf.maximum(corners[:, 2:], starts + 1)
 
     def crop(region: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        owner, start, end = region
+        image, start, end = region
         # crop_and_resize has no antialiasing: a large photo would give it noise.
-        return _squash(images[owner, start[1] : end[1], start[0] : end[0]], size)
+        return _resize_square(images[image, start[1] : end[1], start[0] : end[0]], size)
 
     signature = tf.TensorSpec((size, size, 3))
-    return normalize(tf.map_fn(crop, (owners, starts, ends), fn_output_signature=signature))
+    return tf.map_fn(crop, (image_indices, starts, ends), fn_output_signature=signature)
 
 
 def square_images(images: tf.Tensor, size: int) -> tf.Tensor:
     """Return uint8 images `size` pixels square. Those that are already stay as they are."""
-    return tf.cast(tf.round(_squash(images, size)), tf.uint8)
+    return tf.cast(tf.round(_resize_square(images, size)), tf.uint8)
 
 
-def _squash(images: tf.Tensor, size: int) -> tf.Tensor:
+def _resize_square(images: tf.Tensor, size: int) -> tf.Tensor:
     resized = tf.image.resize(images, (size, size), "bicubic", antialias=True)
     return tf.clip_by_value(resized, 0, 255)
-
-
-def normalize(pixels: tf.Tensor) -> tf.Tensor:
-    """Take values from 0 to 255, and return what the networks were trained on."""
-    return (tf.cast(pixels, tf.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION

@@ -29,6 +29,14 @@ class Pretrained:
         # transformers' AutoConfig reads this same file, but takes seconds to import.
         return dict(json.loads(self._fetch("config.json").read_text(encoding="utf-8")))
 
+    def require(self, **expected: Any) -> None:
+        """Raise if the configuration has another value for any of these keys."""
+        for key, value in expected.items():
+            if self.config.get(key, value) != value:
+                raise WeightsError(
+                    f"{self.name} has {key} = {self.config[key]!r}; only {value!r} is supported."
+                )
+
     def __contains__(self, key: str) -> bool:
         return key in self._keys
 
@@ -68,6 +76,7 @@ class Pretrained:
             raise WeightsError(
                 f"Cannot fetch {file_name} of {self.name}. Check the name and the revision, or "
                 f"run `hf download {self.name} config.json model.safetensors --revision "
-                f"{self.revision}` where there is a network and copy the cache. Cause: {error}"
+                f"{self.revision}` where there is a network and copy the cache. A backbone of "
+                f"your own needs `mtsm.register_backbone` first. Cause: {error}"
             ) from error
         return Path(cached)

@@ -10,11 +10,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtsm.config import FeatureSettings
 from mtsm.errors import ImageError
-from mtsm.images import ImageSource, as_sources, in_groups, load_image
-from mtsm.iteration import chunked
-from mtsm.presets import get_preset
+from mtsm.images.loading import ImageSource, as_sources, in_groups, load_image
+from mtsm.settings.groups import FeatureSettings
+from mtsm.settings.presets import get_preset
+from mtsm.utils.iteration import chunked
+from mtsm.vision.backbones.backbone import load_backbone
+from mtsm.vision.changed_weights import ChangedWeights
+from mtsm.vision.detr_weights import load_detr
 from mtsm.vision.layout import (
     GRID_CELL_ID,
     WHOLE_IMAGE_ID,
@@ -23,10 +26,10 @@ from mtsm.vision.layout import (
     select_regions,
 )
 from mtsm.vision.pooling import pool_boxes
-from mtsm.vision.preprocessing import crop_pixels, detector_pixels, normalize, square_images
+from mtsm.vision.preprocessing import crop_pixels, detector_pixels, square_images
 from mtsm.vision.pretrained import Pretrained
 from mtsm.vision.regions import GRID_CELL, WHOLE_IMAGE, Regions
-from mtsm.vision.weights import load_backbone, load_detr
+from mtsm.vision.weights_digest import Weights, digest
 
 IMAGES_AT_ONCE = 16  # Decoded photos held in memory, among which equal sizes are batched.
 
@@ -38,13 +41,15 @@ _BATCHES_AT_ONCE = 2  # One's convolutions use the cores that the other's small 
 
 @keras.saving.register_keras_serializable(package="mtsm")
 class RegionExtractor(keras.layers.Layer):
-    """A frozen backbone and, if boxes are wanted, a detector. Weights are fetched when needed.
+    """A backbone and, if boxes are wanted, a detector. Weights are fetched when needed.
 
     As a layer it takes uint8 images of one size, (images, height, width, 3), and returns `boxes`,
     `labels` (class ids), `probabilities` and `features`, padded with zeros, and `num_regions`.
 
     Args:
         settings: The `features` group of settings.
+        changed_weights: What an earlier extractor's `changed_weights` returned.
+        trainable: Whether Keras trains the networks, as a part of a model of yours.
 
     Example:
 
@@ -54,16 +59,28 @@ class RegionExtractor(keras.layers.Layer):
     ```
     """
 
-    def __init__(self, settings: FeatureSettings | Mapping[str, Any], **kwargs: Any) -> None:
-        super().__init__(**kwargs | {"trainable": False})
+    def __init__(
+        self,
+        settings: FeatureSettings | Mapping[str, Any],
+        *,
+        changed_weights: Weights | None = None,
+        trainable: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(trainable=trainable, **kwargs)
+        self._changes = ChangedWeights(changed_weights or {})
         self.settings = settings = FeatureSettings.model_validate(settings)
         self._detector_files = Pretrained(settings.detector, settings.detector_revision)
         self._backbone_files = Pretrained(settings.backbone, settings.backbone_revision)
 
     @classmethod
-    def from_preset(cls, name: str, **changes: Any) -> "RegionExtractor":
+    def from_preset(
+        cls, name: str, *, trainable: bool = False, **changes: Any
+    ) -> "RegionExtractor":
         """Return a preset's extractor, with any of its `features` settings changed."""
-        return cls(get_preset(name).override_group("features", changes).features)
+        return cls(
+            get_preset(name).override_group("features", changes).features, trainable=trainable
+        )
 
     def build(self, input_shape: Any = None) -> None:
         if self.settings.imported:
@@ -72,13 +89,16 @@ class RegionExtractor(keras.layers.Layer):
                 "mtsm lacks the network that made them, so it cannot take raw images. Import "
                 "their features, and use `mtsm evaluate --features`; or train on images."
             )
+        networks, precision = {}, self.settings.precision
         if self.settings.boxes:
-            self.detector = load_detr(self._detector_files, self.settings.precision)
-        self.backbone = load_backbone(self._backbone_files, self.settings.precision)
-        self.trainable = False
+            self.detector = networks["detector"] = load_detr(self._detector_files, precision)
+        self.backbone = networks["backbone"] = load_backbone(self._backbone_files, precision)
+        for network in networks.values():
+            network.trainable = self.trainable
+        self._changes.watch(networks)
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        settings, regions = self.settings, self._find(images)
+        settings, regions = self.settings, self._propose(images)
         boxes, labels = regions["boxes"], regions["labels"]
         is_real = tf.sequence_mask(regions["num_regions"], tf.shape(labels)[1])
         is_box = is_real & (labels >= 0)
@@ -98,6 +118,21 @@ class RegionExtractor(keras.layers.Layer):
         for arrays in in_groups(map(load_image, as_sources(images)), IMAGES_AT_ONCE, np.size):
             results += self._extract_arrays(arrays)
         return results
+
+    def changed_weights(self) -> dict[str, np.ndarray]:
+        """Return the weights that differ from the pretrained ones."""
+        return self._changes.read()
+
+    def store_settings(self) -> FeatureSettings:
+        """Return the settings of its feature store. Changed weights need a store of their own."""
+        return self.settings.with_changed_weights(digest(self.changed_weights()))
+
+    def with_precision(self, precision: str) -> "RegionExtractor":
+        """Return an extractor with the same weights that computes in `precision`."""
+        if precision == self.settings.precision:
+            return self
+        settings = self.settings.model_dump() | {"precision": precision}
+        return RegionExtractor(settings, changed_weights=self.changed_weights())
 
     @property
     def graph(self) -> Callable[[Any], dict[str, tf.Tensor]]:
@@ -127,31 +162,34 @@ class RegionExtractor(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"settings": self.settings.model_dump()}
 
-    def _find(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _propose(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         settings = self.settings
         if not settings.boxes:
             return regions_without_boxes(tf.shape(images)[0], settings)
         pixels = detector_pixels(images, settings.detector_size, settings.detector_max_size)
-        return select_regions(**self.detector(pixels), settings=settings)
+        return select_regions(
+            **self.detector(self.detector.backbone.normalize(pixels)), settings=settings
+        )
 
     def _from_one_pass(self, images: tf.Tensor, regions: dict[str, tf.Tensor]) -> tf.Tensor:
-        whole, feature_map = self.backbone.describe(normalize(self._square(images)))
+        pixels = self.backbone.normalize(self._square(images))
+        whole, feature_map = self.backbone.describe(pixels)
         is_whole = regions["labels"][..., None] == WHOLE_IMAGE_ID
         return tf.where(is_whole, whole[:, None], pool_boxes(feature_map, regions["boxes"]))
 
     def _from_crops(
         self, images: tf.Tensor, boxes: tf.Tensor, chosen: tf.Tensor, size: int
     ) -> tf.Tensor:
-        places = tf.where(chosen)  # (crops, 2): an image and a slot
-        owners = tf.cast(places[:, 0], tf.int32)
-        crops = crop_pixels(images, owners, tf.gather_nd(boxes, places), self._in_patches(size))
-        shape = tf.shape(chosen, tf.int64)
-        return tf.scatter_nd(places, self._pool(crops), [shape[0], shape[1], self.backbone.width])
+        slots = tf.where(chosen)  # (crops, 2): an image and a slot
+        sources = tf.cast(slots[:, 0], tf.int32)
+        crops = crop_pixels(images, sources, tf.gather_nd(boxes, slots), self._whole_patches(size))
+        crops, shape = self.backbone.normalize(crops), tf.shape(chosen, tf.int64)
+        return tf.scatter_nd(slots, self._pool(crops), [shape[0], shape[1], self.backbone.width])
 
     def _square(self, images: Any) -> tf.Tensor:
-        return square_images(images, self._in_patches(self.settings.image_size))
+        return square_images(images, self._whole_patches(self.settings.image_size))
 
-    def _in_patches(self, size: int) -> int:
+    def _whole_patches(self, size: int) -> int:
         return int(size - size % self.backbone.patch_size)
 
     def _extract_arrays(self, arrays: list[np.ndarray]) -> list[Regions]:

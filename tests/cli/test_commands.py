@@ -11,7 +11,7 @@ from PIL import Image
 
 import mtsm
 from mtsm.datasets.results import read_results
-from mtsm.metrics.scoring import METRICS
+from mtsm.settings.seams import METRICS
 from tests.helpers import COLOURS, call, json_lines, noise_image
 
 
@@ -85,7 +85,7 @@ def test_evaluate_writes_results_that_score_reads(trained_run, colours_folder, t
     run = shutil.copytree(trained_run, tmp_path / "run")
     result = call("evaluate", run, colours_folder, "--json")
     (scores,) = json_lines(result)
-    assert tuple(scores) == METRICS
+    assert list(scores) == list(METRICS)
     assert scores["BLEU-4"] == pytest.approx(100)
     assert scores["METEOR"] is None
     assert "the test split" in result.stderr

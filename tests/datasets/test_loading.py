@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import mtsm
 from mtsm.datasets.splits import seeded_splits, split_in_name
 from mtsm.errors import DatasetError
-from mtsm.images import load_image
+from mtsm.images.loading import load_image
 from tests.helpers import rows_of, write_files
 
 

@@ -3,9 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
+from mtsm.text.tokenizer import SpecialIds
 from tests.helpers import log_softmax
 
 SIZE, WORDS, END, IMAGES, PREFIXES = 7, (4, 5, 6), 2, 3, 1009
+SPECIAL = SpecialIds(pad=0, start=1, end=END, reserved=(3,))
 
 
 def make_tables(seed):

@@ -10,13 +10,22 @@ from hypothesis import strategies as st
 
 from mtsm.decoding.beam_search import beam_search
 from mtsm.decoding.constraints import Limits
-from tests.decoding.tables import END, IMAGES, WORDS, make_tables, repeats, score, table_model
+from tests.decoding.tables import (
+    END,
+    IMAGES,
+    SPECIAL,
+    WORDS,
+    make_tables,
+    repeats,
+    score,
+    table_model,
+)
 
 
 @tf.function(autograph=False)
 def traced_search(tables, beam_size, limits, penalty):
     step, state = table_model(tables, beam_size)
-    return beam_search(step, state, tf.constant(IMAGES), beam_size, limits, penalty)
+    return beam_search(step, state, tf.constant(IMAGES), beam_size, limits, penalty, SPECIAL)
 
 
 def search(tables, beam_size, min_length, max_length, penalty, ngram):

@@ -9,6 +9,7 @@ from mtsm.decoding.sampling import Sampler, sample
 from tests.decoding.tables import (
     END,
     IMAGES,
+    SPECIAL,
     WORDS,
     logits_after,
     make_tables,
@@ -24,7 +25,9 @@ TABLES = make_tables(0)
 @tf.function(autograph=False)
 def traced(limits, sampler):
     step, state = table_model(TABLES, 1 + DRAWS)
-    return sample(step, state, tf.constant(IMAGES), tf.constant(1 + DRAWS), limits, sampler, 1)
+    return sample(
+        step, state, tf.constant(IMAGES), tf.constant(1 + DRAWS), limits, sampler, SPECIAL, 1
+    )
 
 
 def distribution(table, tokens, temperature, top_k, top_p, ngram):

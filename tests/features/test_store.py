@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mtsm
-from mtsm.config import FeatureSettings
 from mtsm.errors import StoreError
 from mtsm.features.store import default_store_path
+from mtsm.settings.groups import FeatureSettings
 from tests.helpers import flip_a_bit, random_boxes
 
 SETTINGS = FeatureSettings()

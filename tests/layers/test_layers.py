@@ -28,7 +28,7 @@ def mix(layer, packing):
 
 
 def cross(layer, packing):
-    memory = getattr(layer, "cross_attention", layer).remember(ROWS[::-1], packing)
+    memory = getattr(layer, "cross_attention", layer).project_memory(ROWS[::-1], packing)
     return layer(ROWS, memory, packing=packing)
 
 

@@ -10,7 +10,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from mtsm.datasets.results import read_references, read_results
 from mtsm.metrics.references import References
-from mtsm.metrics.token_metrics import TOKEN_METRICS
+from mtsm.metrics.token_metrics import bleu_4, cider_d, rouge_l
 from mtsm.metrics.tokenizer import tokenize
 
 
@@ -35,7 +35,7 @@ def assert_equal_scores(captions, references, order):
     padded = np.zeros((len(captions), max(map(len, captions)) + 1), "int32")
     for row, caption in zip(padded, captions, strict=True):
         row[: len(caption)] = caption
-    for name, metric in TOKEN_METRICS.items():
+    for name, metric in {"CIDEr": cider_d, "BLEU-4": bleu_4, "ROUGE-L": rouge_l}.items():
         ours = metric(prepared, padded[order], order)
         np.testing.assert_allclose(ours, np.array(expected[name])[order], atol=1e-9, rtol=0)
 

@@ -7,7 +7,7 @@ from tests.helpers import random_inputs, tiny_model
 
 def traced(inputs):
     specs = {name: tf.TensorSpec([None] * x.ndim, x.dtype) for name, x in inputs.items()}
-    return tf.function(lambda batch: bucketed(batch, images=4), [specs], autograph=False)
+    return tf.function(lambda batch: bucketed(batch, pad_id=0, images=4), [specs], autograph=False)
 
 
 def test_every_batch_of_coco_falls_in_one_of_a_few_shapes():

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import mtsm
 from mtsm.cli.main import main
 from mtsm.errors import ExportError, SettingsError
-from mtsm.images import walk_images
+from mtsm.images.loading import walk_images
 from mtsm.serving.checking import check_export
 from mtsm.serving.samples import sample_images
 from tests import helpers
@@ -27,7 +27,7 @@ from tests.serving.checks import (
     predict,
 )
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
 def test_a_mixed_batch_gets_the_keras_models_answers_and_its_own_errors(loaded, captioner):
@@ -240,7 +240,7 @@ def test_eight_threads_get_their_own_answers_and_memory_levels_off(
     for name in "jpeg", "gif", "bmp RGB", "webp":
         (photos / f"{name}.{name.split()[0]}").write_bytes(samples.GOOD[name])
     assert len(list(walk_images(photos))) == 28
-    command = [sys.executable, SCRIPTS / "benchmark_serving.py", exported, photos]
+    command = [sys.executable, BENCHMARKS / "serving.py", exported, photos]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "1000 images from 8 threads: 0 wrong" in done.stdout

@@ -7,7 +7,7 @@ import tensorflow as tf
 from hypothesis import strategies
 from PIL import Image
 
-from mtsm.images import load_image, walk_images
+from mtsm.images.loading import load_image, walk_images
 from mtsm.serving.images.reading import explain, read_image
 from tests.helpers import encoded
 from tests.serving import samples

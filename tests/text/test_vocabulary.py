@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mtsm
-from mtsm.config import TextSettings
 from mtsm.errors import DatasetError
+from mtsm.settings.groups import TextSettings
 from mtsm.text.normalization import tokenize
 
 

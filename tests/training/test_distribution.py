@@ -16,7 +16,7 @@ import pytest
 
 import mtsm
 from mtsm.errors import SettingsError
-from mtsm.training.strategies import cluster_place
+from mtsm.training.distributed.strategies import cluster_place
 
 # Of the 18 images, each epoch's last batch has one, so a replica gets none. The clipping bites.
 CHANGES = {

@@ -16,7 +16,7 @@ from PIL import Image
 
 import mtsm
 from mtsm.errors import NoRoomError, RunError
-from mtsm.training.validation import ValidationScores
+from mtsm.training.engine.validation import ValidationScores
 from tests.helpers import (
     COLOURS,
     flip_a_bit,
@@ -124,7 +124,9 @@ def test_a_loss_that_overflows_leaves_the_best_model(trained_run, colours, tmp_p
     run = mtsm.RunFolder(shutil.copytree(trained_run, tmp_path / "run"))
     before = run.model.read_bytes(), names(run)
     settings = run.read_settings().override({"train.epochs": 14, "train.checkpoint_minutes": 0})
-    ruinous = mock.patch("mtsm.training.schedules.Warmup.__call__", return_value=float("inf"))
+    ruinous = mock.patch(
+        "mtsm.training.engine.schedules.Warmup.__call__", return_value=float("inf")
+    )
     with ruinous, pytest.raises(RunError, match=r"became (nan|inf) in epoch 13"):
         mtsm.train(colours, run.path, settings, resume=True)
     assert (run.model.read_bytes(), names(run)) == before

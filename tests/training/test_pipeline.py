@@ -5,7 +5,7 @@ import pytest
 
 import mtsm
 from mtsm.errors import RunError, SettingsError
-from mtsm.selection import best_epoch
+from mtsm.runs.selection import best_epoch
 from tests.helpers import FEATURE_WIDTH, tensorboard_tags
 
 

@@ -6,8 +6,8 @@ import pytest
 
 import mtsm
 from mtsm.errors import RunError
-from mtsm.selection import best_epoch
-from mtsm.training.run_keeper import RunKeeper
+from mtsm.runs.selection import best_epoch
+from mtsm.training.engine.run_keeper import RunKeeper
 
 
 def keep(scores, history, patience, weight=0.0, which="best"):

@@ -2,8 +2,8 @@ import keras
 import numpy as np
 import pytest
 
-from mtsm.config import TrainSettings
-from mtsm.training.schedules import make_optimizer, make_schedule
+from mtsm.settings.groups import TrainSettings
+from mtsm.training.engine.schedules import make_optimizer, make_schedule
 
 
 def rates(steps_per_epoch, **settings):

@@ -5,7 +5,7 @@ import pytest
 
 import mtsm
 from mtsm.errors import RunError, SettingsError
-from mtsm.selection import best_epoch
+from mtsm.runs.selection import best_epoch
 from tests.helpers import interrupted, tensorboard_tags
 
 SCST = {"scst.epochs": 3, "scst.batch_size": 6, "scst.learning_rate": 1e-3}

@@ -3,14 +3,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from mtsm.config import FeatureSettings
+from mtsm.settings.groups import FeatureSettings
 from mtsm.vision.layout import select_regions
 from mtsm.vision.preprocessing import crop_pixels, detector_pixels
 from tests.helpers import noise_image
-
-
-def to_bytes_scale(pixels):
-    return (np.asarray(pixels) * [0.229, 0.224, 0.225] + [0.485, 0.456, 0.406]) * 255
 
 
 @pytest.mark.parametrize(
@@ -30,7 +26,7 @@ def test_the_shorter_side_is_800_and_the_longer_at_most_1333(shape, resized):
 def test_crops_are_pillows():
     images = np.stack([noise_image(seed, 200, 400) for seed in (0, 1)])
     boxes = tf.constant([[0.25, 0.1, 0.75, 0.9], [0, 0.5, 0.05, 0.6]])
-    crops = to_bytes_scale(crop_pixels(tf.constant(images), tf.constant([1, 0]), boxes, 32))
+    crops = np.asarray(crop_pixels(tf.constant(images), tf.constant([1, 0]), boxes, 32))
     for crop, image, box in zip(crops, images[::-1], boxes.numpy(), strict=True):
         corners = tuple(np.round(box * [400, 200, 400, 200]))
         expected = Image.fromarray(image).crop(corners).resize((32, 32), Image.Resampling.BICUBIC)
@@ -39,7 +35,7 @@ def test_crops_are_pillows():
 
 def test_a_box_without_area_gives_its_pixel():
     images = tf.constant(noise_image(0)[None])
-    crop = to_bytes_scale(crop_pixels(images, tf.constant([0]), tf.ones((1, 4)), 32))
+    crop = np.asarray(crop_pixels(images, tf.constant([0]), tf.ones((1, 4)), 32))
     np.testing.assert_allclose(crop[0, 5, 5], images[0, -1, -1], atol=0.01)
 
 

@@ -1,4 +1,4 @@
-"""The real weights against PyTorch's outputs, which scripts/torch_reference.py stored."""
+"""The real weights against PyTorch's outputs, which tools/torch_reference.py stored."""
 
 import importlib.resources
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import mtsm
-from mtsm.config import BACKBONES
+from mtsm.settings.seams import BACKBONES
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
 PHOTOS = importlib.resources.files("skimage") / "data"
@@ -39,7 +39,7 @@ def test_dinov2_gives_the_same_tokens(name):
     pixels = np.asarray(Image.open(PHOTOS / "coffee.png"))[None, :392:2, :560:2] / 255
     pixels = ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype("float32")
     whole, feature_map = extractor.backbone.describe(pixels)
-    assert feature_map.shape == (1, 14, 20, BACKBONES[name][1])
+    assert feature_map.shape == (1, 14, 20, BACKBONES[name].width)
     tokens = np.vstack([whole, np.reshape(feature_map, (14 * 20, -1))])
     expected = np.load(Path(__file__).with_name("dinov2.npz"))[name]
     np.testing.assert_allclose(tokens[::24], expected, atol=1e-3)

@@ -9,7 +9,7 @@ import tensorflow as tf
 import mtsm
 from mtsm.errors import WeightsError
 from mtsm.vision.preprocessing import crop_pixels
-from tests.helpers import FEATURE_WIDTH, noise_image
+from tests.helpers import FEATURE_WIDTH, imagenet_normalized, noise_image
 
 SHAPES = [(36, 44), (50, 20), (36, 44), (1, 1), (2, 400), (36, 44)]
 IMAGES = [noise_image(seed, *shape) for seed, shape in enumerate(SHAPES)]
@@ -34,7 +34,7 @@ def test_each_feature_describes_its_own_box(extractor):
     for box, features, size in zip(regions.boxes, regions.features, (40, 32, 32), strict=True):
         crop = crop_pixels(tf.constant(IMAGES[2][None]), tf.constant([0]), box[None], size)
         np.testing.assert_allclose(
-            features, np.mean(extractor.backbone(crop), (0, 1, 2)), atol=1e-4
+            features, np.mean(extractor.backbone(imagenet_normalized(crop)), (0, 1, 2)), atol=1e-4
         )
 
 

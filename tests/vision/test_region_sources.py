@@ -12,8 +12,8 @@ import mtsm
 from mtsm.errors import WeightsError
 from mtsm.vision import precision
 from mtsm.vision.pooling import pool_boxes
-from mtsm.vision.preprocessing import crop_pixels, normalize, square_images
-from tests.helpers import noise_image
+from mtsm.vision.preprocessing import crop_pixels, square_images
+from tests.helpers import imagenet_normalized, noise_image
 
 IMAGES = [noise_image(0), noise_image(1, 90, 20), noise_image(2, 1, 1)]
 CELLS = [[0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5], [0, 0.5, 0.5, 1], [0.5, 0.5, 1, 1]]
@@ -57,13 +57,15 @@ def test_each_kind_of_region_gets_its_own_feature(extractor, tiny_dinov2, box_fe
     assert regions.found == [5, 6]
 
     # 40 and 32 pixels are cut to whole patches of 7.
-    whole, feature_map = own.backbone.describe(normalize(square_images(IMAGES[0][None], 35)))
+    whole, feature_map = own.backbone.describe(
+        imagenet_normalized(square_images(IMAGES[0][None], 35))
+    )
     expected = [whole[0], *(mean_over(feature_map[0].numpy(), box) for box in regions.boxes[1:])]
     if box_features == "crops":
         crops = crop_pixels(
             tf.constant(IMAGES[0][None]), tf.zeros(2, "int32"), regions.boxes[5:], 28
         )
-        expected[5:] = own.backbone.describe(crops)[0]
+        expected[5:] = own.backbone.describe(imagenet_normalized(crops))[0]
     np.testing.assert_allclose(regions.features, expected, atol=0.02)
 
 
@@ -102,7 +104,7 @@ def test_dinov2_survives_serialisation_and_stays_near_float32_in_bfloat16(extrac
     assert 0 < np.abs(exact - rough).max() < 0.1
     twin = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(own.backbone))
     twin.set_weights(own.backbone.get_weights())
-    pixels = normalize(noise_image(0, 14, 28)[None])
+    pixels = imagenet_normalized(noise_image(0, 14, 28)[None])
     np.testing.assert_array_equal(twin(pixels), own.backbone(pixels))
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mtsm.images import IMAGE_SUFFIXES
+from mtsm.images.loading import IMAGE_SUFFIXES
 
 SAMPLE_ROWS = 200  # Detection looks no further.
 

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from mtsm.config import Settings
 from mtsm.errors import SettingsError, StoreError
 from mtsm.features.importing import hdf5, numpy_folder, tsv
 from mtsm.features.importing.conversion import in_pixels, to_regions
 from mtsm.features.importing.entry import Entry
 from mtsm.features.store import FeatureStore, stored_settings
-from mtsm.files import PathLike
-from mtsm.progress import progress_bar
-from mtsm.signals import uninterrupted
+from mtsm.settings.groups import Settings
+from mtsm.utils.files import PathLike
+from mtsm.utils.progress import progress_bar
+from mtsm.utils.signals import uninterrupted
 from mtsm.vision.regions import Regions
 
 DEFAULT_NAME = "bottom-up"

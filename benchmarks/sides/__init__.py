@@ -1,0 +1,1 @@
+"""The workload and the two sides of `benchmarks/speed.py`."""

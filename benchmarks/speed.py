@@ -1,0 +1,153 @@
+"""mtsm beside PyTorch and transformers, on the same inputs and threads.
+
+python benchmarks/speed.py [--photos FOLDER] [--precisions float32] [--rows beam_search]
+
+Each side has a process of its own, and they take turns run by run. The peer needs the
+`reference` extra.
+"""
+
+import argparse
+import contextlib
+import importlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sides import workload
+
+from mtsm.utils.iteration import chunked
+
+Ask = Callable[[object], Any]
+
+PHOTOS_A_RUN = 8
+ROWS = {
+    "cross_entropy": f"Cross-entropy, {workload.TRAINING_IMAGES} images",
+    "beam_search": f"Beam {workload.BEAMS}, {workload.DECODING_IMAGES} images",
+    "scst": f"SCST step, {workload.DECODING_IMAGES} images",
+    "regions": f"Files to regions, {PHOTOS_A_RUN} photos",
+    "captions": "Files to captions, all photos; the peer runs the backbone alone",
+}
+FROM_FILES = {"regions", "captions"}
+REST_SECONDS = 0.25  # For the other side's threads to stop spinning.
+
+
+def serve(name: str, precision: str, options: argparse.Namespace) -> None:
+    """Be one side. Answer a row's name with its seconds, and until then ask for each turn."""
+    answers, sys.stdout = sys.stdout, sys.stderr
+
+    def say(seconds: list[float] | None = None) -> str:
+        print(json.dumps(seconds), file=answers, flush=True)
+        return sys.stdin.readline()
+
+    if hasattr(os, "sched_setaffinity"):  # TensorFlow has a second pool of threads.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    side = importlib.import_module(f"sides.{name}").Side(precision, options.threads)
+    request = say([])
+    while request:
+        (row, regions), clock = json.loads(request), workload.Clock(say)
+        getattr(side, row)(inputs_of(row, regions, options), clock)
+        request = say(clock.seconds[workload.WARM_UP_RUNS :])
+
+
+def inputs_of(row: str, regions: str, options: argparse.Namespace) -> Sequence[Any]:
+    if row == "matmul":
+        return range(workload.WARM_UP_RUNS + 2 * options.runs)
+    if row in FROM_FILES:
+        paths = sorted(options.photos.glob("*.jpg"))
+        if row == "captions":
+            return [(options.model, paths)] * (workload.WARM_UP_RUNS + options.runs)
+        return [paths[-2:]] * workload.WARM_UP_RUNS + list(chunked(paths, PHOTOS_A_RUN))
+    images = workload.TRAINING_IMAGES if row == "cross_entropy" else workload.DECODING_IMAGES
+    return workload.make_batches(options.runs, images, regions)
+
+
+@contextlib.contextmanager
+def started(python: str, name: str, precision: str) -> Iterator[Ask]:
+    command = [python, __file__, *sys.argv[1:], "--serve", name, precision]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+
+        def answer() -> Any:
+            assert process.stdout
+            return json.loads(process.stdout.readline() or sys.exit(f"The side {name!r} failed."))
+
+        def ask(request: object) -> Any:
+            time.sleep(REST_SECONDS)
+            print(json.dumps(request), file=process.stdin, flush=True)
+            return answer()
+
+        answer()  # Nothing is timed while a side loads.
+        yield ask
+
+
+def in_turns(sides: list[Ask], row: str, regions: str = "") -> list[list[float]]:
+    """Return each side's seconds. A shared machine's changes of speed then fall on both."""
+    while None in (answers := [ask([row, regions]) for ask in sides]):
+        pass
+    return answers
+
+
+def spread(seconds: list[float]) -> str:
+    return f"{statistics.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
+
+
+def compare(precision: str, options: argparse.Namespace) -> None:
+    print(f"\n{precision}\n\n| Work | Regions | mtsm, s | Peer, s | Times as fast |\n|{'---|' * 5}")
+    rates, products = {}, []
+    with (
+        started(sys.executable, "ours", precision) as ours,
+        started(options.peer_python, "peer", precision) as peer,
+    ):
+        for row in options.rows:
+            for regions in [""] if row in FROM_FILES else options.regions:
+                own, theirs = in_turns([ours, peer], row, regions)
+                ratio = statistics.median(theirs) / statistics.median(own)
+                cells = ROWS[row], regions, spread(own), spread(theirs), f"{ratio:.2f}"
+                print(f"| {' | '.join(cells)} |", flush=True)
+                if row == "cross_entropy":
+                    timed = inputs_of(row, regions, options)[workload.WARM_UP_RUNS :]
+                    rates[regions] = sum(map(workload.training_gflop, timed)) / sum(own)
+                    products.append(in_turns([ours, peer], "matmul"))
+    for (regions, rate), both in zip(rates.items(), products, strict=True):
+        peaks = [2 * workload.MATRIX_SIZE**3 / statistics.median(each) / 1e9 for each in both]
+        print(f"\nTraining with {regions} regions: {rate:.0f} GFLOP/s.")
+        print(f"A matrix product just after it: TensorFlow {peaks[0]:.0f}, PyTorch {peaks[1]:.0f}.")
+        print(f"Training reaches {rate / max(peaks):.0%} of the higher.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", type=Path, help="A folder of JPEG files, for two of the rows.")
+    parser.add_argument("--model", metavar="RUN", help="For the row `captions`.")
+    parser.add_argument("--rows", nargs="+", choices=ROWS)
+    for name, choices in (
+        ("regions", workload.REGIONS),
+        ("precisions", ["float32", "mixed_bfloat16"]),
+    ):
+        parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
+    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--peer-python", default=sys.executable, help="One that has PyTorch.")
+    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    given = {"regions": options.photos, "captions": options.model}
+    options.rows = options.rows or [row for row in ROWS if given.get(row, True)]
+    if FROM_FILES & {*options.rows} and not (options.photos and any(options.photos.glob("*.jpg"))):
+        parser.error("`regions` and `captions` need --photos, a folder with .jpg files in it.")
+    if "captions" in options.rows and not options.model:
+        parser.error("The row `captions` needs --model.")
+    if options.serve:
+        return serve(options.serve[0], options.serve[1], options)
+    for precision in options.precisions:
+        compare(precision, options)
+    return None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""What training will see of a data set."""
+
+import collections
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from mtsm.datasets.dataset import Dataset, Example
+from mtsm.errors import DatasetError, ImageError
+from mtsm.evaluation.adaptation import adaptations
+from mtsm.images.loading import load_image
+from mtsm.settings.groups import Settings, TextSettings
+from mtsm.text.normalization import tokenize
+from mtsm.text.tokenizer import build_tokenizer
+from mtsm.utils.files import is_file
+from mtsm.utils.progress import progress_bar
+
+logger = logging.getLogger(__name__)
+
+
+def inspect_dataset(
+    dataset: Dataset,
+    settings: Settings | TextSettings,
+    *,
+    keep: Collection[str] = (),
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Decode every image, count the captions, and build the vocabulary.
+
+    Whole `settings` are adapted as training adapts them, but for those named in `keep`.
+    """
+    images = _inspect_images(dataset, progress)
+    adapted = []
+    if isinstance(settings, Settings):
+        adapted = adaptations(settings, dataset, keep)
+        settings = settings.override({one.name: one.value for one in adapted}).text
+    splits = {name: dataset.split(name) for name in dataset.splits}
+    lengths = [len(words) for words in tokenize(dataset.captions, settings)]
+    return {
+        "format": dataset.format,
+        "columns": dict(dataset.columns),
+        "images": len(dataset),
+        "captions": len(lengths),
+        "splits": {
+            name: {"images": len(split), "captions": len(split.captions)}
+            for name, split in splits.items()
+        },
+        "images_in_no_split": sum(example.split is None for example in dataset),
+        "images_without_captions": sum(not example.captions for example in dataset),
+        "caption_words": {
+            "unit": "characters" if settings.characters else "words",
+            "mean": sum(lengths) / max(len(lengths), 1),
+            "longest": max(lengths, default=0),
+            "captions_cut": sum(length > settings.max_length for length in lengths),
+        },
+        "vocabulary": _vocabulary(splits["train"], settings) if "train" in splits else None,
+        "adapted_settings": [one._asdict() for one in adapted],
+    } | images
+
+
+def _vocabulary(training: Dataset, settings: TextSettings) -> dict[str, Any] | None:
+    try:
+        tokenizer = build_tokenizer(training.captions, settings)
+    except DatasetError as error:
+        logger.warning("%s", error)
+        return None
+    reserved = set(tokenizer.special_ids.reserved)
+    is_unknown = [one in reserved for ids in tokenizer.to_ids(training.captions) for one in ids]
+    return {"words": len(tokenizer.words), "unknown_share": sum(is_unknown) / len(is_unknown)}
+
+
+def _inspect_images(dataset: Dataset, progress: bool) -> dict[str, list[Any]]:
+    names: dict[str, list[Any]] = {"missing_images": [], "unreadable_images": []}
+    copies: dict[str, list[Example]] = collections.defaultdict(list)
+    with progress_bar(len(dataset), "Reading", "image", progress) as bar:
+        for example in dataset:
+            try:
+                load_image(example.path)
+                copies[example.key()].append(example)
+            except ImageError as error:
+                logger.warning("%s It is passed over.", error)
+                kind = "unreadable_images" if is_file(example.path) else "missing_images"
+                names[kind].append(example.name)
+            bar.update()
+    return names | {
+        "duplicate_images": [
+            [one.name for one in same]
+            for same in copies.values()
+            if len({one.path for one in same}) > 1
+        ],
+        "images_in_two_splits": [
+            [{"image": one.name, "split": one.split} for one in same]
+            for same in copies.values()
+            if len({one.split for one in same} - {None}) > 1
+        ],
+    }

@@ -1,0 +1,89 @@
+"""Caption a split and score it."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mtsm.datasets.dataset import Dataset, ImageId
+from mtsm.errors import DatasetError
+from mtsm.features.extraction import extract_features
+from mtsm.features.store import FeatureStore
+from mtsm.metrics.scoring import Scores, score
+from mtsm.models.generator import Generator
+from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions
+from mtsm.settings.seams import METRICS
+from mtsm.utils.files import PathLike
+from mtsm.utils.iteration import chunked
+from mtsm.utils.progress import progress_bar
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    captioner: ImageCaptioner[Any],
+    dataset: Dataset,
+    features: FeatureStore | PathLike | None = None,
+    *,
+    progress: bool = True,
+    **decoding: Any,
+) -> Scores:
+    """Caption every image of `dataset`, and score those that have references.
+
+    Regions come from the store `features`, by default the one in the user's cache, and those that
+    it lacks are extracted first. `decoding` goes to `Captioner.generate`.
+    """
+    store = extract_features(dataset, captioner.extractor, features, progress=progress)
+    captions = caption_dataset(captioner.model, dataset, store, progress=progress, **decoding)
+    references = references_of(dataset)
+    scored = {key: caption for key, caption in captions.items() if references[key]}
+    if not scored:
+        logger.warning("These images have no reference captions, so every score is null.")
+        return Scores(dict.fromkeys(METRICS), {}, captions)
+    if len(scored) < len(captions):
+        logger.warning("%d images have no references to score.", len(captions) - len(scored))
+    scores = score(scored, references, characters=captioner.model.vocabulary.settings.characters)
+    return dataclasses.replace(scores, captions=captions)
+
+
+def quick_scores(
+    model: Generator,
+    dataset: Dataset,
+    store: FeatureStore,
+    *,
+    progress: bool,
+    references: Mapping[ImageId, Sequence[str]] | None = None,
+    characters: bool = False,
+) -> Scores:
+    """Caption and score without Java. A model of characters is always scored by `characters`."""
+    captions = caption_dataset(model, dataset, store, progress=progress)
+    characters |= model.vocabulary.settings.characters
+    references = references_of(dataset) if references is None else references
+    return score(captions, references, characters=characters, use_java=False)
+
+
+def caption_dataset(
+    model: Generator, dataset: Dataset, store: FeatureStore, *, progress: bool, **decoding: Any
+) -> dict[ImageId, str]:
+    """Return the caption of each image id whose regions are in the store."""
+    keys = {one.image_id: key for one in dataset if (key := store.key_of(one))}
+    texts: list[str] = []
+    with progress_bar(len(keys), "Captioning", "image", progress) as bar:
+        for batch in chunked(keys.values(), BATCH_SIZE):
+            captions = caption_regions(model, [store[key] for key in batch], **decoding)
+            texts += [caption.text for caption in captions]
+            bar.update(len(batch))
+    return dict(zip(keys, texts, strict=True))
+
+
+def references_of(dataset: Dataset) -> dict[ImageId, tuple[str, ...]]:
+    """Return the captions of each image id, which must name one image."""
+    examples = {}
+    for example in dataset:
+        if example.image_id in examples:
+            raise DatasetError(
+                f"{dataset.source} uses the image id {example.image_id!r} twice. "
+                "Give each image of a split its own id."
+            )
+        examples[example.image_id] = example.captions
+    return examples

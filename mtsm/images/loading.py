@@ -1,0 +1,209 @@
+"""Users' images to upright RGB arrays."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import os
+import re
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import numpy as np
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+
+from mtsm.errors import ImageError
+from mtsm.utils.files import PathLike
+
+ImageSource = PathLike | bytes | Image.Image | np.ndarray
+T = TypeVar("T")
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"}
+    | {".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm"}
+)
+MAX_PIXELS = 250_000_000
+_HELD_BYTES = 2**28
+
+# Pillow would also open EPS, by running Ghostscript on it.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "PPM")
+_HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1|avi[fs])", re.DOTALL)
+# Not TIFF, which cameras' raw files are too.
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|" + _HEIF.pattern, re.DOTALL)
+_BROKEN_EXIF = (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError, struct.error)
+
+# Pillow's limit is a global, and stops short of the 200 megapixels that phones take.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+# Photoshop can leave megabytes of history in a PNG.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+
+
+def load_image(source: ImageSource) -> np.ndarray:
+    """Return a path, encoded bytes, PIL image or array as uint8 (height, width, 3).
+
+    EXIF orientation is applied, transparency is laid over white, and an animation gives its
+    first frame. A float array is read as 0…1.
+    """
+    if isinstance(source, np.ndarray):
+        is_rgb = source.dtype == np.uint8 and source.shape[2:] == (3,) and source.size
+        return source if is_rgb else _to_rgb(_from_array(source))
+    if isinstance(source, Image.Image):
+        return _to_rgb(ImageOps.exif_transpose(source))
+    if isinstance(source, bytes):
+        return _decode(io.BytesIO(source), "The image")
+    if isinstance(source, str | os.PathLike):
+        with _naming_errors(source):
+            file = Path(source).open("rb")  # noqa: SIM115
+        with file:
+            return _decode(file if file.seekable() else io.BytesIO(file.read()), os.fspath(source))
+    raise ImageError(f"An image is a path, bytes, a PIL image or an array, not {type(source)}.")
+
+
+def in_groups(items: Iterable[T], size: int, nbytes: Callable[[T], int]) -> Iterator[list[T]]:
+    """Yield lists of up to `size` decoded images, and shorter ones where the images are large."""
+    group: list[T] = []
+    for item in items:
+        group.append(item)
+        if len(group) == size or sum(map(nbytes, group)) > _HELD_BYTES:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def read_file(path: PathLike) -> bytes:
+    """Return an image file's bytes."""
+    with _naming_errors(path):
+        return Path(path).read_bytes()
+
+
+def image_key(path: Path) -> str:
+    """Return the hash of a file's bytes, under which a feature store keeps its regions."""
+    with _naming_errors(path):
+        status = path.stat()
+        return _hash_file(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+def as_sources(images: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
+    """Let one image stand for a list of one, so that a path is not read letter by letter."""
+    if isinstance(images, np.ndarray):
+        return list(images) if images.ndim == 4 else [images]
+    if isinstance(images, str | os.PathLike | bytes | Image.Image):
+        return [images]
+    return images
+
+
+def walk_images(folder: Path) -> Iterator[Path]:
+    """Yield the image files under `folder` in name order, leaving out hidden ones."""
+    return filter(is_image_file, walk_files(folder))
+
+
+def is_image_file(path: Path) -> bool:
+    """Say whether a file has an image's suffix, or else an image's first bytes."""
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    with contextlib.suppress(OSError):
+        if path.is_file():  # Opening a named pipe would wait for ever.
+            with path.open("rb") as file:
+                return bool(_SIGNATURE.match(file.read(12)))
+    return False
+
+
+def walk_files(folder: Path) -> Iterator[Path]:
+    """Yield the files under `folder` in name order, following each linked folder once."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+
+
+@contextlib.contextmanager
+def _naming_errors(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise ImageError(f"{path} does not exist.") from None
+    except (OSError, ValueError) as error:
+        raise ImageError(f"{path} cannot be read: {error}.") from None
+
+
+@functools.cache
+def _hash_file(path: Path, version: tuple[int, ...]) -> str:
+    # A run asks for each key several times; `version` makes a changed file count as a new one.
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def _decode(file: BinaryIO, name: str) -> np.ndarray:
+    try:
+        if not (start := file.read(12)):
+            raise ImageError(f"{name} is empty.")
+        formats = (*_FORMATS, _heif_format()) if _HEIF.match(start) else _FORMATS
+        with Image.open(file, formats=formats) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+            with contextlib.suppress(*_BROKEN_EXIF):  # Broken EXIF leaves the pixels whole.
+                ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
+    except ImageError:
+        raise
+    except Image.DecompressionBombError:
+        limit = f"{MAX_PIXELS // 10**6} megapixels"
+        raise ImageError(f"{name} has more than the limit of {limit}. Scale it down.") from None
+    except UnidentifiedImageError:
+        raise ImageError(f"{name} is not an image in a known format.") from None
+    except Exception as error:  # Pillow's decoders raise many types on a damaged file.
+        raise ImageError(
+            f"{name} cannot be decoded: {str(error).strip() or repr(error)}."
+        ) from None
+
+
+@functools.cache
+def _heif_format() -> str:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return "HEIF"
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[-1] == 1:
+        array = array[..., 0]
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[-1] in (3, 4))):
+        raise ImageError(
+            f"An image array is (height, width) with 1, 3 or 4 channels last, not {array.shape}."
+        )
+    if array.dtype == np.uint16:
+        array = array >> 8
+    elif array.dtype != np.uint8:
+        top = 1 if array.dtype.kind in "fb" else 255
+        if not (array.min() >= 0 and array.max() <= top):
+            raise ImageError(f"An image array of {array.dtype} must hold values in 0…{top}.")
+        array = np.round(array * (255 / top))
+    return Image.fromarray(array.astype(np.uint8))
+
+
+def _to_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode == "F":  # It does not say what white is.
+        values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+        white = next((top for top in (1, 255) if values.max() <= 1.5 * top), 65535)
+        image = Image.fromarray(np.round((values / white).clip(0, 1) * 255).astype(np.uint8))
+    if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
+        # Pillow's own conversion clips 16-bit grey at 255, which turns a photo white.
+        wide = np.asarray(image)
+        if "transparency" in image.info:
+            wide = np.where(wide == image.info["transparency"], 65535, wide)
+        image = Image.fromarray((np.clip(wide, 0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

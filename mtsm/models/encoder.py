@@ -1,0 +1,98 @@
+"""The left half of the papers' figure: from region features to what the decoder attends to."""
+
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from mtsm.layers.base import Tensor
+from mtsm.layers.box_geometry import GEOMETRY_WIDTH, BoxGeometry
+from mtsm.layers.encoder_block import EncoderBlock
+from mtsm.layers.feature_stem import FeatureStem
+from mtsm.layers.packing import Packing
+from mtsm.models.parts import BlockStack, block_arguments, final_norm, make_mixer
+from mtsm.models.summary import Row
+from mtsm.settings.groups import ModelSettings
+
+
+class EncodedRegions(NamedTuple):
+    """The encoder's output.
+
+    Attributes:
+        layers: The stem's output, then each block's: (images, regions, width), zero at padding.
+        mask: (images, regions), true at real regions.
+    """
+
+    layers: tuple[Tensor, ...]
+    mask: Tensor
+
+
+class Encoder(BlockStack, keras.layers.Layer):
+    """A stem that projects the features, and blocks that let the regions see each other.
+
+    Args:
+        settings: The `model` group of settings.
+
+    Example:
+
+    ```python
+    encoder = mtsm.Encoder(mtsm.get_preset("mtsm").model)
+    encoder(np.ones((1, 3, 2048)), np.ones((1, 3, 4)), np.ones((1, 3))).layers[-1].shape
+    ```
+    """
+
+    def __init__(self, settings: ModelSettings, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"autocast": False})  # Boxes keep their float32.
+        self.settings, policy = settings, self.dtype_policy
+        self.dropout = keras.layers.Dropout(settings.dropout, dtype=policy)
+        self.geometry = BoxGeometry()
+        self.stem = _stem(settings, policy)
+        self.blocks = [_block(index, settings, policy) for index in range(settings.encoder_layers)]
+        self.norm = final_norm(settings, policy)
+        self.built = True
+
+    def call(
+        self, features: Tensor, boxes: Tensor, region_mask: Tensor, training: bool = False
+    ) -> EncodedRegions:
+        packing, geometry = Packing(region_mask), None
+        if self.settings.encoder_mixer == "geometric":
+            # Padding may hold anything, and a NaN would outlast the mask.
+            boxes = ops.where(packing.mask[..., None], ops.cast(boxes, "float32"), 0.0)
+            geometry = self.geometry(boxes)  # (images, regions, regions, 64)
+        x = self.stem(packing.pack(features), training=training)  # (real regions, width)
+        outputs = [self.dropout(x, training=training)]
+        for block in self.blocks:
+            outputs.append(
+                block(outputs[-1], packing=packing, geometry=geometry, training=training)
+            )
+        return EncodedRegions(tuple(packing.unpack(self.norm(x)) for x in outputs), packing.mask)
+
+    def summary_rows(self) -> list[Row]:
+        """Return its rows of `model.summary()`."""
+        shape = None, None, self.settings.width
+        rows = [Row.of("region_projection", self.stem, shape)]
+        if self.settings.encoder_mixer == "geometric":
+            rows.append(Row.of("box_geometry", self.geometry, (None, None, None, GEOMETRY_WIDTH)))
+        rows += [Row.of(f"encoder_block_{i}", one, shape) for i, one in enumerate(self.blocks, 1)]
+        return rows + [Row.of("encoder_norm", self.norm, shape)] * self.settings.norm_first
+
+
+def _stem(settings: ModelSettings, dtype: Any) -> FeatureStem:
+    inner = settings.inner_width
+    hidden_widths = {"deep": [2 * inner], "autoencoder": [max(inner // 2, 1), inner]}
+    return FeatureStem(
+        settings.feature_width,
+        settings.width,
+        settings.feature_norm,
+        settings.feature_dropout,
+        hidden_widths.get(settings.stem, ()),
+        relu=settings.stem != "linear",
+        dtype=dtype,
+    )
+
+
+def _block(index: int, settings: ModelSettings, dtype: Any) -> EncoderBlock:
+    # In the FC paper, the stem is the first block's sub-module.
+    has_mixer = index > 0 or settings.encoder_mixer != "fully_connected"
+    mixer = make_mixer(settings.encoder_mixer, settings, dtype) if has_mixer else None
+    return EncoderBlock(mixer, **block_arguments(settings, dtype))

@@ -1,0 +1,196 @@
+"""The run folder's files. Only its model needs TensorFlow."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import filelock
+import numpy as np
+import pydantic
+import safetensors.numpy
+
+from mtsm import __version__
+from mtsm.errors import ModelError, RunError
+from mtsm.runs.manifest import Manifest
+from mtsm.settings.groups import Settings, explain
+from mtsm.utils.files import (
+    PathLike,
+    atomic_path,
+    clear_scratch,
+    quoted,
+    read_manifest,
+    write_json,
+    write_text,
+)
+from mtsm.vision.weights_digest import Weights, digest
+
+if TYPE_CHECKING:
+    from mtsm.models.captioner import Captioner
+
+FORMAT_VERSION = 3
+
+# The stages.
+CROSS_ENTROPY: str = "cross_entropy"
+SCST: str = "scst"
+
+PRETRAINED = "pretrained"  # Wherever a run is read, this name stands for the package's own.
+PACKAGED: Path = Path(__file__).parents[1] / PRETRAINED
+
+Record = dict[str, Any]  # One epoch's line of history.
+
+
+class RunFolder:
+    """The files of one run. The folder need not exist yet.
+
+    Example:
+
+    ```python
+    run = mtsm.RunFolder("run/")
+    run.read_settings().model.width, run.read_history()[-1]["loss"]
+    ```
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.manifest = self.path / "run.json"
+        self.model = self.path / "model.keras"
+        self.extractor_weights = self.path / "extractor.safetensors"
+        self.history = self.path / "history.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+        self.before_scst = self.path / "before_scst"  # A run folder itself.
+        self.scst_checkpoints = self.checkpoints / "scst"
+        self.logs = self.path / "logs"
+        self.results = self.path / "results"
+        self.report = self.path / "report.html"
+
+    @classmethod
+    def find(cls, run: PathLike) -> "RunFolder":
+        """Return a run to read. `pretrained` is the package's, unless a run here has that name."""
+        named = cls(run)
+        is_packaged = os.fspath(run) == PRETRAINED and not named.manifest.is_file()
+        return cls(PACKAGED) if is_packaged else named
+
+    @property
+    def is_packaged(self) -> bool:
+        """Whether it is the pretrained captioner, in whose folder nothing is to be written."""
+        return self.path.resolve() == PACKAGED.resolve()
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder against other writers. The lock ends with the process."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise RunError(f"Another process is writing to {self.path}. Change --out.") from None
+        try:
+            clear_scratch(self.path)
+            yield
+        finally:
+            lock.release()
+
+    def read_manifest(self) -> dict[str, Any]:
+        """Return `run.json` as it is written."""
+        if not self.manifest.is_file():
+            raise RunError(
+                f"{self.path} is not a run folder: it has no {self.manifest.name}. "
+                "Name a folder that `mtsm train` or `mtsm.save` wrote."
+            )
+        return read_manifest(self.manifest, FORMAT_VERSION, RunError)
+
+    def write_manifest(self, settings: dict[str, Any], **details: Any) -> None:
+        """Write `run.json`."""
+        versions = {"format_version": FORMAT_VERSION, "mtsm_version": __version__}
+        write_json(self.manifest, versions | details | {"settings": settings})
+
+    def load_manifest(self) -> Manifest:
+        """Return `run.json`, checked and typed."""
+        try:
+            return Manifest.model_validate(self.read_manifest())
+        except pydantic.ValidationError as error:
+            raise RunError(
+                f"{self.manifest} has settings that mtsm cannot use: {explain(error)}"
+            ) from None
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        """Undo `load_manifest`."""
+        self.write_manifest(**manifest.to_json())
+
+    def read_settings(self) -> Settings:
+        """Return the settings that made the run."""
+        return self.load_manifest().settings
+
+    def was_trained_on(self, source: Path) -> bool:
+        """Say whether this is the run's data set: as named, or by its file or its folder."""
+        if (data := self.load_manifest().data) is None:
+            return False
+        paths = [data.dataset, *data.caption_files, *(file.parent for file in data.caption_files)]
+        return source.resolve() in {path.resolve() for path in paths if path}
+
+    def stored_features(self) -> Path | None:
+        """Return the store that the run was trained on, if it is still there."""
+        data = self.load_manifest().data
+        path = data.features if data else None
+        return path if path and (path / "store.json").is_file() else None
+
+    def read_history(self, stage: str | None = None) -> list[Record]:
+        """Return one record for each finished epoch, of one stage or of both."""
+        lines = self.history.read_bytes().splitlines() if self.history.exists() else []
+        try:
+            return [record for record in map(json.loads, lines) if stage in (None, record["stage"])]
+        except (ValueError, TypeError, KeyError) as error:
+            raise RunError(
+                f"{self.history} is damaged ({error!r}). Delete it, and --resume writes it anew "
+                "from the checkpoints."
+            ) from None
+
+    def write_history(self, history: list[Record]) -> None:
+        """Replace `history.jsonl`."""
+        write_text(self.history, "".join(json.dumps(record) + "\n" for record in history))
+
+    def read_model(self) -> "Captioner":
+        """Load `model.keras`."""
+        if not self.model.is_file():
+            raise RunError(
+                f"{self.path} has no model. If no epoch has finished, continue with "
+                f"`mtsm train --resume --out {quoted(self.path)}`."
+            )
+        from mtsm.models.archive import read_captioner
+
+        try:
+            return read_captioner(self.model)
+        except ModelError as error:
+            raise RunError(f"{self.model} cannot be loaded. {error}") from None
+        except Exception as error:  # Keras passes on the errors of zipfile, json and h5py.
+            raise RunError(f"{self.model} is damaged or cannot be read: {error}") from error
+
+    def write_model(self, model: "Captioner") -> None:
+        """Replace `model.keras`."""
+        from mtsm.models.archive import write_captioner
+
+        with atomic_path(self.model) as scratch:
+            write_captioner(model, scratch)
+
+    def read_extractor_weights(self) -> dict[str, np.ndarray]:
+        """Return the extractor's weights that are not the pretrained ones."""
+        if (expected := self.load_manifest().extractor_weights) is None:
+            return {}
+        with contextlib.suppress(FileNotFoundError, safetensors.SafetensorError):
+            if digest(weights := safetensors.numpy.load_file(self.extractor_weights)) == expected:
+                return weights
+        raise RunError(
+            f"{self.extractor_weights} is missing or damaged. It holds the changed weights of the "
+            "run's extractor, so copy it along with the model."
+        )
+
+    def write_extractor_weights(self, weights: Weights) -> None:
+        """Replace `extractor.safetensors`. Without changed weights there is no such file."""
+        if not weights:
+            return self.extractor_weights.unlink(missing_ok=True)
+        with atomic_path(self.extractor_weights) as scratch:
+            scratch.write_bytes(safetensors.numpy.save(dict(weights)))
+        return None

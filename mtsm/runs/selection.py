@@ -1,0 +1,34 @@
+"""Which epoch's model a run keeps, and when it stops early."""
+
+from mtsm.runs.folder import SCST, Record
+from mtsm.settings.groups import Settings
+from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
+
+
+def merit(record: Record, reward: str = "cider") -> float:
+    """Return an epoch's validation scores, weighted as the reward weighs them."""
+    if reward == CUSTOM_REWARD:  # It knows the training images alone.
+        return float(record.get("reward", 0))
+    weights = parse_reward(reward)
+    return float(sum(weight * record.get(f"val_{name}", 0) for name, weight in weights.items()))
+
+
+def best_epoch(history: list[Record], reward: str = "cider") -> Record:
+    """Return the epoch with the highest merit, then the lowest validation loss, then the latest."""
+    return max(history, key=lambda r: (merit(r, reward), -r.get("val_loss", 0), r["epoch"]))
+
+
+def kept_epoch(history: list[Record], settings: Settings) -> Record:
+    """Return the epoch, of one stage's history, whose model the run keeps."""
+    if settings.train.keep == "last":
+        return history[-1]
+    return best_epoch(history, settings.scst.reward if history[-1]["stage"] == SCST else "cider")
+
+
+def is_out_of_patience(history: list[Record], settings: Settings) -> bool:
+    """Say whether as many epochs as the stage's patience have followed the kept one."""
+    if not history:
+        return False
+    patience = (settings.scst if history[-1]["stage"] == SCST else settings.train).patience
+    waited = history[-1]["epoch"] - kept_epoch(history, settings)["epoch"]
+    return patience is not None and bool(waited >= patience)

@@ -1,0 +1,281 @@
+"""Typed, frozen, validated settings. The defaults are the papers'."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from mtsm.errors import SettingsError
+from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
+from mtsm.settings.seams import BACKBONES, DECODERS, TOKENIZERS
+
+Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
+
+# Stored settings that lack a key take its default, so a released default never changes.
+
+
+class _Frozen(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class FeatureSettings(_Frozen):
+    """How an image becomes regions. A feature store belongs to one set of these."""
+
+    detector: str = "facebook/detr-resnet-50"
+    detector_revision: str = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
+    detector_size: int = Field(default=800, ge=32)
+    detector_max_size: int = Field(default=1333, ge=32)
+    threshold: float = Field(default=0.7, ge=0, le=1)
+    max_regions: int | None = Field(default=78, ge=1)
+    whole_image: bool = False
+    boxes: bool = True
+    grid: int = Field(default=0, ge=0)
+    box_features: Literal["crops", "pooled"] = "crops"
+    backbone: str = "microsoft/resnet-50"
+    backbone_revision: str = BACKBONES["microsoft/resnet-50"].revision
+    crop_size: int = Field(default=224, ge=32)
+    image_size: int = Field(default=224, ge=32)
+    precision: Precision = "float32"
+    imported: str | None = Field(default=None, min_length=1)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_revision(cls, values: Any) -> Any:
+        is_named = isinstance(values, dict) and "backbone" in values
+        known = BACKBONES.get(str(values["backbone"])) if is_named else None
+        return {"backbone_revision": known.revision} | values if known else values
+
+    @pydantic.model_validator(mode="after")
+    def _sizes_in_order(self) -> Self:
+        if self.detector_size > self.detector_max_size:
+            raise ValueError(
+                f"detector_size ({self.detector_size}) must not exceed detector_max_size "
+                f"({self.detector_max_size})"
+            )
+        fixed = self.whole_image + self.grid**2
+        if self.grid and self.max_regions and self.max_regions < fixed + self.boxes:
+            raise ValueError(
+                f"max_regions ({self.max_regions}) must be at least {fixed + self.boxes} for a "
+                f"grid of {self.grid}×{self.grid}"
+            )
+        return self
+
+    def in_effect(self) -> dict[str, Any]:
+        """Return the values that decide an image's regions."""
+        return self.model_dump(include={"imported", "max_regions"} if self.imported else None)
+
+    def with_changed_weights(self, digest: str | None) -> Self:
+        """Return the settings of the store for an extractor whose changed weights have `digest`."""
+        revision = f"{self.backbone_revision}+changed-{digest}"
+        return self.model_copy(update={"backbone_revision": revision}) if digest else self
+
+
+class TextSettings(_Frozen):
+    """How captions become tokens, which of those are kept, and where captions are cut."""
+
+    tokenizer: str = "words"
+    min_count: int = Field(default=5, ge=1)
+    max_words: int | None = Field(default=None, ge=1)
+    max_length: int = Field(default=51, ge=1)
+    characters: bool = False
+    verbatim: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _known_tokenizer(self) -> Self:
+        TOKENIZERS.require(self.tokenizer)
+        return self
+
+
+class ModelSettings(_Frozen):
+    """The shape of a `Captioner`."""
+
+    feature_width: int = Field(default=2048, ge=1)
+    width: int = Field(default=512, ge=2, multiple_of=2)
+    num_heads: int = Field(default=8, ge=1)
+    inner_width: int = Field(default=2048, ge=1)
+    encoder_layers: int = Field(default=6, ge=0)
+    decoder_layers: int = Field(default=6, ge=1)
+    stem: Literal["linear", "normal", "deep", "autoencoder"] = "linear"
+    encoder_mixer: Literal["geometric", "attention", "fully_connected"] = "geometric"
+    decoder: str = "transformer"
+    decoder_mixer: Literal["attention", "fully_connected", "deep"] = "attention"
+    cross_attention: Literal["last", "layerwise"] = "last"
+    linked_layers: int | None = Field(default=None, ge=1)
+    look_ahead_mask: bool = True
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    norm_first: bool = False
+    tie_embeddings: bool = False
+    feature_norm: bool = False
+    feature_dropout: float = Field(default=0.0, ge=0, lt=1)
+
+    @pydantic.model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.num_heads:
+            raise ValueError(f"num_heads ({self.num_heads}) must divide width ({self.width})")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _known_decoder(self) -> Self:
+        DECODERS.require(self.decoder)
+        return self
+
+    @property
+    def decoder_name(self) -> str:
+        """The decoder's key in its table. Only attention has a causal mask to turn off."""
+        has_mask = (self.decoder, self.decoder_mixer) == ("transformer", "attention")
+        return "unmasked" if has_mask and not self.look_ahead_mask else self.decoder
+
+
+class TrainSettings(_Frozen):
+    """The cross-entropy stage."""
+
+    epochs: int = Field(default=30, ge=0)
+    batch_size: int = Field(default=32, ge=1)
+    accumulation_steps: int = Field(default=1, ge=1)
+    learning_rate: float = Field(default=1e-5, gt=0)
+    schedule: Literal["epoch_decay", "linear"] = "epoch_decay"
+    epoch_decay: float = Field(default=0.95, gt=0, le=1)
+    warmup: float = Field(default=0.0, ge=0, lt=1)
+    weight_decay: float = Field(default=0.0, ge=0)
+    clip_norm: float | None = Field(default=None, gt=0)
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    patience: int | None = Field(default=5, ge=1)
+    keep: Literal["best", "last"] = "best"
+    checkpoint_minutes: float = Field(default=5.0, ge=0)
+    precision: Precision = "float32"
+    xla: bool = False
+    distribute: bool = True
+    seed: int = Field(default=0, ge=0, lt=2**31)
+
+
+class ScstSettings(_Frozen):
+    """The self-critical stage."""
+
+    epochs: int = Field(default=0, ge=0)
+    batch_size: int = Field(default=10, ge=1)
+    accumulation_steps: int = Field(default=1, ge=1)
+    samples: int = Field(default=5, ge=1)
+    temperature: float = Field(default=1.0, gt=0)
+    baseline: Literal["greedy", "mean"] = "greedy"
+    reward: str = "cider"
+    learning_rate: float = Field(default=5e-6, gt=0)
+    clip_norm: float | None = Field(default=None, gt=0)
+    patience: int | None = Field(default=5, ge=1)
+
+    @pydantic.model_validator(mode="after")
+    def _can_be_computed(self) -> Self:
+        if self.baseline == "mean" and self.samples < 2:
+            raise ValueError("the mean of the other samples needs samples of 2 or more")
+        if self.reward != CUSTOM_REWARD:
+            parse_reward(self.reward)
+        return self
+
+
+class DecodeSettings(_Frozen):
+    """How captions are searched for. Lengths count words alone."""
+
+    beam_size: int = Field(default=5, ge=1)
+    min_length: int = Field(default=1, ge=0)
+    max_length: int = Field(default=51, ge=1)
+    length_penalty: float = 0.0
+    no_repeat_ngram: int | None = Field(default=None, ge=1)
+    num_captions: int = Field(default=1, ge=1)
+    temperature: float | None = Field(default=None, gt=0)
+    top_k: int | None = Field(default=None, ge=1)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    seed: int | None = Field(default=None, ge=0, lt=2**31)
+
+    @property
+    def is_sampling(self) -> bool:
+        """Whether captions are drawn at random, instead of searched for."""
+        return any(value is not None for value in (self.temperature, self.top_k, self.top_p))
+
+    @pydantic.model_validator(mode="after")
+    def _lengths_in_order(self) -> Self:
+        if self.min_length > self.max_length:
+            raise ValueError(
+                f"min_length ({self.min_length}) must not exceed max_length ({self.max_length})"
+            )
+        return self
+
+
+class Settings(_Frozen):
+    """Every setting of a run, in groups.
+
+    Example:
+
+    ```python
+    settings = mtsm.get_preset("mtsm-small").override({"model.width": 128})
+    ```
+    """
+
+    features: FeatureSettings = FeatureSettings()
+    text: TextSettings = TextSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    scst: ScstSettings = ScstSettings()
+    decode: DecodeSettings = DecodeSettings()
+
+    def flatten(self) -> dict[str, Any]:
+        """Return every value under its `group.key` name."""
+        groups = self.model_dump().items()
+        return {f"{group}.{key}": value for group, keys in groups for key, value in keys.items()}
+
+    def override(self, changes: Mapping[str, Any]) -> "Settings":
+        """Return a copy with `{"group.key": value}` applied. Values may be given as text."""
+        values = self.model_dump()
+        known = self.flatten()
+        backbone = str(changes.get("features.backbone", self.features.backbone))
+        if backbone != self.features.backbone and backbone in BACKBONES:
+            del values["features"]["backbone_revision"]  # `FeatureSettings` fills it in.
+            values["model"]["feature_width"] = BACKBONES[backbone].width
+        for name, value in changes.items():
+            if name not in known:
+                close = difflib.get_close_matches(name, known, n=1)
+                hint = f"Did you mean {close[0]}?" if close else "`mtsm presets` lists them all."
+                raise SettingsError(f"There is no setting {name!r}. {hint}")
+            group, key = name.split(".")
+            is_none = isinstance(value, str) and value.lower() in ("none", "null")
+            values[group][key] = None if is_none else value
+        try:
+            return Settings.model_validate(values)
+        except pydantic.ValidationError as error:
+            raise SettingsError(explain(error)) from None
+
+    def override_group(self, group: str, changes: Mapping[str, Any]) -> "Settings":
+        """Return a copy with `{"key": value}` applied to one group."""
+        return self.override({f"{group}.{key}": value for key, value in changes.items()})
+
+
+def parse_changes(texts: Iterable[str]) -> dict[str, str]:
+    """Return what `Settings.override` takes, from the values of `--set GROUP.KEY=VALUE`."""
+    changes = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise SettingsError(f"{text!r} is not GROUP.KEY=VALUE, such as model.width=128.")
+        changes[name.strip()] = value.strip()
+    return changes
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str = "") -> str:
+    """Describe each value that differs, for an error message. Empty if none does."""
+    return "; ".join(
+        f"{prefix}{name} is {stored[name]!r} there and {value!r} here"
+        for name, value in wanted.items()
+        if stored[name] != value
+    )
+
+
+def explain(error: pydantic.ValidationError) -> str:
+    """Return a sentence for each wrong value."""
+    return "\n".join(map(_explain, error.errors()))
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, error["loc"])).removeprefix("settings.")
+    if error["type"] == "value_error":
+        return f"In the {name} settings, {error['ctx']['error']}."
+    return f"{name} cannot be {error['input']!r}. {error['msg']}."

@@ -1,0 +1,167 @@
+"""The tables of backbones, tokenizers, decoders and metrics.
+
+They hold import paths, resolved on use, so that reading settings imports no TensorFlow. A stored
+run holds names alone, so opening one never imports what its files ask for.
+"""
+
+import importlib
+import os
+import pkgutil
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from mtsm.errors import SettingsError
+
+Target = str | type  # A class, or its import path as "package.module:Class".
+Entry = TypeVar("Entry")
+
+PLUGINS = "MTSM_PLUGINS"  # The environment's list of modules that register things.
+
+
+class Checkpoint(NamedTuple):
+    """A backbone's class, and what the settings must know without importing it."""
+
+    network: Target
+    revision: str
+    width: int
+
+
+class Table(Mapping[str, Entry]):
+    """The package's own entries, and those that users have registered."""
+
+    def __init__(self, kind: str, built_in: dict[str, Entry]) -> None:
+        self.kind, self.built_in = kind, built_in
+        self.registered: dict[str, Entry] = {}
+
+    def __getitem__(self, name: str) -> Entry:
+        return self.built_in[name] if name in self.built_in else self._with_plugins()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._with_plugins())
+
+    def __len__(self) -> int:
+        return len(self._with_plugins())
+
+    def register(self, name: str, entry: Entry) -> None:
+        """Add an entry. A user's own may be replaced, as when a notebook's cell runs again."""
+        if name in self.built_in:
+            raise SettingsError(f"mtsm has a {self.kind} called {name!r}. Choose another name.")
+        self.registered[name] = entry
+
+    def require(self, name: str) -> Entry:
+        """Return an entry, or raise an error that lists the others."""
+        if name not in self:
+            raise SettingsError(
+                f"there is no {self.kind} {name!r}: choose from {', '.join(self)}, or import the "
+                f"module that registers it (for a command, name the module in {PLUGINS})"
+            )
+        return self[name]
+
+    def _with_plugins(self) -> dict[str, Entry]:
+        import_plugins()
+        return self.built_in | self.registered
+
+
+_RESNET, _DINOV2 = "mtsm.vision.backbones.resnet:ResNet", "mtsm.vision.backbones.dinov2:Dinov2"
+
+BACKBONES = Table(
+    "backbone",
+    {
+        "microsoft/resnet-50": Checkpoint(
+            _RESNET, "34c2154c194f829b11125337b98c8f5f9965ff19", 2048
+        ),
+        "facebook/dinov2-small": Checkpoint(
+            _DINOV2, "ed25f3a31f01632728cabb09d1542f84ab7b0056", 384
+        ),
+        "facebook/dinov2-base": Checkpoint(
+            _DINOV2, "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768
+        ),
+    },
+)
+TOKENIZERS = Table[Target]("tokenizer", {"words": "mtsm.text.vocabulary:Vocabulary"})
+DECODERS = Table[Target](
+    "decoder",
+    {
+        "transformer": "mtsm.models.decoders.transformer:TransformerDecoder",
+        "unmasked": "mtsm.models.decoders.unmasked:UnmaskedDecoder",
+    },
+)
+METRICS = Table[Target](
+    "metric",
+    {
+        "BLEU-1": "mtsm.metrics.coco:Bleu1",
+        "BLEU-2": "mtsm.metrics.coco:Bleu2",
+        "BLEU-3": "mtsm.metrics.coco:Bleu3",
+        "BLEU-4": "mtsm.metrics.coco:Bleu4",
+        "METEOR": "mtsm.metrics.coco:Meteor",
+        "ROUGE-L": "mtsm.metrics.coco:RougeL",
+        "CIDEr": "mtsm.metrics.coco:CiderD",
+        "SPICE": "mtsm.metrics.coco:Spice",
+    },
+)
+# The metrics that can be rewards, by each `spelling` that `scst.reward` may use.
+REWARDS = Table(
+    "reward",
+    {
+        **dict.fromkeys(["cider", "ciderd"], "CIDEr"),
+        **dict.fromkeys(["bleu", "bleu4"], "BLEU-4"),
+        **dict.fromkeys(["rouge", "rougel"], "ROUGE-L"),
+    },
+)
+
+
+def register_backbone(name: str, backbone: Target, *, width: int, revision: str = "main") -> None:
+    """Let `features.backbone` name a subclass of `mtsm.Backbone`.
+
+    Args:
+        name: Its Hugging Face repository, or any name if it gets its weights elsewhere.
+        backbone: The class, or its import path as "module:Class".
+        width: Of its features. Naming the backbone sets `model.feature_width` to this.
+        revision: Of its weights. Change it when they change, or stored features are reused.
+    """
+    BACKBONES.register(name, Checkpoint(backbone, revision, width))
+
+
+def register_tokenizer(name: str, tokenizer: Target) -> None:
+    """Let `text.tokenizer` name a subclass of `mtsm.Tokenizer`."""
+    TOKENIZERS.register(name, tokenizer)
+
+
+def register_decoder(name: str, decoder: Target) -> None:
+    """Let `model.decoder` name a subclass of `mtsm.Decoder`."""
+    DECODERS.register(name, decoder)
+
+
+def register_metric(name: str, metric: Target, *, reward: bool = True) -> None:
+    """Add a subclass of `mtsm.Metric` to all scores. With `reward`, `scst.reward` can name it."""
+    if not re.fullmatch(r"[^\W\d]\w*(-\w+)*", name) or spelling(name) in ("custom", "loss"):
+        raise SettingsError(
+            f"A metric cannot be called {name!r}. Use letters, digits and hyphens, and neither "
+            "`custom` nor `loss`."
+        )
+    if reward:
+        REWARDS.register(spelling(name), name)
+    METRICS.register(name, metric)
+
+
+def import_plugins() -> None:
+    """Import the modules that the environment names."""
+    for module in os.environ.get(PLUGINS, "").replace(",", " ").split():
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError) as error:  # The latter is for a path such as ./a.py.
+            raise SettingsError(
+                f"{PLUGINS} names {module!r}, which cannot be imported ({error}). It takes "
+                "the names of modules that are installed, or in a folder on PYTHONPATH"
+            ) from error
+
+
+def spelling(name: str) -> str:
+    """Return a metric's name without what users type in several ways: case, - and _."""
+    return re.sub(r"(?<=\w)[-_]", "", name.strip().lower())
+
+
+def resolve(target: Target) -> Any:
+    """Return the class of a table's entry."""
+    return pkgutil.resolve_name(target) if isinstance(target, str) else target

@@ -1,0 +1,1 @@
+"""What every stage runs on: the step, the loop and its callbacks."""

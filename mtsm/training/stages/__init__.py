@@ -1,0 +1,1 @@
+"""Cross-entropy, and self-critical sequence training."""

@@ -1,0 +1,1 @@
+"""Atomic files, signals, progress bars and iteration."""

@@ -1,0 +1,65 @@
+"""The backbone seam: a network that gives a whole image a feature, and a map of its parts."""
+
+from typing import Any, ClassVar, Self
+
+import keras
+from keras import ops
+
+from mtsm.errors import WeightsError
+from mtsm.layers.base import Tensor
+from mtsm.settings.seams import BACKBONES, resolve
+from mtsm.vision.pretrained import Pretrained
+
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Backbone(keras.layers.Layer):
+    """What a backbone implements.
+
+    A subclass sets `width`, writes `from_pretrained` and `describe`, and goes to
+    `mtsm.register_backbone`.
+
+    Attributes:
+        width: Of its features.
+        mean, deviation: Of each channel of the pixels in 0…1 that it was trained on.
+        patch_size: The sides of its input are rounded down to a multiple of this.
+        model_type: If set, it also loads any repository or folder whose `config.json` has this.
+    """
+
+    width: int
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    deviation: tuple[float, float, float] = IMAGENET_DEVIATION
+    patch_size: int = 1
+    model_type: ClassVar[str | None] = None
+
+    @classmethod
+    def from_pretrained(cls, pretrained: Pretrained, dtype: Any = "float32") -> Self:
+        """Return the built network. Runs do not store its weights: they are the same every time."""
+        raise NotImplementedError
+
+    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the whole images (images, width), and a map (images, rows, columns, width).
+
+        It takes normalised pixels (images, height, width, 3). Both results are float32.
+        """
+        raise NotImplementedError
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        """Take values from 0 to 255, and return what the network was trained on."""
+        pixels = ops.cast(pixels, "float32") / 255
+        return ops.divide(ops.subtract(pixels, self.mean), self.deviation)
+
+
+def load_backbone(pretrained: Pretrained, dtype: Any = "float32") -> Backbone:
+    """Return the backbone of that name, or else of the checkpoint's `model_type`."""
+    if pretrained.name in BACKBONES:
+        return resolve(BACKBONES[pretrained.name].network).from_pretrained(pretrained, dtype)
+    networks = (resolve(checkpoint.network) for checkpoint in BACKBONES.values())
+    by_type = {network.model_type: network for network in networks if network.model_type}
+    kind = pretrained.config.get("model_type", "resnet")
+    if kind not in by_type:
+        raise WeightsError(
+            f"{pretrained.name} has model_type = {kind!r}; a backbone is "
+            f"{' or '.join(map(repr, by_type))}, or one from `mtsm.register_backbone`."
+        )
+    return by_type[kind].from_pretrained(pretrained, dtype)

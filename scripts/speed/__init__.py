@@ -1,1 +1,0 @@
-"""The workload and the two sides of `scripts/benchmark.py`."""
