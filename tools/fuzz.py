@@ -51,11 +51,11 @@ def table(folder: Path) -> Target:
 
 def documents(folder: Path) -> Target:
     """COCO, Karpathy, JSON Lines and results files."""
-    from mtsm.datasets.results import read_references, read_results
+    from mtsm.datasets.results import read_reference_records, read_results
 
     def parse(data: bytes) -> None:
         path = write(folder / "c.json", data)
-        for reader in mtsm.load_dataset, read_references, read_results:
+        for reader in mtsm.load_dataset, read_reference_records, read_results:
             with contextlib.suppress(mtsm.MtsmError):
                 reader(path)
 

@@ -15,6 +15,7 @@ from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.errors import ImageError
 from mtsm.utils.collector import collector_paused
+from mtsm.utils.iteration import chunked
 
 Result: TypeAlias = "mtsm.Caption | ImageError"
 
@@ -116,7 +117,7 @@ def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
 def _caption_here(
     load: Callable[[], "mtsm.ImageCaptioner[Any]"], for_gallery: bool, names: Iterable[str]
 ) -> Iterator[Result]:
-    from mtsm.images.loading import in_groups, load_image
+    from mtsm.images.loading import load_image
 
     def read(name: str) -> Any:
         try:
@@ -126,7 +127,7 @@ def _caption_here(
 
     first = list(itertools.islice(names := iter(names), _FEW_IMAGES + 1))
     arrays = map(read, itertools.chain(first, names))
-    for batch in in_groups(arrays, _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
+    for batch in chunked(arrays, _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
         images = [image for image in batch if not isinstance(image, ImageError)]
         are_few = len(first) <= _FEW_IMAGES
         captions = iter(_caption(load(), images, for_gallery, are_few) if images else ())

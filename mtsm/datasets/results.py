@@ -47,13 +47,8 @@ def read_results(path: Path) -> dict[ImageId, str]:
     return captions
 
 
-def read_references(path: Path, **options: Any) -> dict[ImageId, tuple[str, ...]]:
-    """Return the captions of each image id, as text, from any data set or bare `annotations`."""
-    return {key: record.captions for key, record in read_reference_records(path, **options).items()}
-
-
 def read_reference_records(path: Path, **options: Any) -> dict[ImageId, Record]:
-    """Return the same with each image's file name, where there is one."""
+    """Return each image's record by its id as a string, from any data set or bare `annotations`."""
     reading, files = ReadOptions(**options), None
     if path.is_file() and path.suffix.lower() == ".json":
         document = read_json(path, reading.encoding)

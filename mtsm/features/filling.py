@@ -10,7 +10,8 @@ import numpy as np
 from mtsm.datasets.dataset import Example
 from mtsm.errors import ImageError
 from mtsm.features.store import FeatureStore
-from mtsm.images.loading import in_groups, load_image
+from mtsm.images.loading import load_image
+from mtsm.utils.iteration import chunked
 from mtsm.utils.signals import uninterrupted
 from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
 from mtsm.vision.regions import Regions
@@ -58,7 +59,7 @@ class ShardWriter:
 def _decoded(chunks: Iterable[Chunk]) -> Iterator[Decoded]:
     for chunk in chunks:
         images = ((key, _decode(key, example)) for key, example in chunk.items())
-        yield from in_groups(images, IMAGES_AT_ONCE, lambda pair: pair[1].size)
+        yield from chunked(images, IMAGES_AT_ONCE, lambda pair: pair[1].size)
 
 
 def _decode(key: str, example: Example) -> np.ndarray:

@@ -151,11 +151,12 @@ class FeatureStore:
         while damaged := {s for key in wanted if (s := self._index.get(key)) and not s.is_whole}:
             for shard in damaged:
                 logger.warning("%s is damaged, so its images count as missing.", shard.path)
-                self._shards.remove(shard)
                 self._damaged.append(shard.path)
+            remaining = [shard for shard in self._shards if shard not in damaged]
+            self._shards.clear()
             self._index.clear()
-            for shard in self._shards:  # Another may have the same images.
-                self._index.update(dict.fromkeys(shard.images, shard))
+            for shard in remaining:  # Re-index, since another shard may hold the same images.
+                self._include(shard)
         while self._damaged:
             path = self._damaged.pop()
             with contextlib.suppress(OSError):  # It is read-only, or another process was first.

@@ -7,31 +7,33 @@ import io
 import os
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from mtsm.errors import ImageError
 from mtsm.utils.files import PathLike
+from mtsm.utils.iteration import chunked
 
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
-T = TypeVar("T")
+in_groups = chunked
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"}
     | {".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm"}
 )
 MAX_PIXELS = 250_000_000
-_HELD_BYTES = 2**28
 
 # Pillow would also open EPS, by running Ghostscript on it.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "PPM")
 _HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1|avi[fs])", re.DOTALL)
-# Not TIFF, which cameras' raw files are too.
-_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|" + _HEIF.pattern, re.DOTALL)
+# The magic bytes of JPEG, PNG, GIF and WebP.
+WEB_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP", re.DOTALL)
+# TIFF is left out, because cameras' raw files have its signature too.
+_SIGNATURE = re.compile(WEB_SIGNATURE.pattern + b"|" + _HEIF.pattern, re.DOTALL)
 _BROKEN_EXIF = (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError, struct.error)
 
 # Pillow's limit is a global, and stops short of the 200 megapixels that phones take.
@@ -60,18 +62,6 @@ def load_image(source: ImageSource) -> np.ndarray:
         with file:
             return _decode(file if file.seekable() else io.BytesIO(file.read()), os.fspath(source))
     raise ImageError(f"An image is a path, bytes, a PIL image or an array, not {type(source)}.")
-
-
-def in_groups(items: Iterable[T], size: int, nbytes: Callable[[T], int]) -> Iterator[list[T]]:
-    """Yield lists of up to `size` decoded images, and shorter ones where the images are large."""
-    group: list[T] = []
-    for item in items:
-        group.append(item)
-        if len(group) == size or sum(map(nbytes, group)) > _HELD_BYTES:
-            yield group
-            group = []
-    if group:
-        yield group
 
 
 def read_file(path: PathLike) -> bytes:

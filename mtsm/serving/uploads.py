@@ -3,21 +3,18 @@
 import io
 import math
 import os
-import re
 
 from PIL import Image
 
-from mtsm.images.loading import ImageSource, load_image, read_file
+from mtsm.images.loading import WEB_SIGNATURE, ImageSource, load_image, read_file
 from mtsm.serving.protocol import MAX_PIXELS, MAX_SIDE
-
-# The graph reads BMP too, but a PNG is far smaller to send.
-_SENT_AS_THEY_ARE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP", re.DOTALL)
 
 
 def as_it_is(source: ImageSource) -> bytes | None:
     """Return the image's own bytes, if they are in a format to send."""
     data = read_file(source) if isinstance(source, str | os.PathLike) else source
-    return data if isinstance(data, bytes) and _SENT_AS_THEY_ARE.match(data) else None
+    # The graph reads BMP too, but a PNG is far smaller to send.
+    return data if isinstance(data, bytes) and WEB_SIGNATURE.match(data) else None
 
 
 def converted(source: ImageSource) -> bytes:

@@ -1,14 +1,25 @@
-"""`itertools.batched`, which Python 3.11 lacks."""
+"""`itertools.batched`, which Python 3.11 lacks, with an optional memory limit."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
 
+_MAX_CHUNK_BYTES = 2**28
 
-def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Yield lists of `size` items. The last may be shorter."""
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
+
+def chunked(
+    items: Iterable[T], size: int, nbytes: Callable[[T], int] | None = None
+) -> Iterator[list[T]]:
+    """Yield lists of `size` items. The last may be shorter.
+
+    With `nbytes`, which measures an item, a list also ends once it holds more than 256 MiB.
+    """
+    chunk: list[T] = []
+    for item in items:
+        chunk.append(item)
+        if len(chunk) == size or (nbytes and sum(map(nbytes, chunk)) > _MAX_CHUNK_BYTES):
+            yield chunk
+            chunk = []
+    if chunk:
         yield chunk

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from mtsm.errors import ImageError
-from mtsm.images.loading import image_key, in_groups, load_image, walk_images
+from mtsm.images.loading import image_key, load_image, walk_images
+from mtsm.utils.iteration import chunked
 from tests.helpers import encoded, noise_image, png_of_size
 
 PIXELS = noise_image(0)
@@ -145,7 +146,7 @@ def test_a_phones_200_megapixels_are_read():
 
 def test_large_images_are_held_a_few_at_a_time():
     sizes = [1] * 5 + [2 * 10**8] * 3
-    assert [len(group) for group in in_groups(sizes, 4, int)] == [4, 3, 1]
+    assert [len(group) for group in chunked(sizes, 4, int)] == [4, 3, 1]
 
 
 def test_all_the_sample_formats_load(sample_data):

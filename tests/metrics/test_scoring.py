@@ -9,7 +9,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 import mtsm
-from mtsm.datasets.results import read_references, read_results
+from mtsm.datasets.results import read_reference_records, read_results
 from mtsm.errors import DatasetError
 from mtsm.metrics import java, tokenizer
 
@@ -195,7 +195,8 @@ def test_java_runs_from_a_path_with_spaces_in_a_german_locale_and_writes_nothing
 )
 def test_a_published_models_scores(sample_data, use_java, error):
     captions = read_results(sample_data / "scoring" / "karpathy_test_predictions.json")
-    references = read_references(sample_data / "scoring" / "karpathy_test_references.json")
+    records = read_reference_records(sample_data / "scoring" / "karpathy_test_references.json")
+    references = {image_id: record.captions for image_id, record in records.items()}
     published = {"BLEU-1": 80.6, "BLEU-4": 39.8, "ROUGE-L": 58.4, "CIDEr": 131.1}
     published["METEOR"] = 28.8 if use_java else None
     scores = mtsm.score(captions, references, use_java=use_java)

@@ -8,7 +8,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from mtsm.datasets.results import read_references, read_results
+from mtsm.datasets.results import read_reference_records, read_results
 from mtsm.metrics.references import References
 from mtsm.metrics.token_metrics import bleu_4, cider_d, rouge_l
 from mtsm.metrics.tokenizer import tokenize
@@ -63,6 +63,6 @@ def test_each_equals_pycocoevalcap_on_a_published_models_captions(sample_data):
         return [*(ids[word] for word in tokenize(text).split()), 2]
 
     results = read_results(folder / "karpathy_test_predictions.json")
-    truths = read_references(folder / "karpathy_test_references.json")
-    references = [list(map(encode, truths[image])) for image in results]
+    truths = read_reference_records(folder / "karpathy_test_references.json")
+    references = [list(map(encode, truths[image].captions)) for image in results]
     assert_equal_scores(list(map(encode, results.values())), references, np.arange(5000))
