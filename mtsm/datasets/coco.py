@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mtsm.datasets.dataset import Record
-from mtsm.datasets.reading import clean_captions, field, whole
+from mtsm.datasets.reading import clean_captions, field, int_if_integral
 from mtsm.datasets.splits import split_in_name
 from mtsm.errors import DatasetError
 
@@ -19,7 +19,7 @@ def matches(document: Any) -> bool:
         return False
     annotations = document.get("annotations")
     if annotations and isinstance(annotations, list):
-        return any(isinstance(one, dict) and "caption" in one for one in annotations)
+        return any(isinstance(entry, dict) and "caption" in entry for entry in annotations)
     return any(isinstance(image, dict) and "file_name" in image for image in document["images"][:1])
 
 
@@ -29,13 +29,13 @@ def read(document: Any, path: Path) -> list[Record]:
     split = split_in_name(path.stem)
     records: dict[str, Record] = {}
     for index, image in enumerate(document["images"]):
-        place = f"{path}, images[{index}]"
-        image_id = field(image, "id", (int, str), place)
-        name = field(image, "file_name", (str,), place)
+        where = f"{path}, images[{index}]"
+        image_id = field(image, "id", (int, str), where)
+        name = field(image, "file_name", (str,), where)
         record = Record(name, image_id, split, captions.get(str(image_id), ()))
         if records.setdefault(str(image_id), record) != record:
             raise DatasetError(
-                f"{place} gives {name} the id {image_id!r}, which "
+                f"{where} gives {name} the id {image_id!r}, which "
                 f"{records[str(image_id)].name} has. Give each image its own id."
             )
     if orphans := [image_id for image_id in captions if image_id not in records]:
@@ -48,20 +48,20 @@ def read(document: Any, path: Path) -> list[Record]:
 
 
 def read_annotations(document: Any, path: Path) -> dict[str, tuple[str, ...]]:
-    """Return the captions of each image id. Ids become text, so that 7 and "7" are one image."""
+    """Return the captions of each image id. Ids become strings, so that 7 and "7" match."""
     captions = collections.defaultdict(list)
     for index, annotation in enumerate(field(document, "annotations", (list,), str(path))):
-        place = f"{path}, annotations[{index}]"
-        image_id = field(annotation, "image_id", (int, str), place)
-        captions[str(image_id)].append(field(annotation, "caption", (str,), place))
+        where = f"{path}, annotations[{index}]"
+        image_id = field(annotation, "image_id", (int, str), where)
+        captions[str(image_id)].append(field(annotation, "caption", (str,), where))
     return {image_id: clean_captions(texts) for image_id, texts in captions.items()}
 
 
 def file_names(document: dict[str, Any]) -> dict[str, str]:
-    """Return the name of each image id that has one. References for scoring need none."""
+    """Return the file name of each image id that has one. Scoring references may have none."""
     images = document.get("images")
     return {
-        str(whole(image.get("id"))): image["file_name"]
+        str(int_if_integral(image.get("id"))): image["file_name"]
         for image in (images if isinstance(images, list) else ())
         if isinstance(image, dict) and isinstance(image.get("file_name"), str)
     }

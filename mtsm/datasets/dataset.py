@@ -12,16 +12,16 @@ from mtsm.images.loading import image_key
 
 ImageId = int | str
 
-_FEW = 20
+_ALWAYS_SKIPPABLE = 20  # This many unusable images are tolerated even if they are the majority.
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Record:
-    """One image as a caption file names it, before the image is looked for.
+    """One image as a caption file names it, before its file has been located.
 
     Attributes:
-        group: Images that share one stay in one split.
-        location: Where the file says that the image is, if that is more than its name.
+        group: Images of the same group stay in the same split.
+        location: The full path that the caption file gives, if `name` is only part of it.
     """
 
     name: str
@@ -38,9 +38,9 @@ class Example:
 
     Attributes:
         name: The image's path relative to its image folder.
-        image_id: Its id in a COCO results file: the data set's own, or else its name.
+        image_id: Its id in a COCO results file: the data set's id, or else its name.
         split: "train", "val", "test", or None if the data set's lists leave it out.
-        captions: As read, stripped of outer spaces. There may be none.
+        captions: As read, stripped of surrounding whitespace. There may be none.
         path: Where the file is, or should have been.
     """
 
@@ -100,20 +100,20 @@ class Dataset:
         """Return the images of one split."""
         wanted = canonical_split(name)
         if wanted not in self.splits:
-            has = ", ".join(self.splits) or "none"
+            available = ", ".join(self.splits) or "none"
             hint = " Where each split has its own file, name the folder that holds them all."
             raise DatasetError(
-                f"{self.source} has no {name!r} split. Its splits: {has}."
+                f"{self.source} has no {name!r} split. Its splits: {available}."
                 + (hint if len(self.splits) == 1 and self.source.is_file() else "")
             )
         return self.filter(lambda example: example.split == wanted)
 
     def can_spare(self, count: int) -> bool:
-        """Say whether `count` images are few enough to pass over."""
-        return not count or (count < len(self) and count <= max(_FEW, len(self) / 2))
+        """Say whether `count` images are few enough to skip."""
+        return not count or (count < len(self) and count <= max(_ALWAYS_SKIPPABLE, len(self) / 2))
 
     def require_images(self, unusable: int) -> None:
-        """Raise unless `unusable` images are few enough to pass over."""
+        """Raise unless `unusable` images are few enough to skip."""
         if not self.can_spare(unusable):
             raise DatasetError(
                 f"{unusable:,} of the {len(self):,} images of {self.source} are missing or "

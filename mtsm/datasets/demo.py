@@ -8,7 +8,7 @@ from pathlib import Path
 from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError
 
-# So few captions have few repeated words, and need more passes in smaller batches.
+# With so few captions, words rarely repeat, and training needs more epochs of smaller batches.
 DEMO_SETTINGS = {
     "text.min_count": 1,
     "train.epochs": 20,

@@ -1,4 +1,4 @@
-"""Find the caption files that a folder, or one file's name, stands for."""
+"""Find and read the caption files of a data set, given its folder or one file."""
 
 import dataclasses
 import functools
@@ -23,7 +23,7 @@ _FORMATS = (
 )
 # COCO's other annotations are large, Flickr8k's lemmatised copy would double each caption, and
 # Excel keeps a `~$` file beside an open one.
-_PASSED_OVER = (
+_SKIPPED_PREFIXES = (
     ".",
     "~$",
     "instances_",
@@ -41,15 +41,15 @@ logger = logging.getLogger(__name__)
 
 
 def read_caption_files(source: Path, options: ReadOptions) -> list[CaptionFile]:
-    """Read the caption file, or the set of them, that `source` stands for."""
+    """Read `source` if it is a caption file, or the caption files in it if it is a folder."""
     if not source.exists():
         raise DatasetError(f"{source} does not exist.")
     if source.is_dir():
-        return _one_data_set(_search(source, options), source)
+        return _single_data_set(_search(source, options), source)
     if source.is_file() and not source.stat().st_size:
         raise DatasetError(f"{source} is empty.")
     if file := formats.read_file(source, options):
-        return [_with_split_of_place(file, source.parent.iterdir(), source.parent)]
+        return [_with_inferred_split(file, source.parent.iterdir(), source.parent)]
     raise DatasetError(
         f"{source} is not {_FORMATS}. If it is a table, give its --image-column or --separator."
     )
@@ -62,7 +62,7 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
         for path in paths:
             try:
                 if path not in errors and (file := reader(path, options)):
-                    files.append(_with_split_of_place(file, paths, folder))
+                    files.append(_with_inferred_split(file, paths, folder))
             except DatasetError as error:
                 errors[path] = error
         if files:
@@ -73,11 +73,11 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
 
     # A stray file must not block the folder, and a broken split must not go unnoticed.
     has_splits = any(split_in_name(file.path.stem) for file in files)
-    for path, unread in errors.items():
-        is_part = path.name.lower() in _METADATA or (has_splits and split_in_name(path.stem))
-        if (is_part and not isinstance(unread, NoCaptionsError)) or not files:
-            raise unread
-        logger.warning("%s It is passed over.", unread)
+    for path, read_error in errors.items():
+        is_required = path.name.lower() in _METADATA or (has_splits and split_in_name(path.stem))
+        if (is_required and not isinstance(read_error, NoCaptionsError)) or not files:
+            raise read_error
+        logger.warning("%s It is passed over.", read_error)
     if not files:
         raise DatasetError(
             f"Found no caption file in {folder}. It needs {_FORMATS}; or a .txt beside each image."
@@ -94,31 +94,33 @@ def _candidates(folder: Path, options: ReadOptions) -> Iterator[tuple[Reader, li
     """Yield the sets of files to try. Published data sets ship tables that are not captions."""
 
     @functools.cache
-    def level(pattern: str) -> list[Path]:
+    def glob(pattern: str) -> list[Path]:
         paths = [p for p in folder.glob(pattern) if pattern == "*" or p.parent.name[0] != "."]
-        return _not_an_images_own(paths)
+        return _without_sidecars(paths)
 
     def tables(pattern: str) -> list[Path]:
         suffixes = formats.PUBLISHED_SUFFIXES + formats.TABLE_SUFFIXES + formats.UNREAD_SUFFIXES
-        return [p for p in _with_suffix(level(pattern), suffixes) if not split_lists.matches(p)]
+        return [p for p in _with_suffix(glob(pattern), suffixes) if not split_lists.matches(p)]
 
     for pattern in () if options.for_tables else ("*", "*/*"):
-        yield formats.read_published, _with_suffix(level(pattern), formats.PUBLISHED_SUFFIXES)
+        yield formats.read_published, _with_suffix(glob(pattern), formats.PUBLISHED_SUFFIXES)
     yield formats.read_file, tables("*")
     yield formats.read_file, [p for p in walk_files(folder) if p.name.lower() in _METADATA]
     yield formats.read_file, tables("*/*")
 
 
-def _not_an_images_own(paths: list[Path]) -> list[Path]:
-    """Leave out `dog.txt` and `dog.json` beside `dog.jpg`, and notes among many such files."""
+def _without_sidecars(paths: list[Path]) -> list[Path]:
+    """Drop `dog.txt` and `dog.json` beside `dog.jpg`, and any README among such sidecars."""
     images = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
     stems = {(path.parent, stem) for path in images for stem in (path.stem, path.name)}
-    own = {
+    excluded = {
         p for p in paths if p.suffix.lower() in (".txt", ".json") and (p.parent, p.stem) in stems
     }
-    if sum(path.suffix.lower() == ".txt" for path in own) > 1:
-        own |= {path for path in paths if re.fullmatch(r"(?i)(notes?|readme|todo)\.txt", path.name)}
-    return [path for path in paths if path not in own]
+    if sum(path.suffix.lower() == ".txt" for path in excluded) > 1:
+        excluded |= {
+            path for path in paths if re.fullmatch(r"(?i)(notes?|readme|todo)\.txt", path.name)
+        }
+    return [path for path in paths if path not in excluded]
 
 
 def _with_suffix(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
@@ -126,58 +128,60 @@ def _with_suffix(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]
         path
         for path in paths
         if path.suffix.lower() in suffixes
-        and not path.name.lower().startswith(_PASSED_OVER)
+        and not path.name.lower().startswith(_SKIPPED_PREFIXES)
         and path.is_file()
     )
 
 
-def _with_split_of_place(file: CaptionFile, others: Iterable[Path], top: Path) -> CaptionFile:
-    """Give a table with no split column the split of its lists, its name or its folder."""
+def _with_inferred_split(file: CaptionFile, neighbours: Iterable[Path], root: Path) -> CaptionFile:
+    """Infer the split of a table with no split column from split lists, its name or its folder."""
     path = file.path
     if not file.columns or any(record.split for record in file.records):
         return file
     file = file._replace(records=split_lists.apply(file.records, path.parent))
-    # `test.csv` on its own is as likely a first try as a test split.
-    named = {split_in_name(other.stem) for other in others if other.suffix == path.suffix}
+    # A lone `test.csv` may be a trial file rather than a test split.
+    named = {split_in_name(other.stem) for other in neighbours if other.suffix == path.suffix}
     split = split_in_name(path.stem) if len(named - {None}) > 1 else None
     folder = path.absolute().parent
-    if not split and (own := split_in_name(folder.name)):
-        # And so is a folder `test`, unless it lies in the data set or beside `train`.
-        partner = "test" if own == "train" else "train"
-        is_inner = path.parent != top and canonical_split(folder.name)
-        beside = (other.name for other in folder.parent.iterdir() if is_file(other / path.name))
-        split = own if is_inner or any(split_in_name(name) == partner for name in beside) else None
+    if not split and (folder_split := split_in_name(folder.name)):
+        # So may a folder named `test`, unless it is inside the data set or beside `train`.
+        counterpart = "test" if folder_split == "train" else "train"
+        is_subfolder = path.parent != root and canonical_split(folder.name)
+        siblings = (other.name for other in folder.parent.iterdir() if is_file(other / path.name))
+        if is_subfolder or any(split_in_name(name) == counterpart for name in siblings):
+            split = folder_split
     return formats.in_split(file, split) if split else file
 
 
-def _one_data_set(files: list[CaptionFile], folder: Path) -> list[CaptionFile]:
-    # COCO's lists of test images come several to a split, and are read when they are named.
+def _single_data_set(files: list[CaptionFile], folder: Path) -> list[CaptionFile]:
+    # COCO has several captionless lists of test images. They are read only if named explicitly.
     files = [file for file in files if any(record.captions for record in file.records)] or files
     if all(file.records == files[0].records for file in files if file.path.parent == folder):
-        # A spreadsheet beside its export.
+        # Keep one of identical copies, such as a spreadsheet and its CSV export.
         files = [file for i, file in enumerate(files) if not i or file.path.parent != folder]
     if len(files) == 1:
         return files
     if len({file.path.parent for file in files if file.columns}) == len(files):
-        if all(file.path.name == files[0].path.name for file in files) or _are_splits(files):
-            return [_named_from(folder, file) for file in files]
-    elif _are_splits(files):
+        have_same_name = all(file.path.name == files[0].path.name for file in files)
+        if have_same_name or _are_distinct_splits(files):
+            return [_with_folder_prefix(folder, file) for file in files]
+    elif _are_distinct_splits(files):
         return files
     names = ", ".join(str(file.path) for file in files[:10])
     raise DatasetError(f"{folder} has several data sets: {names}. Name the file to use.")
 
 
-def _are_splits(files: list[CaptionFile]) -> bool:
+def _are_distinct_splits(files: list[CaptionFile]) -> bool:
     splits = [{record.split for record in file.records} for file in files]
-    is_each_one = all(len(own) == 1 and None not in own for own in splits)
-    return is_each_one and len(set().union(*splits)) == len(files)
+    has_one_split_each = all(len(names) == 1 and None not in names for names in splits)
+    return has_one_split_each and len(set().union(*splits)) == len(files)
 
 
-def _named_from(folder: Path, file: CaptionFile) -> CaptionFile:
-    """Put the file's folder before its names, since another folder may have the same ones."""
-    inner = file.path.parent.relative_to(folder).as_posix()
+def _with_folder_prefix(folder: Path, file: CaptionFile) -> CaptionFile:
+    """Prefix image names with the file's subfolder, since other subfolders may reuse them."""
+    prefix = file.path.parent.relative_to(folder).as_posix() + "/"
     records = []
     for record in portable(file.records, keep_posix=False):
-        name = record.name if record.name.startswith(f"{inner}/") else f"{inner}/{record.name}"
+        name = prefix + record.name.removeprefix(prefix)
         records.append(dataclasses.replace(record, name=name, image_id=name))
     return file._replace(records=records)

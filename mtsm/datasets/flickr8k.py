@@ -12,27 +12,27 @@ from mtsm.datasets.tables.table import SUFFIX_PATTERN
 from mtsm.errors import DatasetError
 
 _LINE = re.compile(r"([^\t]+?)#\d+(?:[\t ](.*))?")
-# As in the row `a.jpg,Player #1 kicks`, or the title `Batch #2 of 3`.
-_NO_NAME = re.compile(rf'^"|{SUFFIX_PATTERN}[,;| ]|[\s,;|]$')
+# False matches of `_LINE`, such as the row `a.jpg,Player #1 kicks`, or the title `Batch #2 of 3`.
+_NOT_A_NAME = re.compile(rf'^"|{SUFFIX_PATTERN}[,;| ]|[\s,;|]$')
 
 
 def matches(text: str) -> bool:
-    """Say whether the text begins as a token file does, and not as a table of more columns."""
+    """Say whether the text starts like a token file, and not like a table with more columns."""
     lines = [line.strip() for line in re.split("[\r\n]", text[:4096]) if line.strip()]
     first = _LINE.fullmatch(lines[0]) if lines else None
-    if first is None or _NO_NAME.search(first[1].rstrip() if "\t" in first[0] else first[1]):
+    if first is None or _NOT_A_NAME.search(first[1].rstrip() if "\t" in first[0] else first[1]):
         return False
     return not all(line.count("\t") > 1 for line in lines[: max(len(lines) - 1, 1)])
 
 
-def begins_as_one(path: Path, encoding: str | None) -> bool:
-    """Say the same of a file, without reading all of it."""
+def file_matches(path: Path, encoding: str | None) -> bool:
+    """Apply `matches` to the start of a file."""
     try:
         with path.open("rb") as file:
             start = file.read(4096)
         return matches(start.decode(encoding or json.detect_encoding(start), "replace"))
     except (OSError, UnicodeError):
-        return True  # Reading it names the fault.
+        return True  # The full read will report the error.
 
 
 def read(text: str, path: Path) -> list[Record]:
@@ -44,7 +44,7 @@ def read(text: str, path: Path) -> list[Record]:
             captions[match[1].rstrip()].append(_unquoted(match[2] or ""))
         elif line.strip():
             raise DatasetError(f"{path}, line {number}, is not NAME#N<tab>caption: {line!r:.80}")
-    splits = split_lists.read(filter(split_lists.is_flickr8ks, path.parent.iterdir()))
+    splits = split_lists.read(filter(split_lists.is_flickr8k_list, path.parent.iterdir()))
     return [
         Record(name, name, split, clean_captions(captions[name]))
         for name in sorted(captions.keys() | splits.keys())
@@ -53,6 +53,6 @@ def read(text: str, path: Path) -> list[Record]:
 
 
 def _unquoted(caption: str) -> str:
-    """Undo a spreadsheet's quoting. Flickr8k's own captions have quotes, but never doubled."""
+    """Undo a spreadsheet's quoting. Flickr8k's captions have quotes, but never doubled ones."""
     is_quoted = '""' in caption and re.fullmatch(r'"(?:[^"]|"")*"', caption)
     return caption[1:-1].replace('""', '"') if is_quoted else caption

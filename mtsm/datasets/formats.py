@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class CaptionFile(NamedTuple):
-    """A caption file that has been read. A table has the name of each role's column."""
+    """A parsed caption file. For a table, `columns` maps each role to its column's title."""
 
     path: Path
     format: str
@@ -51,7 +51,7 @@ def read_file(path: Path, options: ReadOptions) -> CaptionFile | None:
 
 
 def read_document(document: Any, path: Path, options: ReadOptions) -> CaptionFile | None:
-    """Return the records of a JSON file's value."""
+    """Return the records of a parsed JSON document."""
     if file := _read_published_json(document, path):
         return file
     table = objects.read(document, path)
@@ -62,11 +62,11 @@ def read_published(path: Path, options: ReadOptions) -> CaptionFile | None:
     """Read the file if it is in Flickr8k's, COCO's or Karpathy's format."""
     if path.suffix.lower() == ".json":
         return _read_published_json(read_json(path, options.encoding), path)
-    return read_file(path, options) if flickr8k.begins_as_one(path, options.encoding) else None
+    return read_file(path, options) if flickr8k.file_matches(path, options.encoding) else None
 
 
 def in_split(file: CaptionFile, split: str | None) -> CaptionFile:
-    """Put the file's images in a split, unless it gives them their own."""
+    """Assign the file's images to `split`, unless the file already gives splits."""
     if any(record.split for record in file.records):
         return file
     return file._replace(records=[dataclasses.replace(r, split=split) for r in file.records])
@@ -80,14 +80,16 @@ def _read_published_json(document: Any, path: Path) -> CaptionFile | None:
     return None
 
 
-def _published(path: Path, name: str, found: list[Record]) -> CaptionFile:
-    # Stored runs have a seeded split of these names, so a name that worked stays as it is.
-    return CaptionFile(path, name, portable(found, keep_posix=True))
+def _published(path: Path, format_name: str, file_records: list[Record]) -> CaptionFile:
+    # Stored runs' seeded splits depend on these names, so POSIX paths must not be rewritten.
+    return CaptionFile(path, format_name, portable(file_records, keep_posix=True))
 
 
-def _read_table(table: Table, path: Path, name: str, options: ReadOptions) -> CaptionFile | None:
-    found = records.read(table, options)
-    return found and CaptionFile(path, name, *found)
+def _read_table(
+    table: Table, path: Path, format_name: str, options: ReadOptions
+) -> CaptionFile | None:
+    parsed = records.read(table, options)
+    return parsed and CaptionFile(path, format_name, *parsed)
 
 
 def _read_workbook(path: Path, options: ReadOptions) -> CaptionFile | None:
@@ -102,8 +104,8 @@ def _read_workbook(path: Path, options: ReadOptions) -> CaptionFile | None:
                 raise
     if errors and not sheets:
         raise errors[0]
-    for unread in errors:
-        logger.warning("%s It is passed over.", unread)
+    for sheet_error in errors:
+        logger.warning("%s It is passed over.", sheet_error)
     if len(sheets) < 2:
         return next(iter(sheets.values()), None)
     if not all(map(split_in_name, sheets)):

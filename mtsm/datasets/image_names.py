@@ -1,4 +1,4 @@
-"""Image names as another machine wrote them, brought to relative paths with forward slashes."""
+"""Normalise image names from another machine to relative paths with forward slashes."""
 
 import dataclasses
 import posixpath
@@ -13,7 +13,7 @@ _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/")
 
 
 def portable(records: list[Record], keep_posix: bool) -> list[Record]:
-    """Name absolute paths and URLs from their common folder, so that a copy splits the same way.
+    """Make absolute paths and URLs relative to their common folder, so that copies split alike.
 
     With `keep_posix`, a name that is already a POSIX path stays as it is.
     """
@@ -41,7 +41,7 @@ def portable(records: list[Record], keep_posix: bool) -> list[Record]:
 
 def _path(name: str) -> str:
     if url := _URL.match(name):
-        place = name[url.end() :].partition("?")[0]
-        # Where the path names no image, the query is what tells one from another.
-        name = "/" + urllib.parse.unquote(place if is_image_name(place) else name[url.end() :])
+        address = name[url.end() :].partition("?")[0]
+        # If the path has no image suffix, the query string identifies the image.
+        name = "/" + urllib.parse.unquote(address if is_image_name(address) else name[url.end() :])
     return posixpath.normpath(re.sub(r"[\\/]+", "/", name))

@@ -22,24 +22,24 @@ def read(document: Any, path: Path) -> list[Record]:
     return [_record(image, f"{path}, images[{i}]") for i, image in enumerate(document["images"])]
 
 
-def _record(image: Any, place: str) -> Record:
-    name = field(image, "filename", (str,), place)
+def _record(image: Any, where: str) -> Record:
+    name = field(image, "filename", (str,), where)
     if image.get("filepath"):
-        name = f"{field(image, 'filepath', (str,), place)}/{name}"
+        name = f"{field(image, 'filepath', (str,), where)}/{name}"
     split = None
     if "split" in image:
-        split = canonical_split(field(image, "split", (str,), place))
+        split = canonical_split(field(image, "split", (str,), where))
         if split is None:
             raise DatasetError(
-                f"{place} has the split {image['split']!r}. Use train, restval, val or test."
+                f"{where} has the split {image['split']!r}. Use train, restval, val or test."
             )
     # `imgid` is only a row number; `cocoid` is what COCO's own tools expect.
-    image_id = field(image, "cocoid", (int, str), place) if "cocoid" in image else name
-    sentences = field(image, "sentences", (list,), place)
-    return Record(name, image_id, split, clean_captions([_text(s, place) for s in sentences]))
+    image_id = field(image, "cocoid", (int, str), where) if "cocoid" in image else name
+    sentences = field(image, "sentences", (list,), where)
+    return Record(name, image_id, split, clean_captions([_text(s, where) for s in sentences]))
 
 
-def _text(sentence: Any, place: str) -> str:
+def _text(sentence: Any, where: str) -> str:
     if isinstance(sentence, dict) and "raw" not in sentence and "tokens" in sentence:
-        return " ".join(map(str, field(sentence, "tokens", (list,), place)))
-    return str(field(sentence, "raw", (str,), f"{place}, a sentence"))
+        return " ".join(map(str, field(sentence, "tokens", (list,), where)))
+    return str(field(sentence, "raw", (str,), f"{where}, a sentence"))

@@ -9,7 +9,7 @@ from typing import Any
 from mtsm.datasets.dataset import Dataset, Example, Record
 from mtsm.datasets.discovery import read_caption_files
 from mtsm.datasets.formats import CaptionFile
-from mtsm.datasets.image_finder import ImageFinder, usual_roots
+from mtsm.datasets.image_finder import ImageFinder, default_roots
 from mtsm.datasets.image_names import portable
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
 from mtsm.datasets.splits import seeded_splits
@@ -29,8 +29,8 @@ def load_dataset(
     Args:
         path: The data set's folder, or its caption file.
         images: The folder of images, if they are not beside or under the caption file.
-        seed: Decides the split, if the data set has none of its own.
-        **options: What detection cannot settle: `image_column`, `caption_columns`,
+        seed: Decides the split, if the data set defines none.
+        **options: Overrides for the detection: `image_column`, `caption_columns`,
             `split_column`, `group_column`, `separator`, `encoding` and `sheet`.
     """
     source, reading = Path(path), ReadOptions(**options)
@@ -44,38 +44,42 @@ def load_dataset(
     records = records_of(files)
     if not records:
         raise DatasetError(f"{source} names no images.")
-    is_own = first.format not in ("flickr8k", "coco", "karpathy")
-    records = _with_the_rest(records) if is_own else _seeded_if_need_be(records, seed)
+    is_custom = first.format not in ("flickr8k", "coco", "karpathy")
+    records = _fill_missing_splits(records) if is_custom else _with_seeded_splits(records, seed)
 
-    roots = usual_roots(first.path)
+    roots = default_roots(first.path)
     if images is not None:
         roots = [Path(images)]
     elif source.is_dir() and first.path.parent != source:
         roots = [source]
-    finder = ImageFinder(roots, records, is_named=images is not None)
+    finder = ImageFinder(roots, records, is_explicit=images is not None)
     paths = list(map(finder.find, records))
     if reading.split_column == NO_COLUMN:
         records = [dataclasses.replace(record, split=None) for record in records]
     elif not any(record.split for record in records):
-        records = _with_splits_of_folders(records, paths, finder)
-    records = _seeded_if_need_be(records, seed)
+        records = _with_folder_splits(records, paths, finder)
+    records = _with_seeded_splits(records, seed)
     pairs = zip(records, paths, strict=True)
     examples = [Example(r.name, r.image_id, r.split, r.captions, path) for r, path in pairs]
-    examples.sort(key=lambda one: (one.name, one.split or ""))
-    _warn_of_leaks("images", [(str(one.path), one.split) for one in examples])
+    examples.sort(key=lambda example: (example.name, example.split or ""))
+    _warn_of_leaks("images", [(str(example.path), example.split) for example in examples])
     _warn_of_leaks("groups", [(record.group, record.split) for record in records])
     folder = Path(images) if images else None
-    how = tuple(file.path for file in files if file.path.is_file()), first.columns, reading.given()
-    return Dataset(tuple(examples), first.format, source, folder, *how)
+    provenance = (
+        tuple(file.path for file in files if file.path.is_file()),
+        first.columns,
+        reading.given(),
+    )
+    return Dataset(tuple(examples), first.format, source, folder, *provenance)
 
 
 def records_of(files: list[CaptionFile]) -> list[Record]:
-    """Return the records of all the files, with each table's image once in a split."""
+    """Return the records of all the files, merging a table's rows for the same image and split."""
     records = [record for file in files for record in file.records]
     if not files[0].columns:
         return records
     merged: dict[tuple[str, str | None], Record] = {}
-    for record in portable(records, keep_posix=False):  # `a\b.jpg` and `./a/b.jpg` meet here.
+    for record in portable(records, keep_posix=False):  # `a\b.jpg` and `./a/b.jpg` become equal.
         key = record.name, record.split
         if known := merged.get(key):
             record = dataclasses.replace(known, captions=known.captions + record.captions)
@@ -83,7 +87,8 @@ def records_of(files: list[CaptionFile]) -> list[Record]:
     return list(merged.values())
 
 
-def _seeded_if_need_be(records: list[Record], seed: int) -> list[Record]:
+def _with_seeded_splits(records: list[Record], seed: int) -> list[Record]:
+    """Assign seeded splits, unless any record already has a split."""
     if any(record.split for record in records):
         return records
     groups = {record.name: record.group for record in records if record.group}
@@ -93,11 +98,11 @@ def _seeded_if_need_be(records: list[Record], seed: int) -> list[Record]:
     return [dataclasses.replace(record, split=splits[record.name]) for record in records]
 
 
-def _with_splits_of_folders(
+def _with_folder_splits(
     records: list[Record], paths: list[Path], finder: ImageFinder
 ) -> list[Record]:
-    """Give images the splits that their folders are named for, if all are and not all alike."""
-    splits = [own.pop() if len(own := finder.splits_of(path)) == 1 else None for path in paths]
+    """Take splits from folder names, if every image is in such a folder and there are several."""
+    splits = [named.pop() if len(named := finder.splits_of(path)) == 1 else None for path in paths]
     if len(set(splits) - {None}) < 2:
         return records
     if outside := [p for p, split in zip(paths, splits, strict=True) if not split and is_file(p)]:
@@ -106,25 +111,27 @@ def _with_splits_of_folders(
     return [dataclasses.replace(r, split=s) for r, s in zip(records, splits, strict=True)]
 
 
-def _with_the_rest(records: list[Record]) -> list[Record]:
-    """Settle the images that a table leaves without a split, where it gives others one."""
+def _fill_missing_splits(records: list[Record]) -> list[Record]:
+    """Where a table gives only some images a split, decide the split of the others."""
     if not any(record.split for record in records):
         return records
     by_group = {r.group: r.split for r in records if r.group and r.split}
     splits = [record.split or by_group.get(record.group or "") for record in records]
-    if lacking := splits.count(None):
-        rest = None if "train" in splits else "train"
-        fate = "are training data" if rest else "are not used"
+    if num_missing := splits.count(None):
+        fallback = None if "train" in splits else "train"
+        outcome = "are training data" if fallback else "are not used"
         example = records[splits.index(None)].name
-        logger.warning("Images with no split, which %s: %d, from %s.", fate, lacking, example)
-        splits = [split or rest for split in splits]
+        logger.warning(
+            "Images with no split, which %s: %d, from %s.", outcome, num_missing, example
+        )
+        splits = [split or fallback for split in splits]
     return [dataclasses.replace(r, split=s) for r, s in zip(records, splits, strict=True)]
 
 
 def _warn_of_leaks(kind: str, members: list[tuple[str | None, str | None]]) -> None:
     counts = collections.Counter(name for name, split in set(members) if name and split)
-    if shared := sorted(name for name, count in counts.items() if count > 1):
+    if leaked := sorted(name for name, count in counts.items() if count > 1):
         logger.warning(
-            "Some %s are in two splits, which flatters the scores: %d, from %s.",
-            *(kind, len(shared), shared[0]),
+            "Some %s are in two splits, which inflates the scores: %d, from %s.",
+            *(kind, len(leaked), leaked[0]),
         )

@@ -1,4 +1,4 @@
-"""What a user can say about a caption file, where detection does not settle it."""
+"""The user's overrides for how a caption file is read."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe":
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
-    """A column is its name, or its number from 1. What is None is detected.
+    """A column is given by its name or its 1-based number. Options left as None are detected.
 
     Attributes:
         image_column: The image's file name or path.
         caption_columns: One or more.
         split_column: Or "none", to have no such column.
-        group_column: Images with one value here stay in one split. Or "none".
+        group_column: Images with the same value here stay in the same split. Or "none".
         separator: One character, or "tab".
         encoding: A name that Python knows, such as "cp1252".
         sheet: Of a workbook.
@@ -58,7 +58,7 @@ class ReadOptions:
 
     @property
     def for_tables(self) -> list[str]:
-        """The flags of the options that are set, and that only a table has."""
+        """The flags of the options that are set, and that apply only to tables."""
         return [flag(name) for name in self.given() if name != "encoding"]
 
     def given(self) -> dict[str, Any]:

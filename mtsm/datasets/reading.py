@@ -1,4 +1,4 @@
-"""Reading caption files within limits, with errors that name the file and the place."""
+"""Reading caption files within size limits, with errors that name the file and the position."""
 
 import io
 import json
@@ -12,12 +12,12 @@ import numpy as np
 from mtsm.errors import DatasetError
 
 MAX_BYTES = 10**9  # Karpathy's file for COCO has 145 MB.
-MAX_DEPTH = 100  # And 6 levels.
+MAX_DEPTH = 100  # Karpathy's has 6 levels.
 
-_KINDS = {str: "text", int: "a whole number", list: "a list"}
-# What Excel and Notepad write where they do not write Unicode.
+_TYPE_NAMES = {str: "text", int: "a whole number", list: "a list"}
+# What Excel and Notepad write when they do not write Unicode.
 _CODE_PAGES = (*(f"cp{n}" for n in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5")
-_LEAST_CONFIDENCE = 0.1
+_MIN_CONFIDENCE = 0.1
 _FENCED = re.compile(r"\s*```\w*\n(.*\n)```\s*", re.DOTALL)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _BLOCK = 2**22
@@ -31,7 +31,7 @@ def read_bytes(path: Path) -> bytes:
         require_size(path, path.stat().st_size)
         data = bytearray()
         with path.open("rb") as file:
-            while block := file.read(_BLOCK):  # A pipe has no size to ask for.
+            while block := file.read(_BLOCK):  # A pipe's size is not known in advance.
                 data += block
                 require_size(path, len(data))
     except OSError as error:
@@ -62,19 +62,19 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def _encoding_of(data: bytes, path: Path) -> str:
-    encoding: str = json.detect_encoding(data)  # One of Unicode's, by its mark or its zero bytes.
+    encoding: str = json.detect_encoding(data)  # UTF-8, -16 or -32, by its BOM or zero bytes.
     if encoding != "utf-8" or data.isascii():
         return encoding
-    # A stray byte in UTF-8 is a fault to name. Another code page would garble all the rest.
-    kept, plain = data.decode(errors="ignore"), data.decode("ascii", "ignore")
-    if len(kept) - len(plain) >= len(data) - len(kept.encode()):
+    # Report a stray byte in UTF-8 as an error: guessing a code page would garble all the rest.
+    as_utf8, as_ascii = data.decode(errors="ignore"), data.decode("ascii", "ignore")
+    if len(as_utf8) - len(as_ascii) >= len(data) - len(as_utf8.encode()):
         return encoding
 
     import chardet
 
     lines = [line[:1000] for line in data.splitlines() if not line.isascii()][:200]
     guess = chardet.detect(b"\n".join(lines), include_encodings=_CODE_PAGES)
-    encoding = (guess["confidence"] >= _LEAST_CONFIDENCE and guess["encoding"]) or "Windows-1252"
+    encoding = (guess["confidence"] >= _MIN_CONFIDENCE and guess["encoding"]) or "Windows-1252"
     logger.warning(
         "%s is not UTF-8, and is read as %s: %.200r. If those letters are wrong, give --encoding.",
         *(path, encoding, lines[0].decode(encoding, "replace").strip()),
@@ -83,7 +83,7 @@ def _encoding_of(data: bytes, path: Path) -> str:
 
 
 def read_json(path: Path, encoding: str | None = None) -> Any:
-    """Return a JSON file's value. A file with an object on each line gives the list of them."""
+    """Parse a JSON file. A JSON Lines file gives the list of its objects."""
     text = read_text(path, encoding)
     if _depth(text) > MAX_DEPTH:
         raise DatasetError(
@@ -107,7 +107,7 @@ def _parse_line(line: str, number: int, path: Path) -> Any:
 
 
 def _depth(text: str) -> int:
-    """Return the nesting of brackets outside strings, or any depth above the limit."""
+    """Return the nesting depth of brackets outside strings, stopping once it exceeds the limit."""
     data = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE), np.uint8)
     quotes = depth = deepest = 0
@@ -123,22 +123,22 @@ def _depth(text: str) -> int:
     return deepest
 
 
-def field(entry: Any, key: str, kinds: tuple[type, ...], place: str) -> Any:
-    """Return `entry[key]`, which must be of one of `kinds`. `place` locates `entry` in errors."""
+def field(entry: Any, key: str, types: tuple[type, ...], where: str) -> Any:
+    """Return `entry[key]`, which must be of one of `types`. `where` locates `entry` in errors."""
     if not isinstance(entry, dict) or key not in entry:
-        raise DatasetError(f"{place} has no {key!r}.")
-    value = whole(entry[key])
-    if type(value) not in kinds:
-        expected = " or ".join(_KINDS[kind] for kind in kinds)
-        raise DatasetError(f"{place}: {key!r} must be {expected}, not {value!r:.60}.")
+        raise DatasetError(f"{where} has no {key!r}.")
+    value = int_if_integral(entry[key])
+    if type(value) not in types:
+        expected = " or ".join(_TYPE_NAMES[kind] for kind in types)
+        raise DatasetError(f"{where}: {key!r} must be {expected}, not {value!r:.60}.")
     return value
 
 
-def whole(value: Any) -> Any:
+def int_if_integral(value: Any) -> Any:
     """Return 12 for 12.0, as spreadsheets and pandas write it, and anything else as it is."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def clean_captions(captions: list[str]) -> tuple[str, ...]:
-    """Strip outer spaces, and leave out captions that were nothing else."""
+    """Strip surrounding whitespace, and drop blank captions."""
     return tuple(filter(None, map(str.strip, captions)))

@@ -22,7 +22,7 @@ def write_results(path: Path, captions: Mapping[ImageId, str]) -> None:
 
 
 def read_results(path: Path) -> dict[ImageId, str]:
-    """Return the caption of each image id. Ids become text, so that 7 and "7" are one image."""
+    """Return the caption of each image id. Ids become strings, so that 7 and "7" match."""
     document = read_json(path)
     if isinstance(document, dict) and "caption" in document:
         document = [document]  # One line of `mtsm caption --json`.
@@ -35,15 +35,15 @@ def read_results(path: Path) -> dict[ImageId, str]:
         )
     captions: dict[ImageId, str] = {}
     for index, entry in enumerate(document):
-        place = f"{path}, entry {index}"
+        where = f"{path}, entry {index}"
         key = next(
             (key for key in _ID_KEYS if isinstance(entry, dict) and key in entry), "image_id"
         )
-        image_id = str(field(entry, key, (int, str), place))
+        image_id = str(field(entry, key, (int, str), where))
         if image_id in captions:
             raise DatasetError(f"{path} has two captions for the image {image_id}. Keep one.")
         is_null = entry.get("caption", "") is None
-        captions[image_id] = "" if is_null else field(entry, "caption", (str,), place)
+        captions[image_id] = "" if is_null else field(entry, "caption", (str,), where)
     return captions
 
 

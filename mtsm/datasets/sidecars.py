@@ -29,11 +29,13 @@ def read(folder: Path, encoding: str | None) -> list[Record]:
     """Return a record for each image under `folder` that has a text file."""
     paths = list(walk_files(folder))
     pairs = pair_up(paths)
-    bare = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES and path not in pairs]
-    if pairs and bare:
+    uncaptioned = [
+        path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES and path not in pairs
+    ]
+    if pairs and uncaptioned:
         logger.warning(
             "Images with no .txt beside them, which are passed over: %d, from %s.",
-            *(len(bare), bare[0]),
+            *(len(uncaptioned), uncaptioned[0]),
         )
     records = []
     for image, text in pairs.items():

@@ -1,1 +1,1 @@
-"""Caption tables. Each source gives rows of text, and one reader makes records of them."""
+"""Caption tables. Each source gives rows of text, and one reader turns them into records."""

@@ -1,4 +1,4 @@
-"""What one cell says: an image's name, some captions, or nothing."""
+"""Parsing one cell: an image's name, some captions, or nothing."""
 
 import ast
 import json
@@ -9,16 +9,16 @@ import warnings
 from mtsm.datasets.reading import clean_captions
 from mtsm.datasets.tables.table import is_image_name
 
-_EXCELS_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!")
+_EXCEL_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!")
 _MISSING = ("NA", "N/A", "<NA>", "NaN", "nan", "None", "NULL", "null")  # As R and pandas write it.
-_TEXT = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
+_STRING_LITERAL = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 # NumPy prints a list without commas.
-_LIST = re.compile(rf"[\[(](?:[\s,]*+(?:{_TEXT}|nan|None|null))*+[\s,]*+[\])]", re.DOTALL)
+_LIST = re.compile(rf"[\[(](?:[\s,]*+(?:{_STRING_LITERAL}|nan|None|null))*+[\s,]*+[\])]", re.DOTALL)
 
 
 def name_in(cell: str) -> str:
     """Return an image's name without Flickr8k's `#0`, or the quotes of Windows' "Copy as path"."""
-    name = cell.removeprefix("\ufeff")  # Files that were joined keep their marks.
+    name = cell.removeprefix("\ufeff")  # Concatenated files keep their byte-order marks.
     if is_image_name(name):
         name = re.sub(r"#\d+$", "", name[1:-1] if name[0] == name[-1] == '"' else name)
     return unicodedata.normalize("NFC", name)
@@ -26,22 +26,22 @@ def name_in(cell: str) -> str:
 
 def value_in(cell: str) -> str:
     """Return an optional value, which is empty if it is marked as missing."""
-    return "" if cell in _MISSING or cell in _EXCELS_ERRORS else cell
+    return "" if cell in _MISSING or cell in _EXCEL_ERRORS else cell
 
 
 def captions_in(cell: str) -> tuple[str, ...]:
-    """Return a cell's caption, or all of a list as JSON, Python or NumPy writes it."""
+    """Return a cell's caption, or the items of a list in JSON, Python or NumPy notation."""
     if _LIST.fullmatch(cell):
-        literals = re.findall(_TEXT, cell, re.DOTALL)
+        literals = re.findall(_STRING_LITERAL, cell, re.DOTALL)
         if cell[0] == "[" or len(literals) > 1:
-            return clean_captions(list(map(_text_of, literals)))
-    return () if cell in _EXCELS_ERRORS else clean_captions([cell])
+            return clean_captions(list(map(_parse_literal, literals)))
+    return () if cell in _EXCEL_ERRORS else clean_captions([cell])
 
 
-def _text_of(literal: str) -> str:
+def _parse_literal(literal: str) -> str:
     for parse in (json.loads, ast.literal_eval) if "\\" in literal else ():
         try:
-            with warnings.catch_warnings(action="ignore"):  # Of a stray backslash.
+            with warnings.catch_warnings(action="ignore"):  # About invalid escape sequences.
                 return str(parse(literal))
         except (ValueError, SyntaxError):
             continue

@@ -15,7 +15,7 @@ from mtsm.datasets.tables.table import (
     Row,
     Table,
     is_image_name,
-    plain_name,
+    normalize_name,
 )
 from mtsm.errors import DatasetError
 
@@ -26,11 +26,11 @@ logger = logging.getLogger(__name__)
 
 
 class NoCaptionsError(DatasetError):
-    """A table has images alone, as a competition's test set does."""
+    """A table has images but no captions, as a competition's test set does."""
 
 
 class Columns(NamedTuple):
-    """Indices from 0."""
+    """The 0-based column index for each role."""
 
     image: int
     captions: list[int]
@@ -38,16 +38,16 @@ class Columns(NamedTuple):
     group: int | None
 
 
-def names_images(table: Table, options: ReadOptions) -> bool:
-    """Say whether this is a table of images at all, before its rows are held to any rule."""
+def has_image_column(table: Table, options: ReadOptions) -> bool:
+    """Say whether the table has an image column at all, before its rows are validated."""
     return options.image_column is not None or _Finder(table).image() is not None
 
 
 def choose_columns(table: Table, options: ReadOptions) -> Columns | None:
-    """Go by the options, then by the names, then by the contents. None if no column has images."""
+    """Choose by the options, then the header, then the contents. None if no column has images."""
     finder = _Finder(table)
     image = finder.given(options.image_column, "--image-column")
-    captions = [finder.given(one, "--caption-column") for one in options.caption_columns]
+    captions = [finder.given(column, "--caption-column") for column in options.caption_columns]
     split = finder.given(options.split_column, "--split-column")
     group = finder.given(options.group_column, "--group-column")
     if image is None and (image := finder.image()) is None:
@@ -56,111 +56,119 @@ def choose_columns(table: Table, options: ReadOptions) -> Columns | None:
     if options.split_column is None:
         split = finder.split()
     if options.group_column is None:
-        # Where nothing else has text, "product" is the caption.
+        # With no named caption column, "product" may hold the captions instead.
         group = finder.group(_GROUP_NAMES if chosen else _GROUP_NAMES[:-1])
     if chosen and not options.caption_columns:
-        finder.warn_of_unread()
+        finder.warn_of_unused()
     return Columns(image, chosen or finder.guess_captions(), split, group)
 
 
 def column_title(table: Table, column: int) -> str:
-    """Return what a user calls the column."""
+    """Return the column's name or number, for messages."""
     name = Row(0, table.header or []).cell(column)
     return f"{name!r:.60}" if name else f"column {column + 1}"
 
 
 class _Finder:
-    """Gives each column out once."""
+    """Assigns columns to roles, each column at most once."""
 
     def __init__(self, table: Table) -> None:
         self.table = table
         self.width = max([len(table.header or ()), *(len(row.cells) for row in table.rows)])
         self.values: list[list[str]] = [[] for _ in range(self.width)]
-        for row in table.rows:  # A column may be empty in all but a few.
+        for row in table.rows:  # All rows, since a column may be mostly empty.
             for values, cell in zip(self.values, row.cells, strict=False):
                 if len(values) < SAMPLE_ROWS and (value := value_in(cell.strip())):
                     values.append(value)
-        self.names = [plain_name(name) for name in table.header or ()]
-        self.free = dict.fromkeys(range(self.width))
+        self.names = [normalize_name(name) for name in table.header or ()]
+        self.free = dict.fromkeys(range(self.width))  # The columns without a role yet.
 
     def given(self, column: str | int | None, option: str) -> int | None:
         if column is None or column == NO_COLUMN:
             return None
         text, header = str(column).strip(), self.table.header or ()
-        found = [index for index, name in enumerate(header) if name.strip() == text]
-        found = found or [
-            i for i, name in enumerate(self.names) if name and name == plain_name(text)
+        matches = [index for index, name in enumerate(header) if name.strip() == text]
+        matches = matches or [
+            i for i, name in enumerate(self.names) if name and name == normalize_name(text)
         ]
-        if not found and text.isdecimal() and 1 <= int(text) <= self.width:
-            found = [int(text) - 1]
-        if not found:
+        if not matches and text.isdecimal() and 1 <= int(text) <= self.width:
+            matches = [int(text) - 1]
+        if not matches:
             raise DatasetError(
                 f"{self.table.source} has no column {text!r}. Give {option} a name or a number "
                 f"from 1: it has {self._titles(range(self.width))}."
             )
-        return self._take_one(found, "go by that name", f"{option} and its number")
+        return self._take_one(matches, "go by that name", f"{option} and its number")
 
     def image(self) -> int | None:
-        found = self._mostly(is_image_name, self.free)
-        local = [index for index in found if "://" not in self.values[index][0]]
+        matches = self._mostly(is_image_name, self.free)
+        local = [index for index in matches if "://" not in self.values[index][0]]
         if len(local) == 1:
-            found = local
+            matches = local
         elif local:
-            # Of `filename` and `filepath`, the second may tell more images apart.
+            # Of `filename` and `filepath`, prefer the one with more distinct values.
             named = self._named(["|".join(IMAGE_NAMES)], local)
-            most = max((len(set(self.values[index])) for index in named), default=0)
-            found = self._named(IMAGE_NAMES, [i for i in named if len(set(self.values[i])) == most])
-            found = found or local
+            max_distinct = max((len(set(self.values[index])) for index in named), default=0)
+            matches = self._named(
+                IMAGE_NAMES, [i for i in named if len(set(self.values[i])) == max_distinct]
+            )
+            matches = matches or local
         else:
-            vague = ["id|name"] if self._named(CAPTION_NAMES[:1], self.free) else []
-            found = self._named(IMAGE_NAMES, self.free) or found or self._named(vague, self.free)
-        return self._take_one(found, "could name the image", "--image-column")
+            generic_names = ["id|name"] if self._named(CAPTION_NAMES[:1], self.free) else []
+            matches = (
+                self._named(IMAGE_NAMES, self.free)
+                or matches
+                or self._named(generic_names, self.free)
+            )
+        return self._take_one(matches, "could name the image", "--image-column")
 
     def named_captions(self) -> list[int]:
-        has_text = [i for i in self.free if not self._is_numbers(i)]
-        found = self._named(CAPTION_NAMES, has_text)
-        if not found and not has_text:  # A caption may be a number, as on a sign.
-            found = self._named([CAPTION_NAMES[0], "text"], self.free)
-        if len({self.names[index].rstrip("0123456789") for index in found}) > 1:
-            raise self._ambiguous(found, "could hold the captions", "--caption-column")
-        # By their numbers, wherever the columns stand.
-        return self._take(sorted(found, key=lambda i: (len(self.names[i]), self.names[i])))
+        text_columns = [i for i in self.free if not self._is_numeric(i)]
+        matches = self._named(CAPTION_NAMES, text_columns)
+        if not matches and not text_columns:  # A caption may be a number, as on a sign.
+            matches = self._named([CAPTION_NAMES[0], "text"], self.free)
+        if len({self.names[index].rstrip("0123456789") for index in matches}) > 1:
+            raise self._ambiguous(matches, "could hold the captions", "--caption-column")
+        # Ordered by the number in the name, not by position.
+        return self._take(sorted(matches, key=lambda i: (len(self.names[i]), self.names[i])))
 
     def split(self) -> int | None:
-        found = self._named(_SPLIT_NAMES, self.free) or self._mostly(canonical_split, self.free)
-        return self._take_one(found, "could give the split", "--split-column")
+        matches = self._named(_SPLIT_NAMES, self.free) or self._mostly(canonical_split, self.free)
+        return self._take_one(matches, "could give the split", "--split-column")
 
     def group(self, names: Sequence[str]) -> int | None:
         return self._take_one(self._named(names, self.free), "could group images", "--group-column")
 
     def guess_captions(self) -> list[int]:
-        texts = [index for index in self.free if self.values[index] and not self._is_numbers(index)]
-        found = self._mostly(lambda text: " " in text or not text.isascii(), texts)
+        texts = [index for index in self.free if self.values[index] and not self._is_numeric(index)]
+        sentences = self._mostly(lambda text: " " in text or not text.isascii(), texts)
         if not texts:
             raise NoCaptionsError(
                 f"{self.table.source} has no column of captions: it has "
                 f"{self._titles(range(self.width))}. Name one with --caption-column, or give "
                 "the --separator."
             )
-        stems = {name.rstrip("0123456789") for i, name in enumerate(self.names) if i in found}
-        if len(stems) > 1 or (not found and len(texts) > 1):
-            raise self._ambiguous(found or texts, "could hold the captions", "--caption-column")
+        stems = {name.rstrip("0123456789") for i, name in enumerate(self.names) if i in sentences}
+        if len(stems) > 1 or (not sentences and len(texts) > 1):
+            raise self._ambiguous(sentences or texts, "could hold the captions", "--caption-column")
         if len(texts) > 1:
             logger.warning(
                 "%s does not say where its captions are. They are read from %s. To change that, "
                 "give --caption-column, and --group-column for a column of groups.",
-                *(self.table.source, self._titles(found)),
+                *(self.table.source, self._titles(sentences)),
             )
-        return self._take(found or texts)
+        return self._take(sentences or texts)
 
-    def warn_of_unread(self) -> None:
-        """Name the columns of sentences left, if they have no name or a caption's."""
+    def warn_of_unused(self) -> None:
+        """Warn of unused columns of sentences whose name is empty or caption-like."""
         names = dict(enumerate(self.names))
-        alike = [i for i in self.free if re.search("caption|description|^$", names.get(i, ""))]
-        if unread := self._mostly(lambda text: " " in text, alike):
+        caption_like = [
+            i for i in self.free if re.search("caption|description|^$", names.get(i, ""))
+        ]
+        if unused := self._mostly(lambda text: " " in text, caption_like):
             logger.warning(
                 "In %s, no captions are read from %s. To change that, give each --caption-column.",
-                *(self.table.source, self._titles(unread)),
+                *(self.table.source, self._titles(unused)),
             )
 
     def _named(self, tiers: Sequence[str], among: Iterable[int]) -> list[int]:
@@ -173,7 +181,7 @@ class _Finder:
             i for i in among if 2 * sum(map(bool, map(test, self.values[i]))) > len(self.values[i])
         ]
 
-    def _is_numbers(self, column: int) -> bool:
+    def _is_numeric(self, column: int) -> bool:
         values = self.values[column]
         return bool(values) and not any(character.isalpha() for v in values for character in v)
 
@@ -182,14 +190,14 @@ class _Finder:
             self.free.pop(column, None)
         return columns
 
-    def _take_one(self, columns: list[int], doubt: str, option: str) -> int | None:
+    def _take_one(self, columns: list[int], ambiguity: str, option: str) -> int | None:
         if len(columns) > 1:
-            raise self._ambiguous(columns, doubt, option)
+            raise self._ambiguous(columns, ambiguity, option)
         return next(iter(self._take(columns)), None)
 
-    def _ambiguous(self, columns: list[int], doubt: str, option: str) -> DatasetError:
+    def _ambiguous(self, columns: list[int], ambiguity: str, option: str) -> DatasetError:
         return DatasetError(
-            f"In {self.table.source}, {self._titles(columns)} {doubt}. Choose with {option}."
+            f"In {self.table.source}, {self._titles(columns)} {ambiguity}. Choose with {option}."
         )
 
     def _titles(self, columns: Sequence[int]) -> str:

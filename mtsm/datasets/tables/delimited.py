@@ -1,4 +1,4 @@
-"""CSV, TSV and their like."""
+"""CSV, TSV and other delimited text."""
 
 import csv
 import itertools
@@ -19,21 +19,21 @@ from mtsm.datasets.tables.table import (
 )
 from mtsm.errors import DatasetError
 
-_SEPARATORS = "\t|;, "  # Where two fit, the one that is rarer in sentences comes first.
-_MAX_LINES = 100  # Of one row.
-_MAX_COLUMNS = 16_384  # Excel's.
-_EXCELS_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_SEPARATORS = "\t|;, "  # On a tie, the one that is rarer in sentences wins.
+_MAX_LINES = 100  # That one quoted row may span.
+_MAX_COLUMNS = 16_384  # Excel's limit.
+_EXCEL_SEP_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _NAME_THEN_TEXT = re.compile(rf"(.+?{SUFFIX_PATTERN}(?:#\d+)?)(?::| [-–:])? (.*)")
 
 
 def read(text: str, path: Path, options: ReadOptions) -> Table:
-    """Return the table, with the separator that gives the most rows an image and something else."""
+    """Return the table, using the separator that best splits rows into an image and other cells."""
     lines, separator, given = text.split("\n"), options.separator, options.column_names
-    if hint := _EXCELS_HINT.fullmatch(lines[0]):
+    if hint := _EXCEL_SEP_HINT.fullmatch(lines[0]):
         lines[0], separator = "", separator or hint[1]
 
     if options.separator is None and all(line.endswith(";") for line in lines if line.strip()):
-        lines = [line.rstrip(";") for line in lines]  # Excel has saved it with its own separator.
+        lines = [line.rstrip(";") for line in lines]  # Excel re-saved it with `;` as the separator.
 
     def fit(candidate: str) -> tuple[int, int, int]:
         rows = list(itertools.islice(_rows(lines, candidate), SAMPLE_ROWS))
@@ -46,17 +46,17 @@ def read(text: str, path: Path, options: ReadOptions) -> Table:
         )
 
     separator = separator or max(_SEPARATORS, key=fit)
-    between = None if separator == " " else separator + " " * _is_spaced(lines, separator)
-    table = with_header(str(path), "line", list(_rows(lines, separator)), given, between)
-    if wide := next((row for row in table.rows if len(row.cells) > _MAX_COLUMNS), None):
-        raise DatasetError(f"{table.place(wide)} has more than {_MAX_COLUMNS:,} columns.")
+    full_separator = None if separator == " " else separator + " " * _is_spaced(lines, separator)
+    table = with_header(str(path), "line", list(_rows(lines, separator)), given, full_separator)
+    if too_wide := next((row for row in table.rows if len(row.cells) > _MAX_COLUMNS), None):
+        raise DatasetError(f"{table.locate(too_wide)} has more than {_MAX_COLUMNS:,} columns.")
     return table
 
 
 def _is_spaced(lines: list[str], separator: str) -> bool:
-    """In `a.jpg, "A dog"` the space is the separator's, and in `a.jpg,He said, "Sit"` it is not."""
-    rests = [line.partition(separator)[2] for line in lines[:SAMPLE_ROWS] if separator in line]
-    return 2 * sum(rest.startswith(" ") for rest in rests) > len(rests)
+    """Say whether a space follows the separator: `a.jpg, "A dog"`, not `a.jpg,He said, "Sit"`."""
+    tails = [line.partition(separator)[2] for line in lines[:SAMPLE_ROWS] if separator in line]
+    return 2 * sum(tail.startswith(" ") for tail in tails) > len(tails)
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:
@@ -84,23 +84,23 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
 def _unquote(
     lines: list[str], start: int, separator: str, is_spaced: bool
 ) -> tuple[list[str], int] | None:
-    """Return a row's cells and its number of lines, or None if its quotes are a caption's own."""
-    ahead = range(start, min(start + _MAX_LINES, len(lines)))
-    line, between = lines[start].strip(" "), re.escape(separator)
-    # Then with R's escaped quotes, and without spaces after a closing one.
-    tidied = re.sub(f'" +(?={between})', '"', re.sub(rf'\\"(?!{between}|$)', '""', line))
-    found = _parse((lines[index] for index in ahead), separator, is_spaced)
-    found = found or _parse([tidied], separator, is_spaced)
-    if not found:
+    """Return a row's cells and its number of lines, or None if the quotes are caption text."""
+    window = range(start, min(start + _MAX_LINES, len(lines)))
+    line, escaped = lines[start].strip(" "), re.escape(separator)
+    # The fallback accepts R's escaped quotes, and spaces after a closing quote.
+    tidied = re.sub(f'" +(?={escaped})', '"', re.sub(rf'\\"(?!{escaped}|$)', '""', line))
+    parsed = _parse((lines[index] for index in window), separator, is_spaced)
+    parsed = parsed or _parse([tidied], separator, is_spaced)
+    if not parsed:
         is_all_quoted = line[0] == line[-1] == '"' and f'"{separator}"' in line
         return (line[1:-1].split(f'"{separator}"'), 1) if is_all_quoted else None
-    cells, count = found
+    cells, count = parsed
     # A quote that is never closed must not swallow the rows up to the next one.
     for cell in cells if count > 1 else ():
         inner = [line.split(separator) for line in cell.split("\n")]
         if any(len(parts) > 1 and any(map(is_image_name, parts)) for parts in inner):
             return None
-    return found
+    return parsed
 
 
 def _parse(lines: Iterable[str], separator: str, is_spaced: bool) -> tuple[list[str], int] | None:

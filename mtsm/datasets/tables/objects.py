@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from mtsm.datasets.reading import whole
+from mtsm.datasets.reading import int_if_integral
 from mtsm.datasets.tables.table import Row, Table, is_image_name
 from mtsm.errors import DatasetError
 
@@ -20,11 +20,12 @@ def read(document: Any, path: Path) -> Table | None:
         ]
     elif isinstance(document, dict) and _has_columns(document):
         columns = [
-            list(own.values() if isinstance(own, dict) else own) for own in document.values()
+            list(column.values() if isinstance(column, dict) else column)
+            for column in document.values()
         ]
         document = [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
     entries = [document] if isinstance(document, dict) else document  # A file of one line.
-    if not isinstance(entries, list) or not any(isinstance(one, dict) for one in entries[:1]):
+    if not isinstance(entries, list) or not any(isinstance(entry, dict) for entry in entries[:1]):
         return None
     keys: dict[str, None] = {}
     for number, entry in enumerate(entries, 1):
@@ -38,18 +39,22 @@ def read(document: Any, path: Path) -> Table | None:
 
 
 def _has_columns(document: dict[str, Any]) -> bool:
-    """Say whether each key has a whole column, as pandas writes them."""
+    """Say whether the document is column-oriented, as pandas writes it."""
     shapes = {
-        tuple(own) if isinstance(own, dict) else len(own) if isinstance(own, list) else None
-        for own in document.values()
+        tuple(column)
+        if isinstance(column, dict)
+        else len(column)
+        if isinstance(column, list)
+        else None
+        for column in document.values()
     }
     return len(shapes) == 1 and None not in shapes
 
 
 def _text(value: Any) -> str:
-    """Return a value as a CSV export would hold it. A structure is no caption, and gives none."""
+    """Return a value as a CSV export would hold it. A nested object gives an empty cell."""
     if isinstance(value, list):
         texts = [item for item in value if isinstance(item, str)]
         return json.dumps(texts, ensure_ascii=False) if texts else ""
     is_missing = value is None or isinstance(value, dict) or value != value  # pandas writes NaN.
-    return "" if is_missing else str(whole(value))
+    return "" if is_missing else str(int_if_integral(value))

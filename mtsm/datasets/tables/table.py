@@ -11,7 +11,7 @@ SAMPLE_ROWS = 200  # Detection looks no further.
 
 SUFFIX_PATTERN = f"(?i:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
 
-# Each role's usual column names, the surest first, as `plain_name` writes them.
+# Each role's usual column names, the most specific first, after `normalize_name`.
 IMAGE_NAMES = (
     "filename|imagefilename",
     "(image|img|photo|picture|pic)(name|file|path|filepath)?|file|filepath|path",
@@ -34,7 +34,7 @@ class Row(NamedTuple):
     cells: list[str]
 
     def cell(self, column: int | None) -> str:
-        """Return a cell without outer spaces. A short row has empty ones at its end."""
+        """Return a cell stripped of whitespace, or an empty string past the end of the row."""
         return self.cells[column].strip() if column is not None and column < len(self.cells) else ""
 
 
@@ -43,7 +43,7 @@ class Table(NamedTuple):
 
     Attributes:
         source: The file, as messages name it.
-        unit: What they call a row.
+        unit: What messages call a row: "line", "row" or "entry".
         separator: Of a text file, with a space if the file has one after each.
     """
 
@@ -53,24 +53,24 @@ class Table(NamedTuple):
     rows: list[Row]
     separator: str | None = None
 
-    def place(self, row: Row) -> str:
+    def locate(self, row: Row) -> str:
         """Return where a row is, for a message."""
         return f"{self.source}, {self.unit} {row.number}"
 
 
 def is_image_name(cell: str) -> bool:
-    """Say whether the text ends as an image's file name does, or Flickr8k's `NAME#0`."""
+    """Say whether the text ends in an image suffix, optionally followed by Flickr8k's `#0`."""
     return bool(_IMAGE.fullmatch(cell.strip()))
 
 
-def plain_name(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Return a column's name without letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def is_caption_name(name: str) -> bool:
     """Say whether a column of this name would hold captions."""
-    return len(name) < 30 and bool(re.fullmatch("|".join(CAPTION_NAMES), plain_name(name)))
+    return len(name) < 30 and bool(re.fullmatch("|".join(CAPTION_NAMES), normalize_name(name)))
 
 
 def find_header(rows: Sequence[Row], given: Sequence[str] = ()) -> tuple[int | None, int]:
@@ -79,35 +79,37 @@ def find_header(rows: Sequence[Row], given: Sequence[str] = ()) -> tuple[int | N
     `given` has the column names that the user gave.
     """
     sample = rows[:SAMPLE_ROWS]
-    named = (i for i, row in enumerate(sample) if _width(row) > 1 and _images_in(row))
-    first = next(named, None)
-    if first is None:  # The names have no suffix, so only a header can tell.
+    image_rows = (
+        i for i, row in enumerate(sample) if _count_filled(row) > 1 and _image_columns(row)
+    )
+    first = next(image_rows, None)
+    if first is None:  # The names have no suffix, so only known column names mark the header.
         scores = [header_score(row.cells, given) for row in sample]
         best = scores.index(max(scores)) if any(scores) else None
         return best, 0 if best is None else best + 1
-    images = _images_in(sample[first])
+    images = _image_columns(sample[first])
     scores = [header_score(row.cells, given, images) for row in sample[:first]]
-    above = [
+    candidates = [
         index
         for index, row in enumerate(sample[:first])
-        if scores[index] or (_width(row) > 1 and any(map(row.cell, images)))
+        if scores[index] or (_count_filled(row) > 1 and any(map(row.cell, images)))
     ]
-    if not above:
-        return None, next(i for i, row in enumerate(sample) if _images_in(row))
-    best = max(above, key=lambda index: (scores[index], index))
+    if not candidates:
+        return None, next(i for i, row in enumerate(sample) if _image_columns(row))
+    best = max(candidates, key=lambda index: (scores[index], index))
     return best, best + 1
 
 
 def header_score(cells: list[str], given: Sequence[str] = (), images: Sequence[int] = ()) -> int:
-    """Count the known kinds of name in a row. `images` are the columns that hold image names."""
-    names = [plain_name(cell) for cell in cells if len(cell) < 100]
+    """Score how much a row looks like a header. `images` are the columns that hold image names."""
+    names = [normalize_name(cell) for cell in cells if len(cell) < 100]
     others = [cell for i, cell in enumerate(cells) if i not in images]
     if sum(map(bool, names)) < 2:
         return 0
     return (
         any(re.fullmatch("|".join(IMAGE_NAMES), name) for name in names)
         + any(map(is_caption_name, others))
-        + sum(plain_name(name) in names for name in given)
+        + sum(normalize_name(name) in names for name in given)
     )
 
 
@@ -122,9 +124,9 @@ def with_header(
     return Table(source, unit, header, body, separator)
 
 
-def _width(row: Row) -> int:
+def _count_filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row.cells)
 
 
-def _images_in(row: Row) -> list[int]:
+def _image_columns(row: Row) -> list[int]:
     return [index for index, cell in enumerate(row.cells) if is_image_name(cell)]

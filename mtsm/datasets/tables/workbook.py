@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from mtsm.datasets.read_options import ReadOptions
-from mtsm.datasets.reading import read_bytes, require_size, whole
+from mtsm.datasets.reading import int_if_integral, read_bytes, require_size
 from mtsm.datasets.tables.table import Row, Table, is_caption_name, with_header
 from mtsm.errors import DatasetError
 
-_MAX_ROWS = 2**20  # Excel's.
+_MAX_ROWS = 2**20  # Excel's limit.
 _MAX_COLUMNS = 256  # Formatting can reach column 16,384 in every row. Captions do not.
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):([A-Z]{1,3})(\d{1,7})"')
 
@@ -25,7 +25,7 @@ def read(path: Path, options: ReadOptions) -> dict[str, Table]:
     try:
         with zipfile.ZipFile(data) as archive:
             require_size(path, sum(member.file_size for member in archive.infolist()))
-        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions.
+        with warnings.catch_warnings(action="ignore"):  # About styles and extensions.
             sheets = _read_sheets(data, path, options.sheet)
     except DatasetError:
         raise
@@ -46,7 +46,7 @@ def _read_sheets(data: io.BytesIO, path: Path, wanted: str | None) -> dict[str, 
     book = openpyxl.load_workbook(data, read_only=True, data_only=True, keep_links=False)
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     if wanted is not None:
-        sheets = [one for one in book.worksheets if one.title.casefold() == wanted.casefold()]
+        sheets = [sheet for sheet in book.worksheets if sheet.title.casefold() == wanted.casefold()]
         if not sheets:
             names = ", ".join(map(repr, book.sheetnames))
             raise DatasetError(f"{path} has no sheet {wanted!r}. Give --sheet one of {names}.")
@@ -57,8 +57,8 @@ def _rows(sheet: Any) -> Iterator[Row]:
     """Yield the rows, with a cell that is merged downwards repeated in each."""
     from openpyxl.utils import column_index_from_string
 
-    # Streaming leaves the merged ranges out, and loading the sheet whole makes an object of each
-    # cell in them.
+    # openpyxl's streaming mode omits merged ranges, and its normal mode creates an object for
+    # every cell in them, so they are read from the XML.
     merged: dict[int, dict[int, tuple[int, int]]] = {}
     with sheet._get_source() as source:
         for left, top, right, bottom in _MERGED.findall(source.read()):
@@ -83,6 +83,6 @@ def _rows(sheet: Any) -> Iterator[Row]:
 
 
 def _text(value: Any) -> str:
-    text = "" if value is None else str(whole(value))
+    text = "" if value is None else str(int_if_integral(value))
     # Excel writes a carriage return in a cell as this.
     return re.sub(r"(_x000D_|\r)\n?", "\n", text)
