@@ -43,7 +43,7 @@ def make_batches(
 
 
 class BatchReader:
-    """The usable images of a data set with their captions encoded. Its length is an epoch's."""
+    """A data set's usable images, with encoded captions. Its length is the batches per epoch."""
 
     def __init__(
         self, dataset: Dataset, store: FeatureStore, vocabulary: Tokenizer, batch_size: int
@@ -114,33 +114,35 @@ def pad_regions(regions: Sequence[Regions]) -> dict[str, np.ndarray]:
     evaluated with.
     """
     return {
-        "features": _pad([one.features.astype(np.float16, copy=False) for one in regions]),
-        "boxes": _pad([one.boxes.astype(np.float32, copy=False) for one in regions]),
-        "region_mask": _pad([np.ones(len(one), bool) for one in regions]),
+        "features": _pad([image.features.astype(np.float16, copy=False) for image in regions]),
+        "boxes": _pad([image.boxes.astype(np.float32, copy=False) for image in regions]),
+        "region_mask": _pad([np.ones(len(image), bool) for image in regions]),
     }
 
 
 def usable_images(dataset: Dataset, store: FeatureStore) -> dict[int, str]:
     """Return the key of each image that has captions and features, by its index in `dataset`."""
-    found = {index: store.key_of(one) for index, one in enumerate(dataset) if one.captions}
-    store.verify(found.values())
-    keys = {index: key for index, key in found.items() if key and key in store}
-    lacking = [dataset[index].name for index in found if index not in keys]
+    lookups = {
+        index: store.key_of(example) for index, example in enumerate(dataset) if example.captions
+    }
+    store.verify(lookups.values())
+    keys = {index: key for index, key in lookups.items() if key and key in store}
+    missing = [dataset[index].name for index in lookups if index not in keys]
     if not keys:
         raise DatasetError(
             f"No image of {dataset.source} has both captions and features in {store.path}. "
             "Extract its features into that store first."
         )
-    if lacking:
+    if missing:
         logger.warning(
             "%d images have no features in %s and are passed over: %s%s",
-            *(len(lacking), store.path, ", ".join(lacking[:10]), " …" * (len(lacking) > 10)),
+            *(len(missing), store.path, ", ".join(missing[:10]), " …" * (len(missing) > 10)),
         )
     return keys
 
 
 def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """Stack arrays, filling each axis up to its longest."""
+    """Stack arrays, zero-padding each axis to its longest."""
     shape = map(max, zip(*(array.shape for array in arrays), strict=True))
     padded = np.zeros((len(arrays), *shape), arrays[0].dtype)
     for row, array in zip(padded, arrays, strict=True):

@@ -38,7 +38,10 @@ def parse_options(arguments: Sequence[str]) -> PipelineOptions:
 def run_pipeline(chunks: list[Chunk], store: FeatureStore, options: PipelineOptions) -> None:
     """Extract the chunks on the runner's workers, and wait for them."""
     elements = [
-        {key: dataclasses.replace(one, captions=(), path=one.path.absolute()) for key, one in items}
+        {
+            key: dataclasses.replace(example, captions=(), path=example.path.absolute())
+            for key, example in items
+        }
         for items in (chunk.items() for chunk in chunks if chunk)
     ]
     try:
@@ -48,7 +51,7 @@ def run_pipeline(chunks: list[Chunk], store: FeatureStore, options: PipelineOpti
     except Exception as error:  # Each runner wraps a worker's error in a type of its own.
         cause = str(error).strip().rpartition("\n")[2]
         raise StoreError(
-            f"The pipeline failed: {cause}\nWhat it wrote is kept, so the same command goes on."
+            f"The pipeline failed: {cause}\nIts output is kept, so the same command resumes it."
         ) from error
 
 
@@ -61,7 +64,7 @@ class _Worker:
 
 
 class Extract(beam.DoFn):
-    """Takes chunks of images, and has written their regions when its bundle ends.
+    """Extracts chunks of images, and flushes their regions to the store when its bundle ends.
 
     A bundle that is retried writes its images a second time, which a store allows.
     """
@@ -86,5 +89,5 @@ class Extract(beam.DoFn):
             raise StoreError(f"A worker cannot see {self.path}. Mount it on all, at that path.")
         logger.info("Loading the networks.")
         extractor = RegionExtractor(self.settings)
-        extractor.graph  # noqa: B018 (Traced before two threads could both do it.)
+        extractor.graph  # noqa: B018 (Trace now, before two threads race to do it.)
         return _Worker(extractor, FeatureStore(self.path, self.settings))

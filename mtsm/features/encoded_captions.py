@@ -1,4 +1,4 @@
-"""A data set's token ids, in little memory."""
+"""A data set's token ids, stored compactly."""
 
 import array
 import itertools
@@ -13,7 +13,7 @@ _CAPTIONS_AT_ONCE = 2_000
 
 
 class EncodedCaptions:
-    """Each image's captions, end to end in one array. Lists would take far more memory."""
+    """Each image's captions, concatenated in one array. Lists would take far more memory."""
 
     def __init__(self, captions: Sequence[Sequence[str]], tokenizer: Tokenizer) -> None:
         ids = array.array(np.min_scalar_type(len(tokenizer)).char)
@@ -22,9 +22,9 @@ class EncodedCaptions:
             for encoded in tokenizer.encode_all(chunk):
                 ids.extend(encoded)
                 ends.append(len(ids))
-        self._ids, self._first_token = np.asarray(ids), np.asarray(ends)  # The latter by caption.
+        self._ids, self._first_token = np.asarray(ids), np.asarray(ends)  # Offsets by caption.
         self.pad_id = tokenizer.special_ids.pad
-        self._first_caption = np.cumsum([0, *map(len, captions)])  # By image.
+        self._first_caption = np.cumsum([0, *map(len, captions)])  # Offsets by image.
 
     def padded(self, images: np.ndarray) -> np.ndarray:
         """Return the token ids (images, captions, length) of the images at these indices."""

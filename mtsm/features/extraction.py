@@ -23,21 +23,21 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class ExtractionSummary:
-    """What a store holds for one data set. The whole image and grid cells are no boxes."""
+    """What a store holds for one data set. Whole-image and grid regions are not boxes."""
 
     images: int
     unusable: int
     boxes_per_image: float
-    share_without_boxes: float
+    fraction_without_boxes: float
     detects: bool = True
 
     def __str__(self) -> str:
-        passed_over = f" ({self.unusable:,} passed over)" if self.unusable else ""
+        skipped = f" ({self.unusable:,} passed over)" if self.unusable else ""
         if not self.detects:
-            return f"{self.images:,} images{passed_over}"
+            return f"{self.images:,} images{skipped}"
         return (
-            f"{self.images:,} images{passed_over}, {self.boxes_per_image:.1f} boxes an image, "
-            f"{self.share_without_boxes:.1%} with none"
+            f"{self.images:,} images{skipped}, {self.boxes_per_image:.1f} boxes an image, "
+            f"{self.fraction_without_boxes:.1%} with none"
         )
 
 
@@ -49,17 +49,17 @@ def extract_features(
     beam_options: Sequence[str] | None = None,
     progress: bool = True,
 ) -> FeatureStore:
-    """Extract the images that the store lacks, and return the store.
+    """Extract the images that are not yet in the store, and return the store.
 
-    A missing or unreadable image is named in a warning and passed over. Without `store`, the one
-    in the user's cache folder is used. Imported features are only looked for.
+    A missing or unreadable image is named in a warning and skipped. Without `store`, the one
+    in the user's cache folder is used. Imported features are only checked, never extracted.
 
     With `beam_options`, such as `["--runner=FlinkRunner"]`, it runs as an Apache Beam pipeline,
     whose workers build their extractors from this one's settings.
     """
-    run = None if beam_options is None else _pipeline(beam_options)
+    run_pipeline = None if beam_options is None else _pipeline(beam_options)
     settings = extractor.store_settings()
-    if run and settings != extractor.settings:
+    if run_pipeline and settings != extractor.settings:
         raise SettingsError(
             "Beam's workers load the pretrained weights, and this extractor's have been changed. "
             "Extract without a runner."
@@ -69,23 +69,25 @@ def extract_features(
         store.verify(map(store.key_of, dataset))
         _check_imported(dataset, store)
         return store
-    lacking = _find_lacking(dataset, store, progress)
-    total = sum(map(len, lacking))
+    missing = _find_missing(dataset, store, progress)
+    total = sum(map(len, missing))
     if total:
         logger.info("Extracting the regions of %s images into %s", f"{total:,}", store.path)
 
-    if run is None:
+    if run_pipeline is None:
         writer = ShardWriter(store)
         with progress_bar(total, "Extracting", "image", progress) as bar:
             try:
-                writer.extract(lacking, extractor, bar.update)
+                writer.extract(missing, extractor, bar.update)
             finally:
                 writer.flush()
     elif total:
-        run(lacking, store)
+        run_pipeline(missing, store)
         store.refresh()
-        for example in (one for chunk in lacking for key, one in chunk.items() if key not in store):
-            logger.warning("No worker could read %s. It is passed over.", example.path)
+        for chunk in missing:
+            for key, example in chunk.items():
+                if key not in store:
+                    logger.warning("No worker could read %s. It is passed over.", example.path)
 
     dataset.require_images(unusable=sum(not store.key_of(example) for example in dataset))
     return store
@@ -109,32 +111,32 @@ def _pipeline(arguments: Sequence[str]) -> Callable[[list[Chunk], FeatureStore],
 
 
 def _check_imported(dataset: Dataset, store: FeatureStore) -> None:
-    owners: dict[str, Example] = {}
-    lacking = []
+    by_key: dict[str, Example] = {}
+    missing = []
     for example in dataset:
         if (key := store.key_of(example)) is None:
-            lacking.append(example)
+            missing.append(example)
         elif others := {other for other in source_ids(example) if other in store} - {key}:
             raise DatasetError(
                 f"{example.name} could have the features {key} or {others.pop()} of {store.path}. "
                 "In the caption file, give each image the id of its features and a name to match."
             )
-        elif owners.setdefault(key, example).name != example.name:
+        elif by_key.setdefault(key, example).name != example.name:
             raise DatasetError(
-                f"{owners[key].name} and {example.name} would both get the features {key} of "
+                f"{by_key[key].name} and {example.name} would both get the features {key} of "
                 f"{store.path}. Give each image an id of its own."
             )
-    if not dataset.can_spare(len(lacking)):
+    if not dataset.can_spare(len(missing)):
         raise DatasetError(
-            f"{store.path} lacks {len(lacking):,} of the {len(dataset):,} images of "
-            f"{dataset.source}, such as {lacking[0].name} with the id {lacking[0].image_id}. Its "
+            f"{store.path} lacks {len(missing):,} of the {len(dataset):,} images of "
+            f"{dataset.source}, such as {missing[0].name} with the id {missing[0].image_id}. Its "
             f"own ids are like {next(iter(store), None)}. Import the features of these images."
         )
-    for example in lacking:
+    for example in missing:
         logger.warning("%s has no features in %s. It is passed over.", example.name, store.path)
 
 
-def _find_lacking(dataset: Dataset, store: FeatureStore, progress: bool) -> list[Chunk]:
+def _find_missing(dataset: Dataset, store: FeatureStore, progress: bool) -> list[Chunk]:
     """Return the images to extract, by key, in chunks."""
     examples: dict[str, Example] = {}
     errors = []
@@ -149,6 +151,6 @@ def _find_lacking(dataset: Dataset, store: FeatureStore, progress: bool) -> list
     dataset.require_images(unusable=len(errors))
     for message in errors:
         logger.warning("%s It is passed over.", message)
-    # Rounding can depend on the batch, so an interruption must not move the chunks' borders.
+    # Rounding can depend on the batch, so resuming must not move the chunk boundaries.
     chunks = chunked(examples.items(), IMAGES_AT_ONCE)
-    return [{key: one for key, one in chunk if key not in store} for chunk in chunks]
+    return [{key: example for key, example in chunk if key not in store} for chunk in chunks]

@@ -20,14 +20,14 @@ from mtsm.vision.regions import Regions
 _SHARD_IMAGES = 512
 _SHARD_SECONDS = 30
 
-Chunk = dict[str, Example]  # By key: the images among which batches are made.
-Decoded = list[tuple[str, np.ndarray]]  # By key. An unreadable image has no pixels.
+Chunk = dict[str, Example]  # By key. A batch never spans two chunks.
+Decoded = list[tuple[str, np.ndarray]]  # By key. An unreadable image is an empty array.
 
 logger = logging.getLogger(__name__)
 
 
 class ShardWriter:
-    """Holds extracted regions until they make a shard. The last ones need a `flush`."""
+    """Buffers extracted regions until they fill a shard. The last ones need a `flush`."""
 
     def __init__(self, store: FeatureStore) -> None:
         self.store, self._written_at = store, time.monotonic()
@@ -37,19 +37,19 @@ class ShardWriter:
         self,
         chunks: Iterable[Chunk],
         extractor: RegionExtractor,
-        count: Callable[[int], object] = int,
+        on_progress: Callable[[int], object] = int,
     ) -> None:
-        """Extract the images that can be read, and `count` each group that is done."""
-        for group in _ahead(_decoded(chunks)):
+        """Extract the images that can be read, and pass each group's size to `on_progress`."""
+        for group in _prefetch(_decoded(chunks)):
             images = {key: image for key, image in group if image.size}
             self._pending.update(zip(images, extractor.extract(images.values()), strict=True))
-            count(len(group))
+            on_progress(len(group))
             is_due = time.monotonic() > self._written_at + _SHARD_SECONDS
             if is_due or len(self._pending) >= _SHARD_IMAGES:
                 self.flush()
 
     def flush(self) -> None:
-        """Write what is held."""
+        """Write the buffered regions as a shard."""
         with uninterrupted():
             regions, self._pending = self._pending, {}
             self.store.add(regions)
@@ -73,10 +73,10 @@ def _decode(key: str, example: Example) -> np.ndarray:
     return image
 
 
-def _ahead(groups: Iterator[Decoded]) -> Iterator[Decoded]:
+def _prefetch(groups: Iterator[Decoded]) -> Iterator[Decoded]:
     """Yield each group while the next is being decoded."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(groups, []))
-        while group := coming.result():
-            coming = pool.submit(lambda: next(groups, []))
+        future = pool.submit(lambda: next(groups, []))
+        while group := future.result():
+            future = pool.submit(lambda: next(groups, []))
             yield group

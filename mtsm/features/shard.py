@@ -19,7 +19,7 @@ _DTYPES = {"features": np.float16, "boxes": np.float32, "probabilities": np.floa
 
 
 class Shard:
-    """An open shard. A ValueError says that its header is damaged.
+    """An open shard. A ValueError means that its header is damaged.
 
     Attributes:
         images: Each key's first row and labels.
@@ -46,18 +46,18 @@ class Shard:
     def write(cls, path: Path, regions: Mapping[str, Regions]) -> "Shard":
         """Write a new shard, and return it."""
         tensors = {
-            name: np.concatenate([getattr(one, name) for one in regions.values()], dtype=dtype)
+            name: np.concatenate([getattr(image, name) for image in regions.values()], dtype=dtype)
             for name, dtype in _DTYPES.items()
         }
-        images = json.dumps([[key, one.labels] for key, one in regions.items()])
+        images = json.dumps([[key, image.labels] for key, image in regions.items()])
         metadata = {"images": images, "crc32": _checksum(images, tensors.values())}
         with atomic_path(path) as scratch:
             scratch.write_bytes(safetensors.numpy.save(tensors, metadata))
         return cls(path)
 
     @functools.cached_property
-    def is_whole(self) -> bool:
-        """Whether all of it is as it was written. The first use reads the file."""
+    def is_intact(self) -> bool:
+        """Whether the contents match the checksum. The first use reads the whole file."""
         with contextlib.suppress(safetensors.SafetensorError, TypeError):
             tensors = [self._file.get_tensor(name) for name in _DTYPES]
             if "crc32" not in self._metadata:  # It is optional in the format.

@@ -1,4 +1,4 @@
-"""The feature store: immutable safetensors shards of regions, read at random."""
+"""The feature store: immutable safetensors shards of regions, with random access."""
 
 import contextlib
 import copy
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 class FeatureStore:
-    """A folder of regions, read at random. It knows nothing of captions.
+    """A folder of regions, with random access. It knows nothing of captions.
 
     A key is a hash of the image's bytes or, for imported features, their source's id.
 
@@ -57,7 +57,7 @@ class FeatureStore:
             )
         self.settings = stored
         if settings is not None:
-            self._adopt(settings)
+            self._use_settings(settings)
         self._index: dict[str, Shard] = {}
         self._shards: list[Shard] = []
         self._damaged: list[Path] = []
@@ -82,9 +82,9 @@ class FeatureStore:
     ) -> "FeatureStore":
         """Return the store for these settings: the one given, or the one in the user's cache."""
         if isinstance(store, FeatureStore):
-            # Imported features are cut as they are read, which must not change the caller's store.
+            # Imported features are truncated on reading, which must not affect the caller's store.
             store = copy.copy(store) if settings.imported else store
-            store._adopt(settings)
+            store._use_settings(settings)
             return store
         if settings.imported and not (store and stored_settings(store)):
             raise StoreError(
@@ -93,7 +93,7 @@ class FeatureStore:
             )
         return cls(store or default_store_path(settings), settings)
 
-    def _adopt(self, settings: FeatureSettings) -> None:
+    def _use_settings(self, settings: FeatureSettings) -> None:
         names = {"imported"} if settings.imported or self.settings.imported else None
         wanted = settings.model_dump(include=names)
         if changed := differences(self.settings.model_dump(), wanted, "features."):
@@ -105,7 +105,7 @@ class FeatureStore:
 
     @property
     def width(self) -> int | None:
-        """Of the features, if there are any yet."""
+        """The feature width, or None while the store is empty."""
         return next((shard.width for shard in self._shards), None)
 
     def key_of(self, example: Example) -> str | None:
@@ -130,7 +130,7 @@ class FeatureStore:
 
     def __getitem__(self, key: str) -> Regions:
         shard = self._index[key]
-        if not shard.is_whole:
+        if not shard.is_intact:
             raise StoreError(f"{shard.path} is damaged. Extract or import its images again.")
         return shard.read(key, self.settings.max_regions)
 
@@ -141,14 +141,14 @@ class FeatureStore:
     def add(self, regions: Mapping[str, Regions]) -> None:
         """Write one new shard that holds these images."""
         if regions:
-            # A name of its own lets several processes fill one store without a lock.
+            # A unique name lets several processes fill one store without a lock.
             path = self.path / "shards" / f"{uuid.uuid4().hex}.safetensors"
             self._include(Shard.write(path, regions))
 
     def verify(self, keys: Iterable[str | None]) -> None:
-        """Read the shards that hold these keys. A damaged one is set aside, with its images."""
+        """Check the shards that hold these keys. A damaged one is renamed, and its keys dropped."""
         wanted = [key for key in keys if key]
-        while damaged := {s for key in wanted if (s := self._index.get(key)) and not s.is_whole}:
+        while damaged := {s for key in wanted if (s := self._index.get(key)) and not s.is_intact}:
             for shard in damaged:
                 logger.warning("%s is damaged, so its images count as missing.", shard.path)
                 self._damaged.append(shard.path)
@@ -168,7 +168,7 @@ class FeatureStore:
 
     def _create(self, settings: FeatureSettings) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        # Two processes with different settings must not both take the folder for their own.
+        # Two processes with different settings must not both claim the folder.
         with filelock.FileLock(self.path / ".lock"):
             if is_vacant(self.path):
                 manifest = {"format_version": FORMAT_VERSION, "settings": settings.model_dump()}

@@ -11,15 +11,15 @@ from PIL import Image, ImageDraw, ImageFont
 
 PREVIEW_SIDE = 640
 
-_INK, _PAPER, _MARK = "#1c2330", "white", "#ffd23f"
+_TEXT_COLOUR, _BACKGROUND, _BOX_COLOUR = "#1c2330", "white", "#ffd23f"
 _SIDE, _GAP, _LINE = 400, 8, 24  # In pixels: the photo's longer side, the margins, a line of text.
-_TILES_ACROSS = 5
-_SHADE = 0.2  # The brightness of what gets no attention.
+_TILES_PER_ROW = 5
+_MIN_BRIGHTNESS = 0.2  # Of pixels that get no attention.
 
 
 def preview(pixels: np.ndarray, side: int = PREVIEW_SIDE) -> bytes:
     """Return an image as a JPEG of at most `side` pixels a side."""
-    step = max(max(pixels.shape[:2]) // (2 * side), 1)  # Twice the pixels are enough to smooth.
+    step = max(max(pixels.shape[:2]) // (2 * side), 1)  # Twice the size is enough to antialias.
     image, file = Image.fromarray(pixels[::step, ::step]), io.BytesIO()
     image.thumbnail((side, side), Image.Resampling.BILINEAR)
     image.save(file, "JPEG", quality=80)
@@ -27,25 +27,26 @@ def preview(pixels: np.ndarray, side: int = PREVIEW_SIDE) -> bytes:
 
 
 def draw_boxes(image: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> Image.Image:
-    """Return a copy with each `[x0, y0, x1, y1]` box outlined and named."""
+    """Return a copy with each `[x0, y0, x1, y1]` box outlined and labelled."""
     image = image.copy()
-    pen, font = ImageDraw.Draw(image), _font(12)
+    draw, font = ImageDraw.Draw(image), _font(12)
     for (x0, y0, x1, y1), label in zip(_in_pixels(boxes, image), labels, strict=True):
-        pen.rectangle((x0, y0, x1, y1), outline=_MARK, width=2)
-        pen.rectangle(pen.textbbox((x0, y0), f" {label} ", font), fill=_MARK)
-        pen.text((x0, y0), f" {label} ", _INK, font)
+        draw.rectangle((x0, y0, x1, y1), outline=_BOX_COLOUR, width=2)
+        draw.rectangle(draw.textbbox((x0, y0), f" {label} ", font), fill=_BOX_COLOUR)
+        draw.text((x0, y0), f" {label} ", _TEXT_COLOUR, font)
     return image
 
 
 def draw_attention(image: Image.Image, boxes: np.ndarray, weights: np.ndarray) -> Image.Image:
-    """Return a copy in which each place is as bright as the weights of the boxes that hold it."""
-    light = np.zeros((image.height, image.width, 1))
+    """Return a copy in which a pixel's brightness is the total weight of the boxes covering it."""
+    heatmap = np.zeros((image.height, image.width, 1))
     for (x0, y0, x1, y1), weight in zip(_in_pixels(boxes, image), weights, strict=True):
-        light[y0:y1, x0:x1] += weight
-    # What all places share, such as the whole image's weight, says nothing of where.
-    spread = light.max() - light.min()
-    light = (light - light.min()) / spread if spread else np.ones_like(light)
-    return Image.fromarray((np.asarray(image) * (_SHADE + (1 - _SHADE) * light)).astype(np.uint8))
+        heatmap[y0:y1, x0:x1] += weight
+    # Weight that all pixels share, such as the whole-image region's, localises nothing.
+    spread = heatmap.max() - heatmap.min()
+    heatmap = (heatmap - heatmap.min()) / spread if spread else np.ones_like(heatmap)
+    brightness = _MIN_BRIGHTNESS + (1 - _MIN_BRIGHTNESS) * heatmap
+    return Image.fromarray((np.asarray(image) * brightness).astype(np.uint8))
 
 
 def fit(pixels: np.ndarray) -> Image.Image:
@@ -57,22 +58,23 @@ def fit(pixels: np.ndarray) -> Image.Image:
 
 def sheet(photo: Image.Image, text: str, tiles: Sequence[tuple[str, Image.Image]]) -> Image.Image:
     """Return the photo with a small titled picture for each tile beside it, and the text below."""
-    small = max(photo.width // 3, 1), max(photo.height // 3, 1)
-    across, down = max(small[0], 80) + _GAP, small[1] + _LINE + _GAP
+    tile_size = max(photo.width // 3, 1), max(photo.height // 3, 1)
+    cell_width, cell_height = max(tile_size[0], 80) + _GAP, tile_size[1] + _LINE + _GAP
     left = max(photo.width, 0 if tiles else _SIDE // 2) + 2 * _GAP
-    width = left + min(len(tiles), _TILES_ACROSS) * across
-    top = max(photo.height + _GAP, math.ceil(len(tiles) / _TILES_ACROSS) * down) + _GAP
+    width = left + min(len(tiles), _TILES_PER_ROW) * cell_width
+    top = max(photo.height + _GAP, math.ceil(len(tiles) / _TILES_PER_ROW) * cell_height) + _GAP
     lines = _wrap(text, _font(18), width - 2 * _GAP)
 
-    page = Image.new("RGB", (width, top + len(lines) * _LINE + _GAP), _PAPER)
-    pen = ImageDraw.Draw(page)
+    page = Image.new("RGB", (width, top + len(lines) * _LINE + _GAP), _BACKGROUND)
+    draw = ImageDraw.Draw(page)
     page.paste(photo, (_GAP, _GAP))
     for index, (title, tile) in enumerate(tiles):
-        x, y = left + index % _TILES_ACROSS * across, _GAP + index // _TILES_ACROSS * down
-        page.paste(tile.resize(small), (x, y))
-        pen.text((x, y + small[1] + 2), title, _INK, _font(15))
+        row, column = divmod(index, _TILES_PER_ROW)
+        x, y = left + column * cell_width, _GAP + row * cell_height
+        page.paste(tile.resize(tile_size), (x, y))
+        draw.text((x, y + tile_size[1] + 2), title, _TEXT_COLOUR, _font(15))
     for index, line in enumerate(lines):
-        pen.text((_GAP, top + index * _LINE), line, _INK, _font(18))
+        draw.text((_GAP, top + index * _LINE), line, _TEXT_COLOUR, _font(18))
     return page
 
 

@@ -46,7 +46,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugi
 def load_image(source: ImageSource) -> np.ndarray:
     """Return a path, encoded bytes, PIL image or array as uint8 (height, width, 3).
 
-    EXIF orientation is applied, transparency is laid over white, and an animation gives its
+    EXIF orientation is applied, transparency is composited on white, and an animation gives its
     first frame. A float array is read as 0…1.
     """
     if isinstance(source, np.ndarray):
@@ -57,7 +57,7 @@ def load_image(source: ImageSource) -> np.ndarray:
     if isinstance(source, bytes):
         return _decode(io.BytesIO(source), "The image")
     if isinstance(source, str | os.PathLike):
-        with _naming_errors(source):
+        with _as_image_errors(source):
             file = Path(source).open("rb")  # noqa: SIM115
         with file:
             return _decode(file if file.seekable() else io.BytesIO(file.read()), os.fspath(source))
@@ -66,19 +66,19 @@ def load_image(source: ImageSource) -> np.ndarray:
 
 def read_file(path: PathLike) -> bytes:
     """Return an image file's bytes."""
-    with _naming_errors(path):
+    with _as_image_errors(path):
         return Path(path).read_bytes()
 
 
 def image_key(path: Path) -> str:
     """Return the hash of a file's bytes, under which a feature store keeps its regions."""
-    with _naming_errors(path):
+    with _as_image_errors(path):
         status = path.stat()
         return _hash_file(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 def as_sources(images: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
-    """Let one image stand for a list of one, so that a path is not read letter by letter."""
+    """Wrap a single image in a list, so that a path is not iterated letter by letter."""
     if isinstance(images, np.ndarray):
         return list(images) if images.ndim == 4 else [images]
     if isinstance(images, str | os.PathLike | bytes | Image.Image):
@@ -92,11 +92,11 @@ def walk_images(folder: Path) -> Iterator[Path]:
 
 
 def is_image_file(path: Path) -> bool:
-    """Say whether a file has an image's suffix, or else an image's first bytes."""
+    """Say whether a file has an image's suffix, or else an image's signature."""
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return True
     with contextlib.suppress(OSError):
-        if path.is_file():  # Opening a named pipe would wait for ever.
+        if path.is_file():  # Opening a named pipe would block forever.
             with path.open("rb") as file:
                 return bool(_SIGNATURE.match(file.read(12)))
     return False
@@ -116,7 +116,7 @@ def walk_files(folder: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _naming_errors(path: PathLike) -> Iterator[None]:
+def _as_image_errors(path: PathLike) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
@@ -141,7 +141,7 @@ def _decode(file: BinaryIO, name: str) -> np.ndarray:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.load()
-            with contextlib.suppress(*_BROKEN_EXIF):  # Broken EXIF leaves the pixels whole.
+            with contextlib.suppress(*_BROKEN_EXIF):  # Broken EXIF leaves the pixels intact.
                 ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
     except ImageError:
@@ -175,25 +175,25 @@ def _from_array(array: np.ndarray) -> Image.Image:
     if array.dtype == np.uint16:
         array = array >> 8
     elif array.dtype != np.uint8:
-        top = 1 if array.dtype.kind in "fb" else 255
-        if not (array.min() >= 0 and array.max() <= top):
-            raise ImageError(f"An image array of {array.dtype} must hold values in 0…{top}.")
-        array = np.round(array * (255 / top))
+        maximum = 1 if array.dtype.kind in "fb" else 255
+        if not (array.min() >= 0 and array.max() <= maximum):
+            raise ImageError(f"An image array of {array.dtype} must hold values in 0…{maximum}.")
+        array = np.round(array * (255 / maximum))
     return Image.fromarray(array.astype(np.uint8))
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode == "F":  # It does not say what white is.
+    if image.mode == "F":  # Float images do not declare their range.
         values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
-        white = next((top for top in (1, 255) if values.max() <= 1.5 * top), 65535)
+        white = next((maximum for maximum in (1, 255) if values.max() <= 1.5 * maximum), 65535)
         image = Image.fromarray(np.round((values / white).clip(0, 1) * 255).astype(np.uint8))
     if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
         # Pillow's own conversion clips 16-bit grey at 255, which turns a photo white.
-        wide = np.asarray(image)
+        grey = np.asarray(image)
         if "transparency" in image.info:
-            wide = np.where(wide == image.info["transparency"], 65535, wide)
-        image = Image.fromarray((np.clip(wide, 0, 65535) >> 8).astype(np.uint8))
+            grey = np.where(grey == image.info["transparency"], 65535, grey)
+        image = Image.fromarray((np.clip(grey, 0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
+        background = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(background, image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

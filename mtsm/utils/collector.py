@@ -1,4 +1,4 @@
-"""Keeping Python's garbage collector from work that frees nothing."""
+"""Pausing Python's garbage collector where it would free nothing."""
 
 import contextlib
 import gc

@@ -44,8 +44,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
         if error.errno not in _NO_ROOM:
             raise
         raise NoRoomError(
-            f"Cannot write {path}: {error.strerror}. What was saved before is whole. Make room, "
-            "and go on."
+            f"Cannot write {path}: {error.strerror}. What was saved before is whole. Free some "
+            "space and try again."
         ) from error
 
 
@@ -100,7 +100,7 @@ def quoted(path: PathLike) -> str:
 
 
 def printable(text: str) -> str:
-    """Replace what UTF-8 cannot hold, such as the stand-ins for a file name's odd bytes."""
+    """Replace what UTF-8 cannot encode, such as the surrogates for a file name's invalid bytes."""
     return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 

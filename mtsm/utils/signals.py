@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: both end the work, and neither cuts a change of state in half."""
+"""Ctrl-C and SIGTERM: both stop the work, but never in the middle of a state change."""
 
 import contextlib
 import signal
@@ -9,7 +9,7 @@ from typing import Any
 
 @contextlib.contextmanager
 def sigterm_as_ctrl_c() -> Iterator[None]:
-    """Make SIGTERM raise KeyboardInterrupt, unless the program has a handler of its own."""
+    """Make SIGTERM raise KeyboardInterrupt, unless the program has installed a handler."""
     is_default = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     with _handled_by(signal.default_int_handler, [signal.SIGTERM] if is_default else []):
         yield
@@ -24,9 +24,9 @@ def killable() -> Iterator[None]:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[list[int]]:
-    """Hold both signals until the block has ended, and yield the list of those that wait.
+    """Defer both signals until the block has ended, and yield the list of pending ones.
 
-    A second one waits too: shells and schedulers often send a signal to a process and its group.
+    A repeat is deferred too: shells and schedulers often signal both a process and its group.
     """
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     received: list[int] = []
@@ -40,7 +40,7 @@ def uninterrupted() -> Iterator[list[int]]:
 @contextlib.contextmanager
 def _handled_by(handler: Any, numbers: list[signal.Signals]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        # Python runs handlers in the main thread alone.
+        # Python runs handlers only in the main thread.
         for number in numbers if threading.current_thread() is threading.main_thread() else ():
             stack.callback(signal.signal, number, signal.signal(number, handler))
         yield

@@ -1,1 +1,1 @@
-"""Features that users bring: one reader a format, and the import into a store."""
+"""Precomputed features: one reader per format, and the import into a store."""

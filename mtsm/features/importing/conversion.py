@@ -1,4 +1,4 @@
-"""Check one image's arrays, and bring its boxes to 0…1."""
+"""Check one image's arrays, and normalise its boxes to 0…1."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from mtsm.vision.regions import Regions
 
 LABEL = "region"  # The sources have no class names.
 
-_RELATIVE_LIMIT = 1.5  # Relative boxes can pass the image's edge by a little.
+_RELATIVE_LIMIT = 1.5  # Relative boxes can extend slightly past the image's edge.
 
 
 def in_pixels(boxes: np.ndarray | None) -> bool:
@@ -31,7 +31,7 @@ def to_regions(arrays: Arrays) -> Regions:
 def _relative_boxes(arrays: Arrays, count: int) -> np.ndarray:
     if arrays.boxes is None:
         return np.tile([0, 0, 1, 1], (count, 1))
-    with np.errstate(invalid="ignore"):  # A NaN gets its message below.
+    with np.errstate(invalid="ignore"):  # NaNs are reported below.
         boxes = np.asarray(arrays.boxes, np.float64)
     if boxes.shape != (count, 4):
         raise ValueError(f"it has {count} regions, and boxes of shape {boxes.shape}")

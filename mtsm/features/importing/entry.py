@@ -15,8 +15,8 @@ class Arrays(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One image of a source. It is read on demand, so that a bad one does not end the reader."""
+    """One image of a source. It is read on demand, so that a bad one can be skipped."""
 
     image_id: str
-    place: str  # For messages
+    where: str  # The file and position, for messages
     read: Callable[[], Arrays]

@@ -25,7 +25,7 @@ from mtsm.vision.regions import Regions
 DEFAULT_NAME = "bottom-up"
 
 _SHARD_BYTES = 128 * 2**20
-_FEW = 20
+_ALWAYS_SKIPPABLE = 20
 _FORMATS = "a folder of .npy or .npz files, a bottom-up .tsv file or an HDF5 file"
 _UNREADABLE = (ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile, zlib.error)
 
@@ -40,9 +40,9 @@ def import_features(
     name: str | None = None,
     progress: bool = True,
 ) -> FeatureStore:
-    """Add the images that the store lacks, keyed by their source's ids, and return the store.
+    """Add the images not yet in the store, keyed by their source's ids, and return the store.
 
-    An image that cannot be read is named in a warning and passed over.
+    An image that cannot be read is named in a warning and skipped.
 
     Args:
         sources: Folders of `.npy` or `.npz` files, TSV or HDF5 files, or folders of those.
@@ -77,7 +77,9 @@ def _read(path: Path, boxes: Path | None) -> Iterable[Entry]:
     if path.is_dir() and (entries := numpy_folder.read(path, boxes)):
         return entries
     files = sorted(filter(Path.is_file, path.glob("[!.]*"))) if path.is_dir() else [path]
-    readers = [kind.read(file) for file in files for kind in (tsv, hdf5) if kind.matches(file)]
+    readers = [
+        module.read(file) for file in files for module in (tsv, hdf5) if module.matches(file)
+    ]
     if not readers:
         raise StoreError(f"{path} is not {_FORMATS}.")
     if boxes:
@@ -86,7 +88,7 @@ def _read(path: Path, boxes: Path | None) -> Iterable[Entry]:
 
 
 class _Writer:
-    """Gathers checked images into shards, and counts what the user should hear of."""
+    """Gathers checked images into shards, and counts problems to report at the end."""
 
     def __init__(self, store: FeatureStore) -> None:
         store.verify(store)
@@ -103,10 +105,10 @@ class _Writer:
             if (width := regions.features.shape[-1]) != self.width:
                 raise ValueError(f"its features are {width} wide, and the others {self.width}")
         except _UNREADABLE as error:
-            logger.warning("%s is passed over: %s.", entry.place, str(error).rstrip("."))
+            logger.warning("%s is passed over: %s.", entry.where, str(error).rstrip("."))
             self.counts["bad"] += 1
-            if self.counts["bad"] > max(_FEW, self.counts["good"]):
-                raise StoreError(f"Most of the images up to {entry.place} are unusable.") from None
+            if self.counts["bad"] > max(_ALWAYS_SKIPPABLE, self.counts["good"]):
+                raise StoreError(f"Most of the images up to {entry.where} are unusable.") from None
             return
         self.counts["good"] += 1
         self.counts["no boxes"] += arrays.boxes is None
@@ -121,7 +123,7 @@ class _Writer:
                 self.flush()
         elif not _same(known, regions):
             raise StoreError(
-                f"{entry.place} has the id {key}, which has other features or boxes in "
+                f"{entry.where} has the id {key}, which has other features or boxes in "
                 f"{self.store.path}. Import each set of features into a store of its own."
             )
 
@@ -141,7 +143,7 @@ class _Writer:
         if count := self.counts["no size"]:
             logger.info(
                 f"{count:,} images have boxes in pixels and no size, so the boxes' own extent "
-                "stands for it. That changes nothing for the model."
+                "is used as the size. That changes nothing for the model."
             )
 
 

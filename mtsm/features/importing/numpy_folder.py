@@ -14,16 +14,18 @@ _BOX_KEYS = ("boxes", "bbox", "box")
 
 
 def read(folder: Path, boxes: Path | None) -> list[Entry]:
-    """List a folder of features, or the `*_att` one inside it. It is empty if there is neither."""
+    """List a folder of features, or the `*_att` one inside it. Return [] if there is neither."""
     files = _files(folder)
     if not files:
-        inner = [path for path in sorted(folder.glob("*att")) if path.is_dir()]
-        if len(inner) > 1:
-            raise StoreError(f"{folder} has the features {inner[0]} and {inner[1]}. Name one.")
-        return read(inner[0], boxes) if inner else []
+        subfolders = [path for path in sorted(folder.glob("*att")) if path.is_dir()]
+        if len(subfolders) > 1:
+            raise StoreError(
+                f"{folder} has the features {subfolders[0]} and {subfolders[1]}. Name one."
+            )
+        return read(subfolders[0], boxes) if subfolders else []
     prefix = folder.absolute().name.removesuffix("att")
-    beside = (folder.absolute().parent / f"{prefix}{name}" for name in ("box_relative", "box"))
-    boxes = boxes or next(filter(Path.is_dir, beside), None)
+    siblings = (folder.absolute().parent / f"{prefix}{name}" for name in ("box_relative", "box"))
+    boxes = boxes or next(filter(Path.is_dir, siblings), None)
     box_files = _files(boxes) if boxes else {}
     if boxes and not box_files.keys() & files.keys():
         raise StoreError(f"{boxes} has no boxes for the images of {folder}. Change --boxes.")
@@ -34,8 +36,8 @@ def read(folder: Path, boxes: Path | None) -> list[Entry]:
             return arrays
         if image_id not in box_files:
             raise ValueError(f"{boxes} has no boxes for it")
-        own = _load(box_files[image_id], (*_BOX_KEYS, *_FEATURE_KEYS))
-        return Arrays(arrays.features, own.features, own.size or arrays.size)
+        box_arrays = _load(box_files[image_id], (*_BOX_KEYS, *_FEATURE_KEYS))
+        return Arrays(arrays.features, box_arrays.features, box_arrays.size or arrays.size)
 
     return [Entry(key, str(path), functools.partial(load, key)) for key, path in files.items()]
 

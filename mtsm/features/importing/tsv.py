@@ -1,4 +1,4 @@
-"""The TSV files of Anderson et al.: a line an image, with float32 arrays in base64."""
+"""The TSV files of Anderson et al.: one line per image, with float32 arrays in base64."""
 
 import base64
 import functools
