@@ -65,7 +65,7 @@ def _extend(
     tokens = tf.where(frozen, special.pad, tokens)
     scores = beams.scores[..., None] + token_scores
     lengths = beams.lengths + tf.cast(~beams.finished, tf.float32)
-    ranks = scores / tf.maximum(lengths, 1)[..., None] ** length_penalty
+    normalized_scores = scores / tf.maximum(lengths, 1)[..., None] ** length_penalty
 
     def flat(x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(x, (images, beam_size * per_beam))
@@ -73,7 +73,7 @@ def _extend(
     def pick(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
         return tf.gather(x, indices, batch_dims=1)
 
-    winners = tf.math.top_k(flat(ranks), beam_size).indices
+    winners = tf.math.top_k(flat(normalized_scores), beam_size).indices
     parents = winners // per_beam
     tokens, scores = pick(flat(tokens), winners), pick(flat(scores), winners)
     token_ids = tf.concat([pick(beams.token_ids, parents), tokens[..., None]], axis=-1)

@@ -27,10 +27,10 @@ def constrain(
     allowed = allowed_tokens(size, num_words, limits, special)
 
     def without_repeats() -> tf.Tensor:
-        left = allowed & ~_would_repeat(words, n, size)
+        remaining = allowed & ~_would_repeat(words, n, size)
         # A caption with no allowed word left ends, however short it is.
-        is_stuck = ~tf.reduce_any(left, axis=1, keepdims=True)
-        return left | (is_stuck & (tf.range(size) == special.end))
+        is_stuck = ~tf.reduce_any(remaining, axis=1, keepdims=True)
+        return remaining | (is_stuck & (tf.range(size) == special.end))
 
     final = tf.cond((n > 0) & (num_words >= n), without_repeats, lambda: allowed[None])
     return tf.where(final, scores, -np.inf)

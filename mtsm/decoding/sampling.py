@@ -18,8 +18,8 @@ class Sampler(NamedTuple):
     Attributes:
         seed: Two integers.
         temperature: Divides the logits.
-        top_k: Only this many of the likeliest tokens may be drawn; 0 for all.
-        top_p: Of those, only the fewest that hold this much of the probability; 1 for all.
+        top_k: Only this many of the likeliest tokens may be sampled; 0 for all.
+        top_p: Of those, only the nucleus that holds this much probability mass; 1 for all.
     """
 
     seed: tf.Tensor
@@ -45,10 +45,10 @@ def sample(
     num_greedy: int = 0,
     uniform_noise: tf.Tensor | None = None,
 ) -> Candidates:
-    """Draw captions independently. Each image's first `num_greedy` take the likeliest words.
+    """Sample captions independently. Each image's first `num_greedy` are decoded greedily.
 
     A score is the caption's log-probability under the model itself, whatever the sampler.
-    `uniform_noise` (images, captions, max_length + 1), in 0…1, takes the place of the seed.
+    `uniform_noise` (images, captions, max_length + 1), in 0…1, replaces the seed.
     """
     shape = (num_images, num_captions)
     if uniform_noise is None:
@@ -61,7 +61,7 @@ def sample(
         prefixes = tf.reshape(captions.token_ids, (num_images * num_captions, position + 1))
         logits, state = step(prefixes[:, -1], position, state)
         allowed = constrain(tf.nn.log_softmax(logits), prefixes[:, 1:], limits, special)
-        tokens = _draw(allowed, sampler, tf.reshape(uniform_noise[..., position], (-1, 1)))
+        tokens = _sample_tokens(allowed, sampler, tf.reshape(uniform_noise[..., position], (-1, 1)))
         if num_greedy:
             is_greedy = tf.range(tf.size(tokens)) % num_captions < num_greedy
             tokens = tf.where(is_greedy, tf.argmax(allowed, -1, tf.int32), tokens)
@@ -76,7 +76,7 @@ def sample(
     return run_steps(advance, start, state, limits.max_length, special.pad)
 
 
-def _draw(scores: tf.Tensor, sampler: Sampler, uniform_noise: tf.Tensor) -> tf.Tensor:
+def _sample_tokens(scores: tf.Tensor, sampler: Sampler, uniform_noise: tf.Tensor) -> tf.Tensor:
     size = tf.shape(scores)[-1]
     # With the best score at zero, no temperature is so low that every token overflows.
     logits = (scores - tf.reduce_max(scores, axis=-1, keepdims=True)) / sampler.temperature
@@ -86,9 +86,9 @@ def _draw(scores: tf.Tensor, sampler: Sampler, uniform_noise: tf.Tensor) -> tf.T
 
     def from_top_k_and_p() -> tf.Tensor:
         count = tf.where(sampler.top_k > 0, tf.minimum(sampler.top_k, size), size)
-        best, tokens = tf.math.top_k(logits, count)
-        before = tf.cumsum(tf.nn.softmax(best), axis=-1, exclusive=True)
-        ranks = from_all(tf.where(before < sampler.top_p, best, -np.inf))
+        top_logits, tokens = tf.math.top_k(logits, count)
+        mass_before = tf.cumsum(tf.nn.softmax(top_logits), axis=-1, exclusive=True)
+        ranks = from_all(tf.where(mass_before < sampler.top_p, top_logits, -np.inf))
         return tf.gather(tokens, ranks, batch_dims=1)
 
     return tf.cond((sampler.top_k > 0) | (sampler.top_p < 1), from_top_k_and_p, from_all)
@@ -100,13 +100,15 @@ def _inverse_cdf(weights: tf.Tensor, uniform_noise: tf.Tensor) -> tf.Tensor:
     rows, size = tf.unstack(tf.shape(weights))
     blocks = tf.reshape(tf.pad(weights, [[0, 0], [0, -size % _BLOCK]]), (rows, -1, _BLOCK))
     totals = tf.reduce_sum(blocks, axis=-1)
-    block, left = _locate(totals, uniform_noise * tf.reduce_sum(totals, axis=-1, keepdims=True))
-    return block * _BLOCK + _locate(tf.gather(blocks, block, batch_dims=1), left)[0]
+    block, remainder = _locate(
+        totals, uniform_noise * tf.reduce_sum(totals, axis=-1, keepdims=True)
+    )
+    return block * _BLOCK + _locate(tf.gather(blocks, block, batch_dims=1), remainder)[0]
 
 
-def _locate(weights: tf.Tensor, amount: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Return the last index with a weight whose cumulative sum is within `amount`, and the rest."""
-    left = amount - tf.cumsum(weights, axis=-1, exclusive=True)
-    indices = tf.where((left >= 0) & (weights > 0), tf.range(tf.shape(weights)[-1]), 0)
+def _locate(weights: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the index at which the cumulative weight passes `target`, and the offset within it."""
+    remainder = target - tf.cumsum(weights, axis=-1, exclusive=True)
+    indices = tf.where((remainder >= 0) & (weights > 0), tf.range(tf.shape(weights)[-1]), 0)
     index = tf.reduce_max(indices, axis=-1)
-    return index, tf.gather(left, index, batch_dims=1)[:, None]
+    return index, tf.gather(remainder, index, batch_dims=1)[:, None]

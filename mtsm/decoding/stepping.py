@@ -1,4 +1,4 @@
-"""The loop over words that beam search and sampling share."""
+"""The decoding loop that beam search and sampling share."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ class Candidates(NamedTuple):
     Attributes:
         token_ids: (images, candidates, max_length + 1): words, the end token, then padding.
         scores: (images, candidates): log-probabilities, end token included. If fewer captions
-            exist than there are beams, the spare candidates are all padding and score -inf.
+            exist than there are beams, the extra candidates are all padding and score -inf.
     """
 
     token_ids: tf.Tensor

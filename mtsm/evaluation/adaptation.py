@@ -1,4 +1,4 @@
-"""A preset's values, changed to suit a small data set or a language without spaces."""
+"""Adapt a preset to a small data set, or to a language written without spaces."""
 
 import collections
 import itertools
@@ -13,11 +13,11 @@ from mtsm.settings.groups import Settings, TextSettings
 from mtsm.text.normalization import tokenize
 
 _FEW_CAPTIONS = 1000
-_MOST_UNKNOWN = 0.1
-_STEPS_AN_EPOCH = 8
-_LEAST_STEPS = 240
-_MOST_EPOCHS = 30
-_MOST_CHARACTERS = 200
+_MAX_UNKNOWN_FRACTION = 0.1
+_MIN_STEPS_PER_EPOCH = 8
+_MIN_STEPS = 240
+_MAX_EPOCHS = 30
+_MAX_CHARACTERS = 200
 _FEW_VALIDATION_IMAGES = 20
 # Thai, Lao, Myanmar, Khmer, kana and Han, in a run that is too long for a word.
 _UNSPACED = re.compile(
@@ -41,16 +41,16 @@ class Adaptation(NamedTuple):
 def adaptations(
     settings: Settings, dataset: Dataset, keep: Collection[str] = ()
 ) -> list[Adaptation]:
-    """Return the changes that the data set calls for. The settings named in `keep` get none."""
+    """Return the changes that the data set calls for. Settings named in `keep` never change."""
     captioned = dataset.filter(lambda example: example.captions)
     if "train" not in captioned.splits:
         return []
-    training, found = captioned.split("train"), []
+    training, changes = captioned.split("train"), []
 
     def change(name: str, value: Any, reason: str) -> None:
         nonlocal settings
         if name not in keep and value != settings.flatten()[name]:
-            found.append(Adaptation(name, value, reason))
+            changes.append(Adaptation(name, value, reason))
             settings = settings.override({name: value})
 
     captions = training.captions
@@ -59,32 +59,32 @@ def adaptations(
         if not settings.text.characters:
             logger.warning("Without text.characters, a sentence with no spaces is one word.")
     if settings.text.characters:
-        longest = min(max(map(len, captions)), _MOST_CHARACTERS)
+        longest = min(max(map(len, captions)), _MAX_CHARACTERS)
         for name in "text.max_length", "decode.max_length":
             change(name, max(longest, settings.flatten()[name]), "it counts characters")
     if len(captions) < _FEW_CAPTIONS:
         change("text.min_count", 1, f"there are only {len(captions):,} training captions")
     elif "text.min_count" not in keep:
-        reason = f"over {_MOST_UNKNOWN:.0%} of the training text would be unknown"
+        reason = f"over {_MAX_UNKNOWN_FRACTION:.0%} of the training text would be unknown"
         change("text.min_count", _min_count(captions, settings.text), reason)
 
-    size = min(settings.train.batch_size, max(2, len(training) // _STEPS_AN_EPOCH))
+    size = min(settings.train.batch_size, max(2, len(training) // _MIN_STEPS_PER_EPOCH))
     reason = f"there are only {len(training):,} training images"
     change("train.batch_size", size, reason)
     if settings.train.epochs:
         steps = math.ceil(len(training) / settings.train.batch_size)
-        epochs = min(math.ceil(_LEAST_STEPS / steps), _MOST_EPOCHS)
+        epochs = min(math.ceil(_MIN_STEPS / steps), _MAX_EPOCHS)
         change("train.epochs", max(settings.train.epochs, epochs), reason)
     if 0 < (count := captioned.splits.get("val", 0)) < _FEW_VALIDATION_IMAGES:
         change("train.keep", "last", f"{count} validation images cannot tell the best epoch")
-    return found
+    return changes
 
 
 def _min_count(captions: list[str], settings: TextSettings) -> int:
     counts = collections.Counter(itertools.chain.from_iterable(tokenize(captions, settings)))
-    limit = _MOST_UNKNOWN * counts.total()
+    limit = _MAX_UNKNOWN_FRACTION * counts.total()
     return max(
-        least
-        for least in range(1, settings.min_count + 1)
-        if sum(count for count in counts.values() if count < least) <= limit
+        threshold
+        for threshold in range(1, settings.min_count + 1)
+        if sum(count for count in counts.values() if count < threshold) <= limit
     )

@@ -27,13 +27,13 @@ def inspect_dataset(
 ) -> dict[str, Any]:
     """Decode every image, count the captions, and build the vocabulary.
 
-    Whole `settings` are adapted as training adapts them, but for those named in `keep`.
+    A full `Settings` is adapted as in training, except for the settings named in `keep`.
     """
     images = _inspect_images(dataset, progress)
     adapted = []
     if isinstance(settings, Settings):
         adapted = adaptations(settings, dataset, keep)
-        settings = settings.override({one.name: one.value for one in adapted}).text
+        settings = settings.override({change.name: change.value for change in adapted}).text
     splits = {name: dataset.split(name) for name in dataset.splits}
     lengths = [len(words) for words in tokenize(dataset.captions, settings)]
     return {
@@ -54,7 +54,7 @@ def inspect_dataset(
             "captions_cut": sum(length > settings.max_length for length in lengths),
         },
         "vocabulary": _vocabulary(splits["train"], settings) if "train" in splits else None,
-        "adapted_settings": [one._asdict() for one in adapted],
+        "adapted_settings": [change._asdict() for change in adapted],
     } | images
 
 
@@ -65,18 +65,20 @@ def _vocabulary(training: Dataset, settings: TextSettings) -> dict[str, Any] | N
         logger.warning("%s", error)
         return None
     reserved = set(tokenizer.special_ids.reserved)
-    is_unknown = [one in reserved for ids in tokenizer.to_ids(training.captions) for one in ids]
+    is_unknown = [
+        token_id in reserved for ids in tokenizer.to_ids(training.captions) for token_id in ids
+    ]
     return {"words": len(tokenizer.words), "unknown_share": sum(is_unknown) / len(is_unknown)}
 
 
 def _inspect_images(dataset: Dataset, progress: bool) -> dict[str, list[Any]]:
     names: dict[str, list[Any]] = {"missing_images": [], "unreadable_images": []}
-    copies: dict[str, list[Example]] = collections.defaultdict(list)
+    by_key: dict[str, list[Example]] = collections.defaultdict(list)
     with progress_bar(len(dataset), "Reading", "image", progress) as bar:
         for example in dataset:
             try:
                 load_image(example.path)
-                copies[example.key()].append(example)
+                by_key[example.key()].append(example)
             except ImageError as error:
                 logger.warning("%s It is passed over.", error)
                 kind = "unreadable_images" if is_file(example.path) else "missing_images"
@@ -84,13 +86,13 @@ def _inspect_images(dataset: Dataset, progress: bool) -> dict[str, list[Any]]:
             bar.update()
     return names | {
         "duplicate_images": [
-            [one.name for one in same]
-            for same in copies.values()
-            if len({one.path for one in same}) > 1
+            [example.name for example in group]
+            for group in by_key.values()
+            if len({example.path for example in group}) > 1
         ],
         "images_in_two_splits": [
-            [{"image": one.name, "split": one.split} for one in same]
-            for same in copies.values()
-            if len({one.split for one in same} - {None}) > 1
+            [{"image": example.name, "split": example.split} for example in group]
+            for group in by_key.values()
+            if len({example.split for example in group} - {None}) > 1
         ],
     }

@@ -30,8 +30,8 @@ def evaluate(
 ) -> Scores:
     """Caption every image of `dataset`, and score those that have references.
 
-    Regions come from the store `features`, by default the one in the user's cache, and those that
-    it lacks are extracted first. `decoding` goes to `Captioner.generate`.
+    Regions come from the store `features`, by default the one in the user's cache, and any that
+    are missing are extracted first. `decoding` goes to `Captioner.generate`.
     """
     store = extract_features(dataset, captioner.extractor, features, progress=progress)
     captions = caption_dataset(captioner.model, dataset, store, progress=progress, **decoding)
@@ -55,7 +55,7 @@ def quick_scores(
     references: Mapping[ImageId, Sequence[str]] | None = None,
     characters: bool = False,
 ) -> Scores:
-    """Caption and score without Java. A model of characters is always scored by `characters`."""
+    """Caption and score without Java. A character-level model is always scored on characters."""
     captions = caption_dataset(model, dataset, store, progress=progress)
     characters |= model.vocabulary.settings.characters
     references = references_of(dataset) if references is None else references
@@ -66,7 +66,7 @@ def caption_dataset(
     model: Generator, dataset: Dataset, store: FeatureStore, *, progress: bool, **decoding: Any
 ) -> dict[ImageId, str]:
     """Return the caption of each image id whose regions are in the store."""
-    keys = {one.image_id: key for one in dataset if (key := store.key_of(one))}
+    keys = {example.image_id: key for example in dataset if (key := store.key_of(example))}
     texts: list[str] = []
     with progress_bar(len(keys), "Captioning", "image", progress) as bar:
         for batch in chunked(keys.values(), BATCH_SIZE):
@@ -78,12 +78,12 @@ def caption_dataset(
 
 def references_of(dataset: Dataset) -> dict[ImageId, tuple[str, ...]]:
     """Return the captions of each image id, which must name one image."""
-    examples = {}
+    references = {}
     for example in dataset:
-        if example.image_id in examples:
+        if example.image_id in references:
             raise DatasetError(
                 f"{dataset.source} uses the image id {example.image_id!r} twice. "
                 "Give each image of a split its own id."
             )
-        examples[example.image_id] = example.captions
-    return examples
+        references[example.image_id] = example.captions
+    return references

@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 import keras
 
 Tensor: TypeAlias = Any  # A tensor of whichever backend Keras runs on.
-Cache: TypeAlias = tuple[Tensor, ...]  # What a mixer keeps of the words so far.
+Cache: TypeAlias = tuple[Tensor, ...]  # A mixer's decoding state, such as past keys and values.
 
 
 def small_normal(*shape: int) -> keras.initializers.Initializer:
     """Return a matrix's initialiser: deviation 0.02 at width 256, and the same gain at others."""
-    # A short run never outgrows larger values, which stay on as noise.
+    # In a short run, larger initial weights are never trained away, and remain as noise.
     return keras.initializers.RandomNormal(stddev=0.32 / min(shape) ** 0.5)
 
 
 def dense(inputs: int, units: int, dtype: Any, **kwargs: Any) -> keras.layers.Dense:
-    """Return a built dense layer. Every width is known beforehand, so nothing waits for data."""
+    """Return a built dense layer. Every width is known up front, so no build is deferred."""
     layer = keras.layers.Dense(
         units, dtype=dtype, **{"kernel_initializer": small_normal(inputs, units)} | kwargs
     )

@@ -11,7 +11,7 @@ from mtsm.layers.packing import Packing
 
 
 class Memory(NamedTuple):
-    """What one decoder block reads of the images. Nothing in it is copied for a caption."""
+    """One decoder block's keys and values of the regions, shared by all of an image's captions."""
 
     keys: Tensor  # (images, heads, regions, width / heads)
     values: Tensor
@@ -57,7 +57,7 @@ class CrossAttention(keras.layers.Layer):
         return self.combine(mixed if packing is None else packing.pack(mixed))
 
     def attention_weights(self, x: Tensor, memory: Memory, packing: Packing) -> Tensor:
-        """Return each word's weights, as the heads' mean: (images, captions × length, regions)."""
+        """Return each word's weights, averaged over heads: (images, captions × length, regions)."""
         query = self._by_image(packing.unpack(self.query(x)), memory)
         return ops.mean(attention_weights(query, memory.keys, _bias(memory)), axis=1)
 

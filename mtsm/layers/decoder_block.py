@@ -48,7 +48,7 @@ class DecoderBlock(Block):
         return self._after_mixer(x, update, memory, packing, training)
 
     def step(self, x: Tensor, memory: Memory | None, cache: Cache) -> tuple[Tensor, Cache]:
-        """Take one new word for each row, and return the mixer's longer cache too."""
+        """Take one new word for each row, and return the mixer's extended cache too."""
         update, cache = self.mixer.step(self.mixer_residual.prepare(x), cache)
         return self._after_mixer(x, update, memory, None, training=False), cache
 

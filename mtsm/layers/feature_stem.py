@@ -10,7 +10,7 @@ from mtsm.layers.base import Tensor, dense, hidden_layers, layer_norm
 
 @keras.saving.register_keras_serializable(package="mtsm")
 class FeatureStem(keras.layers.Layer):
-    """Brings region features to the model's width. By default it is the MTSM paper's matrix W.
+    """Projects region features to the model's width. By default it is the MTSM paper's matrix W.
 
     Args:
         feature_width: Of the features.

@@ -1,4 +1,4 @@
-"""The FC paper's stand-in for self-attention."""
+"""The FC paper's replacement for self-attention."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +11,9 @@ from mtsm.layers.packing import Packing
 
 @keras.saving.register_keras_serializable(package="mtsm")
 class FullyConnected(keras.layers.Layer):
-    """Dense layers with ReLU after each (Equations 2 and 3), in the place of a block's mixer.
+    """Dense layers with ReLU after each (Equations 2 and 3), as a block's mixer.
 
-    It treats each position alone, so it needs no mask and has nothing to cache.
+    It treats each position independently, so it needs no mask and has nothing to cache.
 
     Args:
         width: Of the rows, in and out.

@@ -1,4 +1,4 @@
-"""The arithmetic of multi-head attention, without its weights."""
+"""The arithmetic of multi-head attention, without its parameters."""
 
 import warnings
 
@@ -19,13 +19,13 @@ def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None = None) ->
     logits = ops.matmul(query * query.shape[-1] ** -0.5, ops.swapaxes(key, -1, -2))
     logits = ops.cast(logits, "float32")
     with warnings.catch_warnings():
-        # One key is no mistake here: it is an image's only region, or a caption's first word.
+        # A single key is valid here: it is an image's only region, or a caption's first word.
         warnings.filterwarnings("ignore", "You are using a softmax over axis")
         return ops.softmax(logits if bias is None else logits + bias)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return those weights times V, with the heads joined: (batch, queries, width)."""
+    """Return those weights times V, with the heads concatenated: (batch, queries, width)."""
     _, num_heads, _, head_width = query.shape
     weights = attention_weights(query, key, bias)
     mixed = ops.transpose(ops.matmul(ops.cast(weights, value.dtype), value), (0, 2, 1, 3))

@@ -6,7 +6,7 @@ from mtsm.layers.base import Tensor
 
 
 class Packing:
-    """Moves between a padded batch and its real positions alone.
+    """Converts between a padded batch and packed rows, which hold only its real positions.
 
     The layers work on packed rows (tokens, width), and unpack for attention only.
 

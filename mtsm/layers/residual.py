@@ -35,5 +35,5 @@ class Residual(keras.layers.Layer):
         return x if self.norm_first else self.norm(x)
 
     def get_config(self) -> dict[str, Any]:
-        own = {"width": self.width, "dropout": self.dropout.rate, "norm_first": self.norm_first}
-        return super().get_config() | own
+        config = {"width": self.width, "dropout": self.dropout.rate, "norm_first": self.norm_first}
+        return super().get_config() | config

@@ -17,7 +17,7 @@ class SelfAttention(keras.layers.Layer):
     Args:
         width: Of the rows, in and out.
         num_heads: Must divide `width`.
-        causal: Whether later positions are hidden, as in a decoder.
+        causal: Whether later positions are masked, as in a decoder.
 
     Example:
 
@@ -49,12 +49,12 @@ class SelfAttention(keras.layers.Layer):
         return mask_to_bias(visible)
 
     def empty_cache(self, rows: Tensor) -> Cache:
-        """Return the keys and values of no positions yet."""
+        """Return an empty key-value cache."""
         shape = (rows, self.num_heads, 0, self.width // self.num_heads)
         return ops.zeros(shape, self.compute_dtype), ops.zeros(shape, self.compute_dtype)
 
     def step(self, x: Tensor, cache: Cache) -> tuple[Tensor, Cache]:
-        """Attend from one new position, `x` (rows, width), and return the longer cache."""
+        """Attend from one new position, `x` (rows, width), and return the extended cache."""
         query, key, value = self._split(self.query_key_value(x)[:, None])
         keys = ops.concatenate([cache[0], key], axis=2)
         values = ops.concatenate([cache[1], value], axis=2)

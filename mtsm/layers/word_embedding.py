@@ -16,7 +16,7 @@ class WordEmbedding(keras.layers.Layer):
     Args:
         vocabulary_size: Special tokens included.
         width: Of the model; even.
-        tied: Whether `logits` uses the input table rather than one of its own.
+        tied: Whether `logits` reuses the input embeddings rather than a separate table.
 
     Example:
 
@@ -31,7 +31,7 @@ class WordEmbedding(keras.layers.Layer):
         self.vocabulary_size, self.width, self.tied = vocabulary_size, width, tied
 
         def new_table(name: str) -> keras.Variable:
-            shape = vocabulary_size, width  # Without autocast, a lookup casts its own rows alone.
+            shape = vocabulary_size, width  # Without autocast, only the looked-up rows are cast.
             return self.add_weight(shape, small_normal(width), autocast=False, name=name)
 
         self.table = new_table("table")
@@ -49,7 +49,7 @@ class WordEmbedding(keras.layers.Layer):
         return words + ops.cast(sinusoids, self.compute_dtype)
 
     def output_kernel(self) -> Tensor:
-        """Return the projection as (width, vocabulary), which a few rows multiply fastest."""
+        """Return the projection as (width, vocabulary), the fastest layout for a few rows."""
         table = self.table if self.tied else self.output_table
         return ops.transpose(ops.cast(table, self.compute_dtype))
 
@@ -59,5 +59,5 @@ class WordEmbedding(keras.layers.Layer):
         return ops.cast(ops.matmul(x, kernel), "float32") + self.bias
 
     def get_config(self) -> dict[str, Any]:
-        own = {"vocabulary_size": self.vocabulary_size, "width": self.width, "tied": self.tied}
-        return super().get_config() | own
+        config = {"vocabulary_size": self.vocabulary_size, "width": self.width, "tied": self.tied}
+        return super().get_config() | config

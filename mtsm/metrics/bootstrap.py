@@ -1,4 +1,4 @@
-"""Whether one set of scores is really above another: the paired bootstrap over images."""
+"""Whether one set of scores is significantly above another: the paired bootstrap over images."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from mtsm.datasets.dataset import ImageId
 from mtsm.errors import DatasetError
 from mtsm.metrics.scoring import Scores
 
-# METEOR is neither a mean nor a function of the counts that its program gives out.
+# METEOR is neither a mean nor a function of the counts that its program reports.
 COMPARED = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L", "CIDEr")
 
 
@@ -22,7 +22,7 @@ class Difference(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
-        """Whether the interval leaves out zero."""
+        """Whether the interval excludes zero."""
         return self.low > 0 or self.high < 0
 
     def __str__(self) -> str:
@@ -52,12 +52,11 @@ def compare(
         )
     random, count = np.random.default_rng(seed), len(images)
     both = np.hstack([_statistics(scores, images), _statistics(baseline, images)])
-    drawn = (both[random.integers(count, size=count)].mean(axis=0) for _ in range(resamples))
-    own, theirs = map(_metrics, np.hsplit(np.array([both.mean(axis=0), *drawn]), 2))
-    lows, highs = np.percentile((own - theirs)[1:], [2.5, 97.5], axis=0).tolist()
-    return dict(
-        zip(COMPARED, map(Difference, (own - theirs)[0].tolist(), lows, highs), strict=True)
-    )
+    resampled = (both[random.integers(count, size=count)].mean(axis=0) for _ in range(resamples))
+    values, baseline_values = map(_metrics, np.hsplit(np.array([both.mean(axis=0), *resampled]), 2))
+    differences = values - baseline_values  # Row 0 is the observed one.
+    lows, highs = np.percentile(differences[1:], [2.5, 97.5], axis=0).tolist()
+    return dict(zip(COMPARED, map(Difference, differences[0].tolist(), lows, highs), strict=True))
 
 
 def _statistics(scores: Scores, images: Sequence[ImageId]) -> np.ndarray:
@@ -68,7 +67,7 @@ def _statistics(scores: Scores, images: Sequence[ImageId]) -> np.ndarray:
 
 def _metrics(means: np.ndarray) -> np.ndarray:
     """BLEU is not a mean of the images' scores: its counts are added up first."""
-    matches, ngrams, wanted, others = np.hsplit(means, [4, 8, 9])
+    matches, ngrams, reference_lengths, others = np.hsplit(means, [4, 8, 9])
     precisions = np.cumprod(matches / np.maximum(ngrams, 1e-9), axis=1) ** (1 / np.arange(1, 5))
-    brevity = np.exp(np.minimum(1 - wanted / np.maximum(ngrams[:, :1], 1e-9), 0))
-    return np.hstack([100 * brevity * precisions, others])
+    brevity_penalty = np.exp(np.minimum(1 - reference_lengths / np.maximum(ngrams[:, :1], 1e-9), 0))
+    return np.hstack([100 * brevity_penalty * precisions, others])

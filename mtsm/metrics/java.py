@@ -44,7 +44,7 @@ def tokenize(captions: Sequence[str]) -> list[str]:
 def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Result:
     """Return METEOR for tokenised captions."""
     jar = _PACKAGE / "meteor" / "meteor-1.5.jar"
-    # On its own it looks for this file by a URL that it encodes twice, so a space would lose it.
+    # By default it finds this file by a URL that it encodes twice, which breaks on a space.
     paraphrases = ["-a", str(jar.parent / "data" / "paraphrase-en.gz")]
     program = ["-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
     command = _command([*program, *paraphrases])
@@ -64,8 +64,8 @@ def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Resu
 
         try:
             pairs = zip(captions, references, strict=True)
-            statistics = [ask("SCORE", *truths, caption)[0] for caption, truths in pairs]
-            *each, overall = map(float, ask("EVAL", *statistics, lines=len(captions) + 1))
+            statistics = [ask("SCORE", *refs, caption)[0] for caption, refs in pairs]
+            *per_image, overall = map(float, ask("EVAL", *statistics, lines=len(captions) + 1))
         except (OSError, ValueError):
             log.seek(0)
             raise _failure(log.read()) from None
@@ -73,7 +73,7 @@ def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Resu
             process.kill()
             with contextlib.suppress(OSError):
                 process.communicate()
-    return overall, each
+    return overall, per_image
 
 
 def spice(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Result:
@@ -85,7 +85,7 @@ def spice(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Resul
             "`python -m pycocoevalcap.spice.get_stanford_models` downloads"
         )
     pairs = enumerate(zip(captions, references, strict=True))
-    items = [{"image_id": i, "test": caption, "refs": truths} for i, (caption, truths) in pairs]
+    items = [{"image_id": i, "test": caption, "refs": refs} for i, (caption, refs) in pairs]
     with tempfile.TemporaryDirectory() as scratch:
         source, target = Path(scratch, "in.json"), Path(scratch, "out.json")
         source.write_text(json.dumps(items), encoding="utf-8")
@@ -93,8 +93,8 @@ def spice(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Resul
         _run([*program, "-cache", scratch, "-out", str(target), "-subset", "-silent"])
         results = json.loads(target.read_text(encoding="utf-8"))
     scores = {int(item["image_id"]): float(item["scores"]["All"]["f"] or 0) for item in results}
-    each = [scores[index] for index in range(len(items))]
-    return sum(each) / len(each), each
+    per_image = [scores[index] for index in range(len(items))]
+    return sum(per_image) / len(per_image), per_image
 
 
 def _command(arguments: list[str]) -> list[str]:
@@ -106,14 +106,14 @@ def _command(arguments: list[str]) -> list[str]:
 
 def _run(arguments: list[str], text: str = "") -> str:
     try:
-        done = subprocess.run(
+        result = subprocess.run(
             _command(arguments), input=text.encode(errors="replace"), capture_output=True
         )
     except OSError as error:
         raise ScoringError(f"Java cannot be started: {error}") from None
-    if done.returncode:
-        raise _failure(done.stderr or done.stdout)
-    return done.stdout.decode(errors="replace")
+    if result.returncode:
+        raise _failure(result.stderr or result.stdout)
+    return result.stdout.decode(errors="replace")
 
 
 def _failure(output: bytes) -> ScoringError:

@@ -12,7 +12,7 @@ _BASE = 2**31  # Above every token id, so that a prefix and a token make one exa
 
 
 class Texts(NamedTuple):
-    """Captions laid end to end."""
+    """Captions concatenated into one array."""
 
     tokens: np.ndarray
     lengths: np.ndarray
@@ -50,7 +50,7 @@ class NgramTable:
         numbers = np.zeros(len(texts.lengths), np.int64)
         for prefixes, tokens, _ in _distinct(texts):
             keys, numbers = np.unique(numbers[prefixes] * _BASE + tokens, return_inverse=True)
-            self._keys.append(np.append(keys, np.iinfo(np.int64).max))  # No search runs past it.
+            self._keys.append(np.append(keys, np.iinfo(np.int64).max))  # A sentinel for searches.
         self._offsets = np.cumsum([0, *(len(keys) - 1 for keys in self._keys)])
         self.unseen = int(self._offsets[-1])
 
@@ -60,16 +60,16 @@ class NgramTable:
         numbers, parts = np.zeros(len(rows), np.int64), []
         for order, (prefixes, tokens, counts) in enumerate(_distinct(texts)):
             rows, keys = rows[prefixes], numbers[prefixes] * _BASE + tokens
-            places = self._keys[order].searchsorted(keys)
-            is_known = self._keys[order][places] == keys
-            numbers = np.where(is_known, places, -1)
-            ids = np.where(is_known, places + self._offsets[order], self.unseen)
+            positions = self._keys[order].searchsorted(keys)
+            is_known = self._keys[order][positions] == keys
+            numbers = np.where(is_known, positions, -1)
+            ids = np.where(is_known, positions + self._offsets[order], self.unseen)
             parts.append((rows, np.full(len(rows), order, np.int8), ids, counts.astype(np.int32)))
         return Ngrams(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """Return `range(start, stop)` for each pair, end to end."""
+    """Return `range(start, stop)` for each pair, concatenated."""
     sizes = stops - starts
     return np.arange(sizes.sum()) + np.repeat(stops - sizes.cumsum(), sizes)
 
@@ -77,7 +77,7 @@ def ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
 def _distinct(texts: Texts) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each order, yield each caption's distinct n-grams: prefix, last token and count.
 
-    A prefix is an index into the order before, and for a single word it is the caption.
+    A prefix is an index into the previous order's n-grams, or for a unigram the caption's index.
     """
     prefixes = np.repeat(np.arange(len(texts.lengths)), texts.lengths)
     stops, last = texts.lengths.cumsum()[prefixes], np.arange(len(prefixes))

@@ -12,8 +12,8 @@ from mtsm.metrics.ngrams import ORDERS, Ngrams, NgramTable, Texts, ranges
 class Matches(NamedTuple):
     """One entry for each n-gram that a caption shares with one of its references."""
 
-    ngrams: np.ndarray  # An index into the captions' `Ngrams`, rising
-    references: np.ndarray  # The reference's number
+    ngrams: np.ndarray  # An index into the captions' `Ngrams`, ascending
+    references: np.ndarray  # The reference's index
     counts: np.ndarray  # In the reference
 
 
@@ -30,10 +30,10 @@ class References:
     """
 
     def __init__(self, references: Sequence[Sequence[Sequence[int]]]) -> None:
-        sizes = np.array([len(own) for own in references], np.int64)
+        sizes = np.array([len(captions) for captions in references], np.int64)
         if not len(sizes) or not sizes.all():
             raise ValueError("Every image needs at least one reference.")
-        self._texts = Texts.join([caption for own in references for caption in own])
+        self._texts = Texts.join([caption for captions in references for caption in captions])
         self._first = np.concatenate([[0], sizes.cumsum()])
         self._table = NgramTable(self._texts)
         self._num_ids = self._table.unseen + 1
@@ -42,9 +42,9 @@ class References:
         ngrams = self.count(self._texts)
         keys = np.repeat(np.arange(len(sizes)), sizes)[ngrams.rows] * self._num_ids + ngrams.ids
         order = keys.argsort()
-        self._owners, self._counts = ngrams.rows[order], ngrams.counts[order]
+        self._reference_indices, self._counts = ngrams.rows[order], ngrams.counts[order]
         # One key for each n-gram of each image, with the span of the references that have it.
-        keys = np.append(keys[order], np.iinfo(np.int64).max)  # No search runs past the last.
+        keys = np.append(keys[order], np.iinfo(np.int64).max)  # A sentinel for searches.
         self._spans = np.flatnonzero(np.diff(keys, prepend=-1))
         self._keys = keys[self._spans]
         frequencies = np.bincount(self._keys[:-1] % self._num_ids, minlength=self._num_ids)
@@ -52,7 +52,7 @@ class References:
         self.norms = self.norms_of(ngrams, len(self.lengths))
 
     def count(self, texts: Texts) -> Ngrams:
-        """Return the n-grams of any captions, with the ids that the references' have."""
+        """Return the n-grams of any captions, with the same ids as the references' n-grams."""
         return self._table.count(texts)
 
     def norms_of(self, ngrams: Ngrams, num_captions: int) -> np.ndarray:
@@ -66,14 +66,14 @@ class References:
         return self._first[images + 1] - self._first[images]
 
     def of(self, images: np.ndarray) -> np.ndarray:
-        """Return their references' numbers (images, references), the last repeated as padding."""
+        """Return their references' indices (images, references), the last repeated as padding."""
         sizes = self.sizes(images)[:, None]
         return self._first[images, None] + np.minimum(np.arange(sizes.max()), sizes - 1)
 
-    def tokens(self, numbers: np.ndarray) -> np.ndarray:
+    def tokens(self, indices: np.ndarray) -> np.ndarray:
         """Return (..., length): these references' token ids, padded with zeros."""
-        lengths = self.lengths[numbers]
-        starts = self._first_token[numbers].ravel()
+        lengths = self.lengths[indices]
+        starts = self._first_token[indices].ravel()
         is_real = np.arange(lengths.max()) < lengths[..., None]
         padded = np.zeros(is_real.shape, np.int32)
         padded[is_real] = self._texts.tokens[ranges(starts, starts + lengths.ravel())]
@@ -81,12 +81,14 @@ class References:
 
     def match(self, ngrams: Ngrams, images: np.ndarray) -> Matches:
         """Look for captions' n-grams in the references of each caption's image."""
-        wanted = images[ngrams.rows].astype(np.int64) * self._num_ids + ngrams.ids
-        places = self._keys.searchsorted(wanted)
-        hits = np.flatnonzero(self._keys[places] == wanted)
-        starts, stops = self._spans[places[hits]], self._spans[places[hits] + 1]
-        found = ranges(starts, stops)
-        return Matches(np.repeat(hits, stops - starts), self._owners[found], self._counts[found])
+        queries = images[ngrams.rows].astype(np.int64) * self._num_ids + ngrams.ids
+        positions = self._keys.searchsorted(queries)
+        hits = np.flatnonzero(self._keys[positions] == queries)
+        starts, stops = self._spans[positions[hits]], self._spans[positions[hits] + 1]
+        entries = ranges(starts, stops)
+        return Matches(
+            np.repeat(hits, stops - starts), self._reference_indices[entries], self._counts[entries]
+        )
 
     @functools.cached_property
     def _first_token(self) -> np.ndarray:

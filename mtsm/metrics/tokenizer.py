@@ -1,4 +1,4 @@
-"""A stand-in for COCO's Java tokeniser, for validation and for machines without Java."""
+"""An approximation of COCO's Java tokeniser, for validation and for machines without Java."""
 
 import re
 import unicodedata
