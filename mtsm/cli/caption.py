@@ -20,7 +20,7 @@ from mtsm.utils.iteration import chunked
 Result: TypeAlias = "mtsm.Caption | ImageError"
 
 _BATCH_SIZE = 16
-_FEW_IMAGES = 3  # For more, tracing the graphs takes less time than it saves.
+_MAX_EAGER_IMAGES = 3  # For more images, tracing the graphs saves more time than it takes.
 
 
 @click.command("caption", cls=Command)
@@ -71,39 +71,43 @@ def command(
     from mtsm.report.collecting import collecting
     from mtsm.runs.folder import PACKAGED
 
-    limits: dict[str, Any] = {"batch_size": batch_size, "timeout": timeout, "retries": retries}
-    limits = {name: value for name, value in limits.items() if value is not None}
+    client_options: dict[str, Any] = {
+        "batch_size": batch_size,
+        "timeout": timeout,
+        "retries": retries,
+    }
+    client_options = {name: value for name, value in client_options.items() if value is not None}
     caption_each: Callable[[Iterable[str]], Iterator[Result]]
     if runs and server is not None:
         raise click.UsageError("Give either --model RUN or --server URL, not both.")
     if server is not None:
         if changes or precision or any(value is not None for value in decoding.values()):
-            raise click.UsageError("A server decodes as it was told by `mtsm export`. Export anew.")
-        caption_each, several = mtsm.Client(server, **limits).caption_each, False
+            raise click.UsageError("A server's decoding is fixed by `mtsm export`. Export again.")
+        caption_each, with_candidates = mtsm.Client(server, **client_options).caption_each, False
     else:
-        if limits:
+        if client_options:
             raise click.UsageError("--batch-size, --timeout and --retries are for --server.")
         runs, changes = runs or (PACKAGED,), options.decode_changes(changes, **decoding)
         settings, *_ = [mtsm.RunFolder.find(run).read_settings().override(changes) for run in runs]
-        # TensorFlow takes seconds to load, and an image that is refused need not wait for it.
+        # TensorFlow takes seconds to load, so a bad image is reported without loading it.
         load = collector_paused()(lambda: options.load_runs(runs, changes, precision))
-        caption_each = functools.partial(_caption_here, functools.cache(load), html is not None)
-        several = decoding["num_captions"] is not None or settings.decode.num_captions > 1
+        caption_each = functools.partial(_caption_locally, functools.cache(load), html is not None)
+        with_candidates = decoding["num_captions"] is not None or settings.decode.num_captions > 1
 
-    entries, ahead = itertools.tee(_walk(paths))
-    results, failed = caption_each(name for name, error in ahead if error is None), False
+    entries, lookahead = itertools.tee(_walk(paths))
+    results, failed = caption_each(name for name, error in lookahead if error is None), False
     with collecting(html, csv) as collect:
         for name, error in entries:
             result = error or next(results)
             failed |= isinstance(result, ImageError)
             collect(name, result)
-            _print(name, result, as_json, several)
+            _print(name, result, as_json, with_candidates)
     if failed:
         raise SystemExit(1)
 
 
 def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
-    """Yield each image's name, and each folder that has none with its error."""
+    """Yield each image's name, or an error for a folder that has no images."""
     from mtsm.images.loading import walk_images
 
     for path in paths:
@@ -114,7 +118,7 @@ def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
         yield from ((name, None) for name in names)
 
 
-def _caption_here(
+def _caption_locally(
     load: Callable[[], "mtsm.ImageCaptioner[Any]"], for_gallery: bool, names: Iterable[str]
 ) -> Iterator[Result]:
     from mtsm.images.loading import load_image
@@ -125,17 +129,17 @@ def _caption_here(
         except ImageError as error:
             return error
 
-    first = list(itertools.islice(names := iter(names), _FEW_IMAGES + 1))
+    first = list(itertools.islice(names := iter(names), _MAX_EAGER_IMAGES + 1))
     arrays = map(read, itertools.chain(first, names))
     for batch in chunked(arrays, _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
         images = [image for image in batch if not isinstance(image, ImageError)]
-        are_few = len(first) <= _FEW_IMAGES
-        captions = iter(_caption(load(), images, for_gallery, are_few) if images else ())
-        yield from (one if isinstance(one, ImageError) else next(captions) for one in batch)
+        prefer_eager = len(first) <= _MAX_EAGER_IMAGES
+        captions = iter(_caption(load(), images, for_gallery, prefer_eager) if images else ())
+        yield from (image if isinstance(image, ImageError) else next(captions) for image in batch)
 
 
 def _caption(
-    captioner: "mtsm.ImageCaptioner[Any]", images: list[Any], for_gallery: bool, are_few: bool
+    captioner: "mtsm.ImageCaptioner[Any]", images: list[Any], for_gallery: bool, prefer_eager: bool
 ) -> list["mtsm.Caption"]:
     import tensorflow as tf
 
@@ -147,7 +151,7 @@ def _caption(
         return caption_regions(captioner.model, captioner.extractor.extract(images))
 
     # In 16 bits, a graph's fused ops would round differently.
-    if not are_few or captioner.extractor.settings.precision != "float32":
+    if not prefer_eager or captioner.extractor.settings.precision != "float32":
         return caption()
     was_eager = tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(True)
@@ -158,29 +162,29 @@ def _caption(
         tf.config.run_functions_eagerly(was_eager)
 
 
-def _print(name: str, result: Result, as_json: bool, several: bool) -> None:
+def _print(name: str, result: Result, as_json: bool, with_candidates: bool) -> None:
     if isinstance(result, ImageError):
         click.echo(f"Error: {result}", err=True)
         if as_json:
             click.echo(json.dumps({"image": name, "error": str(result)}))
     elif as_json:
-        click.echo(json.dumps({"image": name} | _describe(result, several)))
-    elif several:
+        click.echo(json.dumps({"image": name} | _describe(result, with_candidates)))
+    elif with_candidates:
         for text, score in result.candidates:
             click.echo(f"{click.format_filename(name)}\t{text}\t{score:.3f}")
     else:
         click.echo(f"{click.format_filename(name)}\t{result.text}")
 
 
-def _describe(caption: "mtsm.Caption", several: bool) -> dict[str, Any]:
-    found = caption.regions
-    regions = zip(found.boxes.tolist(), found.labels, found.probabilities.tolist(), strict=True)
+def _describe(caption: "mtsm.Caption", with_candidates: bool) -> dict[str, Any]:
+    regions = caption.regions
+    rows = zip(regions.boxes.tolist(), regions.labels, regions.probabilities.tolist(), strict=True)
     candidates = [{"caption": text, "score": score} for text, score in caption.candidates]
     return {
         "caption": caption.text,
         "score": caption.score,
         "regions": [
             {"box": box, "label": label, "probability": probability}
-            for box, label, probability in regions
+            for box, label, probability in rows
         ],
-    } | ({"candidates": candidates} if several else {})
+    } | ({"candidates": candidates} if with_candidates else {})

@@ -14,7 +14,7 @@ from mtsm.errors import MtsmError, SettingsError
 from mtsm.utils.signals import sigterm_as_ctrl_c
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
-ARGUMENTS = "mtsm.arguments"  # In the context's `meta`: the command's, as they were given.
+ARGUMENTS = "mtsm.arguments"  # The key of the raw command-line arguments in `ctx.meta`.
 
 
 class Command(click.Command):
@@ -32,7 +32,7 @@ class Command(click.Command):
         # TensorFlow's notes on drivers and instruction sets would bury the messages that matter.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         with _logging_to_stderr(), sigterm_as_ctrl_c(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="PIL")  # A bad image gets a message of ours.
+            warnings.filterwarnings("ignore", module="PIL")  # mtsm reports bad images itself.
             try:
                 return super().invoke(ctx)
             except SettingsError as error:

@@ -71,5 +71,5 @@ def command(
     except OSError as error:
         raise click.ClickException(f"Cannot write {out} ({error}). Change --out.") from error
     click.echo(f"The captions are in {out}", err=True)
-    if lost := len(dataset) - len(scores.captions):
-        raise click.ClickException(f"{lost:,} images could not be read, and are not scored.")
+    if unreadable := len(dataset) - len(scores.captions):
+        raise click.ClickException(f"{unreadable:,} images could not be read, and are not scored.")

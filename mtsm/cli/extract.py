@@ -36,7 +36,7 @@ def command(
 
     Run it again to go on where it stopped. With --runner, Beam's own options follow the others.
     """
-    _check(beam_options, runner)
+    _check_beam_options(beam_options, runner)
     settings = options.settings_from(preset, changes)
     dataset = mtsm.load_dataset(source, images, **reading)
     extractor = mtsm.RegionExtractor(settings.features)
@@ -48,11 +48,11 @@ def command(
     click.echo(f"{out}: {summarize(dataset, store)}")
 
 
-def _check(beam_options: tuple[str, ...], runner: str | None) -> None:
+def _check_beam_options(beam_options: tuple[str, ...], runner: str | None) -> None:
     """A runner may have options that Beam does not list, so only likely mistakes are refused."""
-    own = [name for one in command.params for name in (*one.opts, *one.secondary_opts)]
-    for name in (one.partition("=")[0] for one in beam_options if one.startswith("-")):
-        if close := difflib.get_close_matches(name, own, cutoff=0.8):
+    known_flags = [name for p in command.params for name in (*p.opts, *p.secondary_opts)]
+    for name in (option.partition("=")[0] for option in beam_options if option.startswith("-")):
+        if close := difflib.get_close_matches(name, known_flags, cutoff=0.8):
             raise click.NoSuchOption(name, possibilities=close)
     if beam_options and runner is None:
         raise click.UsageError(f"Unexpected {beam_options[0]!r}. Beam's options need --runner.")

@@ -13,7 +13,7 @@ from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.utils.files import is_file
 
-_SHOWN = 5
+_MAX_LISTED = 5
 
 
 @click.command("inspect", cls=Command)
@@ -41,11 +41,13 @@ def command(
     settings = options.settings_from(preset, changes)
     dataset = mtsm.load_dataset(source, images, **reading)
     if records:
-        for one in dataset:
-            captions = [unicodedata.normalize("NFC", caption) for caption in one.captions]
-            click.echo(json.dumps({"image": one.name, "split": one.split, "captions": captions}))
-            if not is_file(one.path):
-                click.echo(f"Warning: {one.path} does not exist.", err=True)
+        for example in dataset:
+            captions = [unicodedata.normalize("NFC", caption) for caption in example.captions]
+            click.echo(
+                json.dumps({"image": example.name, "split": example.split, "captions": captions})
+            )
+            if not is_file(example.path):
+                click.echo(f"Warning: {example.path} does not exist.", err=True)
         return
 
     from mtsm.evaluation.inspection import inspect_dataset
@@ -78,18 +80,18 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "vocabulary", words.format(**vocabulary, unit=summary["caption_words"]["unit"])
     for change in summary["adapted_settings"]:
         yield "adapted", str(Adaptation(**change))
-    copies = [" = ".join(same) for same in summary["duplicate_images"]]
-    shared = [
-        " = ".join("{image} in {split}".format(**one) for one in same)
-        for same in summary["images_in_two_splits"]
+    duplicates = [" = ".join(group) for group in summary["duplicate_images"]]
+    leaked = [
+        " = ".join("{image} in {split}".format(**image) for image in group)
+        for group in summary["images_in_two_splits"]
     ]
     for title, names in [
         ("missing", summary["missing_images"]),
         ("unreadable", summary["unreadable_images"]),
-        ("duplicated", copies),
-        ("two splits", shared),
+        ("duplicated", duplicates),
+        ("two splits", leaked),
     ]:
         yield title, f"{len(names):,} images"
-        yield from (("", name) for name in names[:_SHOWN])
-        if len(names) > _SHOWN:
+        yield from (("", name) for name in names[:_MAX_LISTED])
+        if len(names) > _MAX_LISTED:
             yield "", "… --json lists them all"

@@ -73,7 +73,7 @@ def load_runs(
 def load_dataset(
     source: Path, images: Path | None, reading: dict[str, Any], run: Path | None = None
 ) -> "mtsm.Dataset":
-    """Read a data set. If `run` was trained on it, read it as that did, and so split it alike."""
+    """Read a data set. If `run` was trained on it, reuse its options to get the same splits."""
     folder = None if run is None else mtsm.RunFolder.find(run)
     if folder and folder.was_trained_on(source) and (data := folder.load_manifest().data):
         reading = data.options | reading

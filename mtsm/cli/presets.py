@@ -19,11 +19,13 @@ def command(names: tuple[str, ...], as_json: bool) -> None:
     """Show every setting of every preset, or of those that are named."""
     presets = {name: mtsm.get_preset(name) for name in names or mtsm.PRESETS}
     if as_json:
-        click.echo(json.dumps({name: one.model_dump() for name, one in presets.items()}))
+        click.echo(json.dumps({name: preset.model_dump() for name, preset in presets.items()}))
         return
     columns = {name: preset.flatten() for name, preset in presets.items()}
-    values = {key: [str(one[key]) for one in columns.values()] for key in mtsm.Settings().flatten()}
-    # A repository or a revision would widen every column, so what all share is printed once.
+    values = {
+        key: [str(column[key]) for column in columns.values()] for key in mtsm.Settings().flatten()
+    }
+    # A repository or a revision would widen every column, so shared values are printed once.
     shared = [[key, cells[0]] for key, cells in values.items() if len(set(cells)) == 1]
     differing = [key for key, cells in values.items() if len(set(cells)) > 1]
     tables = [[["setting", "all" if len(presets) > 1 else next(iter(presets))], *shared]]

@@ -53,12 +53,12 @@ def command(
     trained = [run for run in folders if run.load_manifest().data]
     if split and source is None and not trained:
         raise click.UsageError("--split needs a data set. Name one with --dataset.")
-    is_alone = len(runs) == 1 and not folders[0].is_packaged
-    out = out or (folders[0].report if is_alone else Path("report.html"))
+    is_single_run = len(runs) == 1 and not folders[0].is_packaged
+    out = out or (folders[0].report if is_single_run else Path("report.html"))
     check_output(out, PAGE_MARK)
     try:
         dataset = _dataset(source, trained, images, reading)
-        dataset = dataset.split(split) if split else usual_split(dataset)
+        dataset = dataset.split(split) if split else default_split(dataset)
         mtsm.write_report(runs, out, dataset, features=features, progress=progress)
     except MtsmError as error:
         if source or split or features or images or reading:
@@ -73,8 +73,8 @@ def command(
     click.echo(click.format_filename(out))
 
 
-def usual_split(dataset: "mtsm.Dataset") -> "mtsm.Dataset":
-    """Return `val`, or else some of `train`. The test split is for when the choices are made."""
+def default_split(dataset: "mtsm.Dataset") -> "mtsm.Dataset":
+    """Return `val`, or else some of `train`. The test split is kept for the final model."""
     captioned = dataset.filter(lambda example: example.captions)
     if "val" in captioned.splits:
         return captioned.split("val")
@@ -87,12 +87,12 @@ def _dataset(
     images: Path | None,
     reading: dict[str, Any],
 ) -> "mtsm.Dataset":
-    """Read the data as a run that was trained on it did, so that its `val` is held out."""
+    """Read the data with the options of a run trained on it, so that its `val` is held out."""
     if source is None:
         if not (data := trained[0].load_manifest().data if trained else None):
             raise DatasetError("No run names its data set, and there is no --dataset.")
         if data.dataset is None:
             return mtsm.demo_dataset()
         source = data.dataset
-    reader = next((run.path for run in trained if run.was_trained_on(source)), None)
-    return options.load_dataset(source, images, reading, reader)
+    trained_run = next((run.path for run in trained if run.was_trained_on(source)), None)
+    return options.load_dataset(source, images, reading, trained_run)

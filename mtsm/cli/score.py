@@ -24,9 +24,10 @@ def command(
     from mtsm.datasets.results import read_reference_records, read_results
 
     captions, records = read_results(predictions), read_reference_records(references, **reading)
-    truths = {key: record.captions for key, record in records.items()}
+    reference_captions = {key: record.captions for key, record in records.items()}
     names = {key: record.name for key, record in records.items()}
-    print_scores(mtsm.score(captions, truths, names=names, characters=characters), as_json)
+    scores = mtsm.score(captions, reference_captions, names=names, characters=characters)
+    print_scores(scores, as_json)
 
 
 def print_scores(scores: "mtsm.Scores", as_json: bool) -> None:

@@ -11,11 +11,11 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import ARGUMENTS, Command
-from mtsm.cli.report import usual_split
+from mtsm.cli.report import default_split
 from mtsm.errors import ClusterError, MtsmError
 from mtsm.utils.files import quoted
 
-_RESTARTS, _MOST_RESTARTS = "MTSM_RESTARTS", 5
+_RESTARTS_VARIABLE, _MAX_RESTARTS = "MTSM_RESTARTS", 5
 
 
 @click.command("train", cls=Command)
@@ -72,16 +72,16 @@ def command(
 
     # A run keeps its settings and data, and one that starts from it inherits them.
     is_resumed = resume and mtsm.RunFolder(out).manifest.is_file()
-    earlier, stored = out if is_resumed else from_run, None
-    if earlier is not None:
-        run = mtsm.RunFolder.find(earlier)
+    base_run, stored = out if is_resumed else from_run, None
+    if base_run is not None:
+        run = mtsm.RunFolder.find(base_run)
         manifest = run.load_manifest()
         stored, data = manifest.settings, manifest.data
         adds_scst = str(changes.get("scst.epochs", 0)) != "0"
-        is_scst_alone = not stored.train.epochs if is_resumed else adds_scst
-        if is_scst_alone:
+        is_scst_only = not stored.train.epochs if is_resumed else adds_scst
+        if is_scst_only:
             changes.setdefault("train.epochs", 0)
-        if source is None and data is None and earlier == from_run:
+        if source is None and data is None and base_run == from_run:
             raise click.UsageError(f"{from_run} does not name its data set. Give a DATASET.")
         if source is None and data and data.dataset:
             source = data.dataset
@@ -97,7 +97,7 @@ def command(
     if source is None:
         dataset = mtsm.demo_dataset()
     else:
-        dataset = options.load_dataset(source, images, reading, earlier)
+        dataset = options.load_dataset(source, images, reading, base_run)
     try:
         mtsm.train(
             dataset,
@@ -110,17 +110,17 @@ def command(
             progress=progress,
         )
     except KeyboardInterrupt:
-        click.echo(f"\nTo go on, add --resume, with --out {quoted(out)}", err=True)
+        click.echo(f"\nTo continue, add --resume, with --out {quoted(out)}", err=True)
         raise
     except ClusterError as error:
         if not resume:
             raise ClusterError(f"{error}\nStart every worker again, with --resume.") from None
-        _start_again(error)
+        _restart(error)
 
     from mtsm.training.distributed.strategies import cluster_place
 
     if settings.train.distribute and cluster_place()[0]:
-        return  # The run folder is the chief's.
+        return  # Only the chief writes the run folder.
     if source is None:
         _print_demo_captions(out, dataset.split("train"), features)
     click.echo(_summary(mtsm.RunFolder(out)))
@@ -130,19 +130,19 @@ def command(
 
 def _write_report(run: "mtsm.RunFolder", dataset: "mtsm.Dataset", progress: bool) -> None:
     try:
-        mtsm.write_report(run.path, run.report, usual_split(dataset), progress=progress)
+        mtsm.write_report(run.path, run.report, default_split(dataset), progress=progress)
     except (MtsmError, OSError) as error:
-        click.echo(f"Warning: The run is whole, but it has no report. {error}", err=True)
+        click.echo(f"Warning: The run is saved, but it has no report. {error}", err=True)
     else:
         click.echo(f"The report is {click.format_filename(run.report)}", err=True)
 
 
-def _start_again(error: ClusterError) -> NoReturn:
+def _restart(error: ClusterError) -> NoReturn:
     """Wait for a lost worker in a new process, since TensorFlow can join a cluster only once."""
-    restarts = 0 if error.steps else int(os.environ.get(_RESTARTS, 0))
-    if restarts >= _MOST_RESTARTS:
+    restarts = 0 if error.steps else int(os.environ.get(_RESTARTS_VARIABLE, 0))
+    if restarts >= _MAX_RESTARTS:
         raise ClusterError(f"{error}\nGiving up, after {restarts} starts without a step.")
-    os.environ[_RESTARTS] = str(restarts + 1)
+    os.environ[_RESTARTS_VARIABLE] = str(restarts + 1)
     click.echo(f"Warning: {error}\nStarting again from the last checkpoint.", err=True)
     arguments = click.get_current_context().meta[ARGUMENTS]
     os.execv(sys.executable, [sys.executable, "-m", "mtsm", "train", *arguments])
@@ -153,8 +153,8 @@ def _default_name(source: Path | None, preset: str | None, from_run: Path | None
 
     if from_run:
         folder = from_run.resolve()
-        is_inner = folder == mtsm.RunFolder(folder.parent).before_scst
-        return f"{(folder.parent if is_inner else folder).name}-continued"
+        is_before_scst = folder == mtsm.RunFolder(folder.parent).before_scst
+        return f"{(folder.parent if is_before_scst else folder).name}-continued"
     return f"{options.short_name(source) if source else 'demo'}-{preset or DEFAULT_PRESET}"
 
 

@@ -1,4 +1,4 @@
-"""Captions on their way to a gallery and a table."""
+"""Collect captions as they arrive, to write a gallery and a CSV file."""
 
 import contextlib
 import dataclasses
@@ -11,7 +11,7 @@ from mtsm.models.caption import Result
 from mtsm.report.outputs import PAGE_MARK, TABLE_MARK, check_output
 from mtsm.report.spreadsheet import write_csv
 
-_MANY = 2000
+_LARGE_GALLERY = 2000
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +28,8 @@ def collecting(html: Path | None, csv: Path | None) -> Iterator[Callable[[str, R
 
     def collect(name: str, result: Result) -> None:
         if html or csv:
-            kept.append((name, _slim(result)))
-        if html and len(kept) == _MANY:
+            kept.append((name, _without_features(result)))
+        if html and len(kept) == _LARGE_GALLERY:
             logger.warning("A gallery takes 50 kB an image, so %s may be slow to open.", html)
 
     try:
@@ -43,7 +43,7 @@ def collecting(html: Path | None, csv: Path | None) -> Iterator[Callable[[str, R
             write_gallery(kept, html)
 
 
-def _slim(result: Result) -> Result:
+def _without_features(result: Result) -> Result:
     """Drop what no file needs: a large folder's features would fill the memory."""
     if isinstance(result, ImageError):
         return ImageError(str(result))  # Its traceback holds the file's bytes.

@@ -1,4 +1,4 @@
-"""Each measure of the runs' histories by epoch, as in the FC paper's Figure 4."""
+"""Training curves: each metric of the runs' histories by epoch, as in the FC paper's Figure 4."""
 
 import io
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from mtsm.runs.folder import CROSS_ENTROPY, SCST, Record
 from mtsm.settings.seams import METRICS
 
-# Okabe and Ito's, which colour-blind readers can tell apart.
+# The Okabe-Ito palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MARKERS = "os^D"
 _LINES = {CROSS_ENTROPY: "-", SCST: "--"}
@@ -25,12 +25,12 @@ _PANELS = [
 
 
 def colour(run: int) -> str:
-    """Return the colour that stands for a run throughout the page."""
+    """Return the colour that identifies a run throughout the page."""
     return _COLOURS[run % len(_COLOURS)]
 
 
 def draw_curves(histories: Sequence[Sequence[Record]]) -> dict[str, Markup]:
-    """Return an SVG for each measure that any run has. Epochs count on through both stages."""
+    """Return an SVG for each metric that any run has. Epochs are numbered across both stages."""
     plots = {}
     scores = [(f"Validation {name}", f"val_{name}", list(_LINES)) for name in METRICS]
     for title, key, stages in _PANELS + scores[::-1]:
@@ -39,13 +39,12 @@ def draw_curves(histories: Sequence[Sequence[Record]]) -> dict[str, Markup]:
         for run, history in enumerate(histories):
             marker = _MARKERS[run // len(_COLOURS) % len(_MARKERS)]
             for stage in stages:
-                own = {
+                points = {
                     x: r[key] for x, r in enumerate(history, 1) if r["stage"] == stage and key in r
                 }
-                if own:
-                    axes.plot(
-                        list(own), list(own.values()), marker + _LINES[stage], c=colour(run), ms=3
-                    )
+                if points:
+                    style = marker + _LINES[stage]
+                    axes.plot(list(points), list(points.values()), style, c=colour(run), ms=3)
         if axes.lines:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
             axes.spines[["top", "right"]].set_visible(False)
@@ -55,8 +54,8 @@ def draw_curves(histories: Sequence[Sequence[Record]]) -> dict[str, Markup]:
 
 
 def _svg(figure: Figure, salt: str) -> Markup:
-    """The figure holds numbers and mtsm's own words alone, so it needs no escaping."""
-    file, nothing = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    """The figure holds only numbers and mtsm's fixed labels, so it needs no escaping."""
+    file, no_metadata = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": salt}):
-        figure.savefig(file, format="svg", metadata=nothing, transparent=True)
+        figure.savefig(file, format="svg", metadata=no_metadata, transparent=True)
     return Markup(file.getvalue()[file.getvalue().index("<svg") :])

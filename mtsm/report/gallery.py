@@ -28,7 +28,7 @@ class Line(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Card:
-    """One image of a gallery. `picture` is a data address, or empty if there is no image."""
+    """One image of a gallery. `picture` is a data URL, or empty if there is no image."""
 
     name: str
     picture: str = ""
@@ -37,8 +37,8 @@ class Card:
     error: str = ""
 
 
-def embedded(image: Path | bytes | None) -> str:
-    """Return a small copy of an image as a data address, or nothing if it cannot be read."""
+def thumbnail_url(image: Path | bytes | None) -> str:
+    """Return a thumbnail as a data URL, or an empty string if it cannot be read."""
     with contextlib.suppress(ImageError):
         if image is not None:
             data = base64.b64encode(preview(load_image(image), _SIDE))
@@ -59,7 +59,7 @@ def write_gallery(results: Iterable[tuple[str, Result]], out: PathLike) -> Path:
     cards = [
         Card(str(name), error=str(result))
         if isinstance(result, ImageError)
-        else Card(str(name), embedded(result.image or Path(name)), [Line(result)])
+        else Card(str(name), thumbnail_url(result.image or Path(name)), [Line(result)])
         for name, result in results
     ]
     write_page(Path(out), "gallery.html", cards=cards)

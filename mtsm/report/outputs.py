@@ -1,4 +1,4 @@
-"""What keeps a page or a table from taking the place of a user's file."""
+"""Checks that a page or a table never overwrites a file that mtsm did not write."""
 
 import codecs
 from pathlib import Path

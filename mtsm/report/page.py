@@ -1,4 +1,4 @@
-"""A template, filled and written as one file that needs no other."""
+"""Render a template as one self-contained HTML file."""
 
 import base64
 import functools
@@ -18,10 +18,10 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     """Write a page. Every value is escaped, unless it is `Markup`."""
     folder = importlib.resources.files("mtsm.report") / "templates"
     style, script = ((folder / name).read_text("utf-8") for name in ("style.css", "pointing.js"))
-    # The page's policy lets this one script run, whatever else should find its way in.
+    # The Content Security Policy allows only this script, so an injected one cannot run.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    own = {"style": Markup(style), "script": Markup(script), "script_digest": digest}
-    page = _environment().get_template(template).render(version=__version__, **own, **values)
+    assets = {"style": Markup(style), "script": Markup(script), "script_digest": digest}
+    page = _environment().get_template(template).render(version=__version__, **assets, **values)
     write_text(path, printable(page))
 
 

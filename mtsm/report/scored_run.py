@@ -25,15 +25,15 @@ class ScoredRun:
     def open(
         cls, run: RunFolder, dataset: Dataset, features: PathLike | None, progress: bool
     ) -> "ScoredRun":
-        """Load the run, and extract what its store lacks."""
+        """Load the run, and extract the images missing from its store."""
         captioner = load(run.path)
-        # An image is captioned twice, for its score and for its card, so nothing is left to chance.
-        searching = dict.fromkeys(["temperature", "top_k", "top_p"]) | {"num_captions": 1}
-        captioner.model.decoding = captioner.model.decoding.model_copy(update=searching)
+        # An image is captioned twice, for its score and for its card, so sampling is turned off.
+        no_sampling = dict.fromkeys(["temperature", "top_k", "top_p"]) | {"num_captions": 1}
+        captioner.model.decoding = captioner.model.decoding.model_copy(update=no_sampling)
         store = extract_features(dataset, captioner.extractor, features, progress=progress)
         return cls(captioner.model, store)
 
     def explain(self, examples: Sequence[Example]) -> list[Caption]:
         """Return the images' captions with their attention."""
-        regions = [self.store[key] for one in examples if (key := self.store.key_of(one))]
+        regions = [self.store[key] for example in examples if (key := self.store.key_of(example))]
         return caption_regions(self.model, regions, attention=True)

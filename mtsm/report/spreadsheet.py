@@ -1,4 +1,4 @@
-"""Captions as a CSV file in which every text stays text."""
+"""Captions as a CSV file in which no text is evaluated as a formula."""
 
 import csv
 from collections.abc import Iterable
@@ -26,6 +26,6 @@ def write_csv(results: Iterable[tuple[str, Result]], out: Path) -> None:
 
 
 def _as_text(text: str) -> str:
-    """A spreadsheet runs a cell that begins as a formula does, even in quotes."""
+    """Escape text that starts like a formula, which a spreadsheet evaluates even in quotes."""
     is_formula = text.lstrip().startswith(_FORMULA) or text.startswith(("\t", "\r", "\n"))
     return printable(f"'{text}" if is_formula else text)

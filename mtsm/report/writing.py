@@ -14,7 +14,7 @@ from mtsm.features.store import stored_settings
 from mtsm.metrics.bootstrap import COMPARED, compare
 from mtsm.metrics.scoring import Scores
 from mtsm.report.curves import colour, draw_curves
-from mtsm.report.gallery import Card, Line, embedded
+from mtsm.report.gallery import Card, Line, thumbnail_url
 from mtsm.report.outputs import PAGE_MARK, check_output
 from mtsm.report.page import write_page
 from mtsm.report.scored_run import ScoredRun
@@ -22,7 +22,7 @@ from mtsm.runs.folder import SCST, Record, RunFolder
 from mtsm.settings.groups import FeatureSettings
 from mtsm.utils.files import PathLike
 
-_IMAGES_A_GROUP = 6
+_IMAGES_PER_GROUP = 6
 
 
 def write_report(
@@ -40,7 +40,7 @@ def write_report(
         out: The file.
         dataset: The images to score and to show, such as a validation split. Without it, the
             report has the curves and the settings alone.
-        features: The store of the runs that it fits. The others use their own, or the cache's.
+        features: A store, for the runs whose settings it matches. Others use their usual one.
         progress: Show progress bars.
 
     Example:
@@ -65,7 +65,7 @@ def write_report(
         }
         for index, (name, history) in enumerate(zip(names, histories, strict=True))
     ]
-    rows = {name: [own[name] for own in settings] for name in settings[0]}
+    rows = {name: [run_settings[name] for run_settings in settings] for name in settings[0]}
     write_page(
         Path(out),
         "report.html",
@@ -79,7 +79,7 @@ def write_report(
 
 
 def _settings(run: RunFolder) -> dict[str, str]:
-    """Return each value as text, and none for the groups that `mtsm.save` cannot know."""
+    """Return each value as text, left empty for the groups that `mtsm.save` cannot know."""
     settings = run.read_settings()
     values, groups = settings.flatten(), settings.model_fields_set
     return {
@@ -116,10 +116,10 @@ def _results(
         "images": len(dataset),
         "metrics": COMPARED[::-1],
         "scores": scores,
-        "differences": [compare(own, scores[0]) for own in scores[1:]],
+        "differences": [compare(run_scores, scores[0]) for run_scores in scores[1:]],
         "groups": {
             title: _cards(examples, runs, scores)
-            for title, examples in _choose(dataset, scores[0]).items()
+            for title, examples in _choose_examples(dataset, scores[0]).items()
             if examples
         },
     }
@@ -136,21 +136,21 @@ def _stores(folders: Sequence[RunFolder], given: PathLike | None) -> list[PathLi
     # A new store goes to the first run. So does one that fits no run, which then refuses it.
     kind_of_given = kind(stored) if stored and kind(stored) in kinds else kinds[0]
     return [
-        given if given and own == kind_of_given else folder.stored_features()
-        for folder, own in zip(folders, kinds, strict=True)
+        given if given and run_kind == kind_of_given else folder.stored_features()
+        for folder, run_kind in zip(folders, kinds, strict=True)
     ]
 
 
-def _choose(dataset: Dataset, scores: Scores) -> dict[str, list[Example]]:
+def _choose_examples(dataset: Dataset, scores: Scores) -> dict[str, list[Example]]:
     """Return the best, the worst and some others by CIDEr, no image twice."""
-    ranked = sorted(dataset, key=lambda one: scores.per_image[one.image_id]["CIDEr"] or 0)
-    count = min(_IMAGES_A_GROUP, len(ranked) // 3)
+    ranked = sorted(dataset, key=lambda example: scores.per_image[example.image_id]["CIDEr"] or 0)
+    count = min(_IMAGES_PER_GROUP, len(ranked) // 3)
     others = ranked[count : len(ranked) - count]
-    drawn = np.random.default_rng(0).permutation(len(others))[:_IMAGES_A_GROUP]
+    sampled = np.random.default_rng(0).permutation(len(others))[:_IMAGES_PER_GROUP]
     return {
         "Best": ranked[::-1][:count],
         "Worst": ranked[:count],
-        "Random": [others[index] for index in drawn],
+        "Random": [others[index] for index in sampled],
     }
 
 
@@ -159,7 +159,9 @@ def _cards(
 ) -> list[Card]:
     cards = []
     for example, *captions in zip(examples, *(run.explain(examples) for run in runs), strict=True):
-        ciders = (f"CIDEr {own.per_image[example.image_id]['CIDEr']:.0f}" for own in scores)
+        ciders = (
+            f"CIDEr {run_scores.per_image[example.image_id]['CIDEr']:.0f}" for run_scores in scores
+        )
         lines = list(map(Line, captions, range(len(runs)), ciders))
-        cards.append(Card(example.name, embedded(example.path), lines, example.captions))
+        cards.append(Card(example.name, thumbnail_url(example.path), lines, example.captions))
     return cards

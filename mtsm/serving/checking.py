@@ -1,4 +1,4 @@
-"""Holding an export to the Keras model before it is published."""
+"""Check an export against the Keras model before it is published."""
 
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,13 @@ from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES
 from mtsm.serving.samples import sample_images, sample_regions
 
 _TOLERANCE = 1e-3
-_ROUGH_TOLERANCE = 0.1
+_LOOSE_TOLERANCE = 0.1
 
 
-def check_export(folder: Path, captioner: ImageCaptioner[Any], is_rough: bool) -> None:
+def check_export(folder: Path, captioner: ImageCaptioner[Any], is_approximate: bool) -> None:
     """Raise unless the SavedModel in `folder` gives the captioner's captions and scores.
 
-    With `is_rough`, as in 16 bits or on a GPU, rounding may turn one of the searches another way.
+    With `is_approximate`, as in 16 bits or on a GPU, rounding may change one of the captions.
     """
     loaded, model = tf.saved_model.load(str(folder)), captioner.model
     regions = sample_regions(model.feature_width)
@@ -36,16 +36,16 @@ def check_export(folder: Path, captioner: ImageCaptioner[Any], is_rough: bool) -
             "The export gives scores that are not finite, so it was not published. Either the "
             "model's weights are not finite, or it overflows in 16 bits and needs float32."
         )
-    tolerance = _ROUGH_TOLERANCE if is_rough else _TOLERANCE
+    tolerance = _LOOSE_TOLERANCE if is_approximate else _TOLERANCE
     differing = [
-        (ours, theirs)
-        for ours, theirs in zip(served, expected, strict=True)
-        if ours[0] != theirs[0] or not abs(ours[1] - theirs[1]) <= tolerance
+        (exported, original)
+        for exported, original in zip(served, expected, strict=True)
+        if exported[0] != original[0] or not abs(exported[1] - original[1]) <= tolerance
     ]
-    if len(differing) > is_rough:
-        ours, theirs = differing[0]
+    if len(differing) > is_approximate:
+        exported, original = differing[0]
         raise ExportError(
-            f"The export gives {ours} where the Keras model gives {theirs}, so it was not "
+            f"The export gives {exported} where the Keras model gives {original}, so it was not "
             "published. Please report this, with the run's settings."
         )
 

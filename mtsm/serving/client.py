@@ -20,7 +20,7 @@ from mtsm.serving.protocol import DEFAULT_MODEL, WITH_REGIONS
 from mtsm.utils.iteration import chunked
 from mtsm.vision.regions import Regions
 
-_PASSING_FAULTS = (429, 502, 503, 504)
+_TRANSIENT_STATUSES = (429, 502, 503, 504)
 _HINTS = {
     "not found in signature def": "The model is not an mtsm export, or it takes imported features.",
     "Servable not found": "Check the model's name, and that an export is in the server's folder.",
@@ -32,11 +32,11 @@ class Client:
     """Captions images with an export that TF Serving runs.
 
     Args:
-        url: The server's REST port, for the model `mtsm`; or a model's whole address, such as
+        url: The server's REST port, for the model `mtsm`; or a model's full URL, such as
             `http://host:8501/v1/models/other/versions/2`.
         batch_size: Images in one request.
         timeout: Seconds to wait for a connection, and then for the answer.
-        retries: More tries, with growing pauses, when the server is away, busy or silent.
+        retries: With exponential backoff, when the server is unreachable, busy or times out.
 
     Example:
 
@@ -70,7 +70,7 @@ class Client:
         """Yield each image's caption or its `ImageError`, in order, as the answers arrive."""
         retry = urllib3.Retry(
             self.retries,
-            status_forcelist=_PASSING_FAULTS,
+            status_forcelist=_TRANSIENT_STATUSES,
             allowed_methods=None,  # A prediction changes nothing, so it is safe to repeat.
             backoff_factor=0.5,
             backoff_max=10,
@@ -86,9 +86,9 @@ class Client:
     def _caption_batch(
         self, session: requests.Session, sources: Sequence[ImageSource]
     ) -> list[Result]:
-        # Decoding is left to the server. Only what it does not read is decoded here, and sent anew.
+        # The server decodes the images. Those that it cannot read are converted here and resent.
         results: dict[int, Result] = {}
-        for prepare in uploads.as_it_is, uploads.converted:
+        for prepare in uploads.original_bytes, uploads.as_png:
             sent = {}
             for index, source in enumerate(sources):
                 try:
@@ -99,7 +99,7 @@ class Client:
             for index, answer in zip(sent, self._predict(session, sent.values()), strict=True):
                 if isinstance(answer, Caption):
                     results[index] = answer
-                elif prepare is uploads.converted:
+                elif prepare is uploads.as_png:
                     source = sources[index]
                     name = f"{source}: " if isinstance(source, str | os.PathLike) else ""
                     results[index] = ImageError(name + answer)
@@ -139,7 +139,7 @@ class Client:
                 message = str(response.json()["error"])
             except (ValueError, KeyError, TypeError):
                 message = response.text
-            hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in message), "")
+            hint = next((f" {hint}" for phrase, hint in _HINTS.items() if phrase in message), "")
             raise ServerError(
                 f"{self._name} answered {response.status_code}: {message[:500]!r}.{hint}"
             )

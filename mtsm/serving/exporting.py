@@ -59,7 +59,7 @@ def export(
     with scratch_folder(out) as scratch:
         logger.info("Tracing and saving the graph.")
         folder, signatures = scratch / "version", trace_signatures(served)
-        # The variables alone are tracked: with the layers, Keras would store them a second time.
+        # Only the variables are tracked: with the layers, Keras would store them a second time.
         root = tf.Module()
         used = (variable for function in signatures.values() for variable in function.variables)
         root.weights = list({id(variable): variable for variable in used}.values())
@@ -70,15 +70,15 @@ def export(
         write_json(extras / "mtsm.json", _describe(served, list(signatures), precision))
         write_warmup(extras, signatures, served.model.feature_width)
         logger.info("Checking it against the Keras model.")
-        is_rough = float16 or bool(tf.config.get_visible_devices("GPU"))
-        check_export(folder, served, is_rough)
+        is_approximate = float16 or bool(tf.config.get_visible_devices("GPU"))
+        check_export(folder, served, is_approximate)
         return publish_numbered(folder, out)
 
 
 def _as_served(
     captioner: ImageCaptioner[Any], decoding: DecodeSettings, precision: str
 ) -> ImageCaptioner[Any]:
-    """Return a copy that computes in one precision, whichever it was trained in."""
+    """Return a copy that computes in `precision`, whatever it was trained in."""
     model, extractor = captioner.model, captioner.extractor
     if isinstance(model, Ensemble):
         model = Ensemble(member.copy(precision) for member in model.models)

@@ -22,43 +22,43 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
     def from_features(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor) -> Outputs:
         return _caption(model, features, boxes, num_regions)
 
-    describe = _trace(
+    traced_from_features = _trace(
         from_features,
         tf.TensorSpec((None, None, model.feature_width), name="features"),
         tf.TensorSpec((None, None, 4), name="boxes"),
         tf.TensorSpec((None,), tf.int32, "num_regions"),
     )
     if extractor.settings.imported:
-        return {FROM_FEATURES: describe}
+        return {FROM_FEATURES: traced_from_features}
     if not extractor.built:
         extractor.build(None)
 
     def with_regions(image_bytes: tf.Tensor) -> Outputs:
-        found = _extract_regions(extractor, image_bytes)
-        boxes, counts = found["boxes"], found["num_regions"]
-        most = tf.reduce_max(tf.pad(counts, [[0, 1]]))
+        regions = _extract_regions(extractor, image_bytes)
+        boxes, counts = regions["boxes"], regions["num_regions"]
+        max_regions = tf.reduce_max(tf.pad(counts, [[0, 1]]))
         # Rounded as the store rounds them, and as `pad_regions` does.
-        features = tf.cast(tf.cast(found["features"][:, :most], tf.float16), tf.float32)
+        features = tf.cast(tf.cast(regions["features"][:, :max_regions], tf.float16), tf.float32)
         with tf.device("/CPU:0"):
-            errors = explain(found["outcome"])
-        return describe(features, boxes[:, :most], counts) | {
+            errors = explain(regions["outcome"])
+        return traced_from_features(features, boxes[:, :max_regions], counts) | {
             "error": errors,
             "boxes": boxes,
-            "labels": _label_names(extractor, found["labels"], counts),
-            "probabilities": found["probabilities"],
+            "labels": _label_names(extractor, regions["labels"], counts),
+            "probabilities": regions["probabilities"],
             "num_regions": counts,
         }
 
-    everything = _trace(with_regions, _IMAGE_BYTES)
+    traced_with_regions = _trace(with_regions, _IMAGE_BYTES)
 
     def captions(image_bytes: tf.Tensor) -> Outputs:
-        outputs = everything(image_bytes)
+        outputs = traced_with_regions(image_bytes)
         return {name: outputs[name] for name in ("caption", "score", "error")}
 
     return {
         CAPTIONS: _trace(captions, _IMAGE_BYTES),
-        WITH_REGIONS: everything,
-        FROM_FEATURES: describe,
+        WITH_REGIONS: traced_with_regions,
+        FROM_FEATURES: traced_from_features,
     }
 
 
@@ -83,17 +83,17 @@ def _extract_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outp
             pixels, outcome = read_image(image_bytes[index])
 
         def extract() -> Outputs:
-            found = extractor.graph(pixels[None])
-            return {name: tf.ensure_shape(found[name][0], specs[name].shape) for name in specs}
+            regions = extractor.graph(pixels[None])
+            return {name: tf.ensure_shape(regions[name][0], specs[name].shape) for name in specs}
 
-        def none() -> Outputs:
+        def no_regions() -> Outputs:
             return {name: tf.zeros(spec.shape, spec.dtype) for name, spec in specs.items()}
 
-        return tf.cond(tf.size(pixels) > 0, extract, none) | {"outcome": outcome}
+        return tf.cond(tf.size(pixels) > 0, extract, no_regions) | {"outcome": outcome}
 
     with tf.device("/CPU:0"):
         count = tf.size(image_bytes)
-    # Padding would change DETR's output, so the images go through singly.
+    # Padding would change DETR's output, so the images are processed one at a time.
     return tf.map_fn(
         one_image,
         tf.range(count),
@@ -105,7 +105,7 @@ def _extract_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outp
 def _caption(
     model: Generator, features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
 ) -> Outputs:
-    """Search for the images that have regions. The others get no words and a score of 0."""
+    """Caption the images that have regions. The others get an empty caption and a score of 0."""
     rows, images = tf.where(num_regions > 0), tf.size(num_regions, tf.int64)
     padding = tf.fill([images, model.decoding.max_length + 1], model.vocabulary.special_ids.pad)
 
@@ -118,10 +118,10 @@ def _caption(
             tf.scatter_nd(rows, scores[:, 0], [images]),
         )
 
-    def none() -> tuple[tf.Tensor, tf.Tensor]:
+    def no_captions() -> tuple[tf.Tensor, tf.Tensor]:
         return padding, tf.zeros([images])
 
-    token_ids, scores = tf.cond((tf.size(rows) > 0) & (tf.size(features) > 0), search, none)
+    token_ids, scores = tf.cond((tf.size(rows) > 0) & (tf.size(features) > 0), search, no_captions)
     with tf.device("/CPU:0"):
         text = model.vocabulary.to_text_in_graph(token_ids)
     return {"caption": tf.ensure_shape(text, (None,)), "score": tf.ensure_shape(scores, (None,))}

@@ -1,4 +1,4 @@
-"""Drawn images and made-up regions, with which an export is checked and a server warmed up."""
+"""Synthetic images and regions, for checking an export and warming up a server."""
 
 import io
 
@@ -29,7 +29,7 @@ def sample_regions(width: int) -> dict[str, np.ndarray]:
 
 
 def _stop_sign(width: int, height: int) -> Image.Image:
-    # DETR finds it, so the crops' path is run too.
+    # DETR finds it, so the code for box crops runs too.
     image = Image.new("RGB", (width, height), "skyblue")
     draw, x, y = ImageDraw.Draw(image), width // 3, height // 3
     draw.rectangle((0, height * 3 // 4, width, height), "olivedrab")

@@ -14,7 +14,7 @@ FILE_NAME = "tf_serving_warmup_requests"
 
 
 def write_warmup(folder: Path, signatures: Collection[str], feature_width: int) -> None:
-    """Write one request for each signature: the server prepares each one's graph apart."""
+    """Write one request for each signature: the server prepares each graph separately."""
     images = sample_images()
     requests: dict[str, dict[str, Any]] = {
         CAPTIONS: {"image_bytes": images},

@@ -93,7 +93,7 @@ def test_the_weights_are_stored_once_beside_a_description(exported, captioner):
 def test_the_check_tells_another_model_from_the_exported_one(exported, captioner):
     other = mtsm.ImageCaptioner(captioner.extractor, helpers.randomize(captioner.model.copy()))
     with pytest.raises(ExportError, match="where the Keras model gives"):
-        check_export(exported, other, is_rough=True)
+        check_export(exported, other, is_approximate=True)
 
 
 def test_what_cannot_be_served_is_refused_and_leaves_nothing(captioner, exported, tmp_path):

@@ -1,19 +1,19 @@
 const CELLS = 240; // Along each side of the shade over a photo.
 const DARKEST = 0.8;
 
-// Each place is as bright as the weights of the boxes that hold it, as in mtsm.drawing.
+// A cell's brightness is the total weight of the boxes covering it, as in mtsm.images.drawing.
 function shade(canvas, boxes, weights) {
-  const light = new Float32Array(CELLS * CELLS);
+  const heatmap = new Float32Array(CELLS * CELLS);
   boxes.forEach((box, index) => {
     const [x0, y0, x1, y1] = box.map((value) => Math.round(Math.min(Math.max(value, 0), 1) * CELLS));
-    for (let y = y0; y < y1; y++) for (let x = x0; x < x1; x++) light[y * CELLS + x] += weights[index];
+    for (let y = y0; y < y1; y++) for (let x = x0; x < x1; x++) heatmap[y * CELLS + x] += weights[index];
   });
-  const least = light.reduce((a, b) => Math.min(a, b));
-  const most = light.reduce((a, b) => Math.max(a, b));
+  const min = heatmap.reduce((a, b) => Math.min(a, b));
+  const max = heatmap.reduce((a, b) => Math.max(a, b));
   const pixels = new ImageData(CELLS, CELLS);
-  if (most > least) {
-    light.forEach((value, index) => {
-      pixels.data[4 * index + 3] = (255 * DARKEST * (most - value)) / (most - least);
+  if (max > min) {
+    heatmap.forEach((value, index) => {
+      pixels.data[4 * index + 3] = (255 * DARKEST * (max - value)) / (max - min);
     });
   }
   canvas.width = canvas.height = CELLS;
@@ -26,11 +26,11 @@ function show(word) {
   const weights = JSON.parse(word.dataset.weights);
   const labels = JSON.parse(line.dataset.labels);
   shade(card.querySelector("canvas"), JSON.parse(line.dataset.boxes), weights);
-  const own = [...card.querySelectorAll(".line")].indexOf(line);
-  card.querySelectorAll(".boxes").forEach((boxes, index) => (boxes.hidden = index !== own));
+  const lineIndex = [...card.querySelectorAll(".line")].indexOf(line);
+  card.querySelectorAll(".boxes").forEach((boxes, index) => (boxes.hidden = index !== lineIndex));
   const strongest = [...weights.keys()].sort((a, b) => weights[b] - weights[a]).slice(0, 3);
-  const shares = strongest.map((index) => `${labels[index]} ${Math.round(100 * weights[index])}%`);
-  card.querySelector("output").textContent = shares.join(", ");
+  const percentages = strongest.map((index) => `${labels[index]} ${Math.round(100 * weights[index])}%`);
+  card.querySelector("output").textContent = percentages.join(", ");
 }
 
 function hide(word) {

@@ -8,7 +8,7 @@ def over_white(pixels: tf.Tensor) -> tf.Tensor:
 
     def blend() -> tf.Tensor:
         wide = tf.cast(pixels, tf.uint16)  # Floats would take twice the memory.
-        ink = ((255 - wide[..., :3]) * wide[..., 3:] + 127) // 255
-        return tf.cast(255 - ink, tf.uint8)
+        darkness = ((255 - wide[..., :3]) * wide[..., 3:] + 127) // 255
+        return tf.cast(255 - darkness, tf.uint8)
 
     return tf.cond(tf.shape(pixels)[-1] == 4, blend, lambda: pixels)

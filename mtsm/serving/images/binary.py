@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-MAX_STEPS = 4096  # Of a walk over a file's parts. No real file comes near it.
+MAX_STEPS = 4096  # Of a walk over a file's segments. No real file comes near it.
 
 
 class Header(NamedTuple):
@@ -21,7 +21,7 @@ class Bytes:
 
     Args:
         data: A scalar string, or a vector of uint8.
-        little: Whether numbers have their lowest byte first.
+        little: Whether numbers are little-endian.
     """
 
     def __init__(self, data: tf.Tensor, little: bool | tf.Tensor = False) -> None:
@@ -31,17 +31,17 @@ class Bytes:
 
     def take(self, offset: Any, count: int) -> tf.Tensor:
         """Return (..., count) bytes from each offset (...)."""
-        places = int64(offset)[..., None] + int64(list(range(count)))
-        return tf.gather(self.values, tf.minimum(places, self.size))
+        indices = int64(offset)[..., None] + int64(list(range(count)))
+        return tf.gather(self.values, tf.minimum(indices, self.size))
 
     def number(self, offset: Any, count: int = 1) -> tf.Tensor:
         """Return the unsigned number of `count` bytes at each offset."""
-        weights = [256**place for place in range(count)]
+        weights = [256**power for power in range(count)]
         ordered = tf.where(self.little, int64(weights), int64(weights[::-1]))
         return tf.reduce_sum(tf.cast(self.take(offset, count), tf.int64) * ordered, axis=-1)
 
     def has(self, offset: Any, literal: bytes) -> tf.Tensor:
-        """Say whether `literal` stands at the offset."""
+        """Say whether `literal` is at the offset."""
         return tf.reduce_all(self.take(offset, len(literal)) == list(literal))
 
 
@@ -56,7 +56,7 @@ def is_in(value: tf.Tensor, *choices: int) -> tf.Tensor:
 
 
 def section(data: tf.Tensor, start: Any, length: Any) -> tf.Tensor:
-    """Return as much of a part of a string as there is. A length of -1 takes the rest."""
+    """Return a substring, clipped to the string's end. A length of -1 takes the rest."""
     size = tf.cast(tf.strings.length(data), tf.int64)
     return tf.strings.substr(data, tf.minimum(int64(start), size), int64(length))
 
@@ -68,14 +68,14 @@ def split_at(data: tf.Tensor, marker: bytes) -> tuple[tf.Tensor, tf.Tensor]:
     return parts[0], parts[1]
 
 
-def walk(start: Any, goes_on: Callable[..., Any], step: Callable[..., Any]) -> tf.Tensor:
-    """Return the offset at which `goes_on` ends a walk from `start`."""
-    ends = tf.while_loop(goes_on, step, [int64(start)], maximum_iterations=MAX_STEPS)
+def walk(start: Any, condition: Callable[..., Any], step: Callable[..., Any]) -> tf.Tensor:
+    """Apply `step` from `start` while `condition` holds, and return the final offset."""
+    ends = tf.while_loop(condition, step, [int64(start)], maximum_iterations=MAX_STEPS)
     return tf.nest.flatten(ends)[0]
 
 
 def attempt(function: Callable[[tf.Tensor], tf.Tensor], data: tf.Tensor, fallback: Any) -> Any:
     """Return `function(data)`, or `fallback` if it fails. Only tf.data can catch an op's error."""
-    tried = tf.data.Dataset.from_tensors(data)
-    tried = tried.map(tf.autograph.experimental.do_not_convert(function)).ignore_errors()
-    return tried.concatenate(tf.data.Dataset.from_tensors(fallback)).take(1).get_single_element()
+    results = tf.data.Dataset.from_tensors(data)
+    results = results.map(tf.autograph.experimental.do_not_convert(function)).ignore_errors()
+    return results.concatenate(tf.data.Dataset.from_tensors(fallback)).take(1).get_single_element()

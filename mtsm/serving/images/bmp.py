@@ -31,7 +31,7 @@ def decode(data: tf.Tensor) -> tf.Tensor:
     file = Bytes(data, little=True)
     (width, height), depth = tf.unstack(_size(file)), file.number(28, 2)
     header, start, stride = file.number(14, 4), file.number(10, 4), (width * depth + 31) // 32 * 4
-    # Some writers give the palette's offset as the pixels'.
+    # Some writers give the palette's offset as the pixel data's offset.
     colours = tf.where(file.number(46, 4) > 0, file.number(46, 4), 2**depth)
     start += tf.where((start == 14 + header) & (depth <= 8), 4 * colours, int64(0))
     stored = tf.reshape(file.values[:-1][start : start + stride * height], (height, stride))

@@ -31,14 +31,14 @@ def decode(data: tf.Tensor) -> tf.Tensor:
     frame, transparent = _first_frame(file)
     flags, size = file.number(frame + 9), section(data, frame + 5, 4)
     start = frame + 10 + _palette_bytes(flags)
-    alone = [
+    single_frame = [
         *(b"GIF87a", size, b"\xf7\0\0" + _GREYS.tobytes()),
         *(b",\0\0\0\0", size, tf.where(flags & _INTERLACED > 0, b"\x40", b"\0")),
         *(section(data, start, _after_blocks(file, start + 1) - start), b";"),
     ]
-    indices = tf.io.decode_gif(tf.strings.join(alone))[0, :, :, 0]
+    indices = tf.io.decode_gif(tf.strings.join(single_frame))[0, :, :, 0]
 
-    corner, sides = _place(file, frame)
+    corner, sides = _frame_rectangle(file, frame)
     margins = tf.stack([corner, _canvas(file, frame) - corner - sides], axis=1)[::-1]
     background = tf.cast(tf.maximum(transparent, 0), tf.uint8)
     indices = tf.pad(indices, margins, constant_values=background)
@@ -53,12 +53,12 @@ def decode(data: tf.Tensor) -> tf.Tensor:
 
 
 def _canvas(file: Bytes, frame: tf.Tensor) -> tf.Tensor:
-    """Return the width and height, grown to hold a first frame that juts out."""
-    corner, sides = _place(file, frame)
+    """Return the width and height, grown to hold a first frame that extends past them."""
+    corner, sides = _frame_rectangle(file, frame)
     return tf.maximum(file.number([6, 8], 2), corner + sides)
 
 
-def _place(file: Bytes, frame: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _frame_rectangle(file: Bytes, frame: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return file.number(frame + int64([1, 3]), 2), file.number(frame + int64([5, 7]), 2)
 
 
@@ -80,13 +80,13 @@ def _first_frame(file: Bytes) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _after_blocks(file: Bytes, start: tf.Tensor) -> tf.Tensor:
-    """Return the end of a chain of blocks, each led by its length, that an empty one closes."""
+    """Return the end of a chain of length-prefixed blocks, which an empty block terminates."""
 
     def step(at: tf.Tensor) -> tf.Tensor:
-        # Nearly all blocks are of one length, so a run of them is passed at once.
+        # Nearly all blocks have the same length, so a run of them is skipped in one step.
         length = file.number(at)
-        ahead = file.number(at + (length + 1) * tf.range(1024, dtype=tf.int64))
-        run = tf.reduce_sum(tf.math.cumprod(tf.cast(ahead == length, tf.int64)))
+        next_lengths = file.number(at + (length + 1) * tf.range(1024, dtype=tf.int64))
+        run = tf.reduce_sum(tf.math.cumprod(tf.cast(next_lengths == length, tf.int64)))
         return at + (length + 1) * run
 
     return walk(start, lambda at: file.number(at) > 0, step) + 1

@@ -19,7 +19,7 @@ def read_header(data: tf.Tensor) -> Header:
     # The segments are walked, because an embedded thumbnail has a size and EXIF of its own.
     file = Bytes(data)
 
-    def goes_on(at: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
+    def is_before_scan(at: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
         return (at < file.size) & (file.number(at, 2) != _SCAN)
 
     def step(at: tf.Tensor, frame: tf.Tensor, exif: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -33,7 +33,7 @@ def read_header(data: tf.Tensor) -> Header:
         )
 
     start = int64(2), file.size, file.size
-    end, frame, exif = tf.while_loop(goes_on, step, start, maximum_iterations=MAX_STEPS)
+    end, frame, exif = tf.while_loop(is_before_scan, step, start, maximum_iterations=MAX_STEPS)
     tags = section(data, exif + 4, file.number(exif + 2, 2))
     orientation = read_orientation(tags, section(data, 0, end))
     return Header(file.number(frame + 7, 2), file.number(frame + 5, 2), orientation)

@@ -15,16 +15,16 @@ _FLIPS = [[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [0, 1], [1, 1], [1, 0]
 
 def read_orientation(exif: tf.Tensor, metadata: tf.Tensor) -> tf.Tensor:
     """Return the orientation in `exif`, or else in any XMP within `metadata`, or else 0."""
-    found = _from_exif(Bytes(exif))
-    found = tf.where(found > 0, found, _from_xmp(metadata))
-    return tf.where((found > 0) & (found <= 8), found, int64(0))
+    orientation = _from_exif(Bytes(exif))
+    orientation = tf.where(orientation > 0, orientation, _from_xmp(metadata))
+    return tf.where((orientation > 0) & (orientation <= 8), orientation, int64(0))
 
 
 def upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """Turn (height, width, 3) pixels as the orientation says."""
-    turned = tf.cond(orientation >= 5, lambda: tf.transpose(pixels, (1, 0, 2)), lambda: pixels)
+    """Rotate and flip (height, width, 3) pixels by their EXIF orientation."""
+    transposed = tf.cond(orientation >= 5, lambda: tf.transpose(pixels, (1, 0, 2)), lambda: pixels)
     axes = tf.cast(tf.where(tf.gather(_FLIPS, orientation))[:, 0], tf.int32)
-    return tf.cond(tf.size(axes) > 0, lambda: tf.reverse(turned, axes), lambda: turned)
+    return tf.cond(tf.size(axes) > 0, lambda: tf.reverse(transposed, axes), lambda: transposed)
 
 
 def _from_exif(exif: Bytes) -> tf.Tensor:

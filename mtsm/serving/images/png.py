@@ -9,7 +9,7 @@ from mtsm.serving.images.orientation import read_orientation
 _HAS_ALPHA = 4  # A bit of the colour type.
 # ImageMagick keeps EXIF as hexadecimal text, plain or compressed.
 _PLAIN_PROFILE = b"tEXtRaw profile type exif\0"
-_PACKED_PROFILE = b"zTXtRaw profile type exif\0\0"
+_COMPRESSED_PROFILE = b"zTXtRaw profile type exif\0\0"
 _MAX_PROFILE = 2**17
 
 
@@ -41,15 +41,15 @@ def decode(data: tf.Tensor) -> tf.Tensor:
 
 def _profile(data: tf.Tensor) -> tf.Tensor:
     """Return the bytes of ImageMagick's EXIF profile, if there is one."""
-    before, packed = split_at(data, _PACKED_PROFILE)
+    before, compressed = split_at(data, _COMPRESSED_PROFILE)
 
-    def unpack() -> tf.Tensor:
+    def decompress() -> tf.Tensor:
         length_at = tf.cast(tf.strings.length(before), tf.int64) - 4
-        length = Bytes(section(before, length_at, 4)).number(0, 4) - len(_PACKED_PROFILE) + 4
-        stream = section(packed, 0, tf.clip_by_value(length, 0, _MAX_PROFILE))
+        length = Bytes(section(before, length_at, 4)).number(0, 4) - len(_COMPRESSED_PROFILE) + 4
+        stream = section(compressed, 0, tf.clip_by_value(length, 0, _MAX_PROFILE))
         return attempt(lambda text: tf.io.decode_compressed(text, "ZLIB"), stream, "")
 
-    text = tf.cond(packed != "", unpack, lambda: split_at(data, _PLAIN_PROFILE)[1])
+    text = tf.cond(compressed != "", decompress, lambda: split_at(data, _PLAIN_PROFILE)[1])
     text = section(text, 0, _MAX_PROFILE)
     for _ in ("empty line", "name", "length"):
         text = split_at(text, b"\n")[1]

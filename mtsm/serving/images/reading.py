@@ -1,4 +1,4 @@
-"""One image's bytes to upright pixels, or to the reason that there are none."""
+"""One image's bytes to upright pixels, or to an error status."""
 
 import functools
 from types import ModuleType
@@ -32,17 +32,17 @@ def read_image(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     The outcome is three numbers, because a loop that gathers strings fails on a GPU.
     """
     start = Bytes(section(data, 0, 32))
-    matches = tf.stack([*(kind.matches(start) for kind in _FORMATS.values()), True])
+    matches = tf.stack([*(module.matches(start) for module in _FORMATS.values()), True])
 
-    def neither() -> tuple[tf.Tensor, tf.Tensor]:
-        return _nothing(), tf.where(data == "", int64([_EMPTY, 0, 0]), int64([_UNKNOWN, 0, 0]))
+    def unknown_format() -> tuple[tf.Tensor, tf.Tensor]:
+        return _no_pixels(), tf.where(data == "", int64([_EMPTY, 0, 0]), int64([_UNKNOWN, 0, 0]))
 
     readers = [
-        functools.partial(_read, data, kind, _DAMAGED + index)
-        for index, kind in enumerate(_FORMATS.values())
+        functools.partial(_read, data, module, _DAMAGED + index)
+        for index, module in enumerate(_FORMATS.values())
     ]
     first = tf.cast(tf.where(matches)[0, 0], tf.int32)
-    pixels, outcome = tf.switch_case(first, [*readers, neither])
+    pixels, outcome = tf.switch_case(first, [*readers, unknown_format])
     return tf.ensure_shape(pixels, (None, None, 3)), outcome
 
 
@@ -53,18 +53,18 @@ def explain(outcomes: tf.Tensor) -> tf.Tensor:
     return tf.where(statuses == _TOO_LARGE, sizes, "") + tf.gather(_MESSAGES, statuses)
 
 
-def _read(data: tf.Tensor, kind: ModuleType, damaged: int) -> tuple[tf.Tensor, tf.Tensor]:
-    width, height, orientation = kind.read_header(data)
+def _read(data: tf.Tensor, module: ModuleType, damaged_status: int) -> tuple[tf.Tensor, tf.Tensor]:
+    width, height, orientation = module.read_header(data)
     is_too_large = (tf.maximum(width, height) > MAX_SIDE) | (width * height > MAX_PIXELS)
 
     def decode() -> tf.Tensor:
-        return upright(attempt(kind.decode, data, _nothing()), orientation)
+        return upright(attempt(module.decode, data, _no_pixels()), orientation)
 
-    pixels = tf.cond((width * height > 0) & ~is_too_large, decode, _nothing)
-    failure = tf.where(is_too_large, _TOO_LARGE, damaged)
+    pixels = tf.cond((width * height > 0) & ~is_too_large, decode, _no_pixels)
+    failure = tf.where(is_too_large, _TOO_LARGE, damaged_status)
     status = tf.where(tf.size(pixels) > 0, _READ, failure)
     return pixels, tf.stack([tf.cast(status, tf.int64), width, height])
 
 
-def _nothing() -> tf.Tensor:
+def _no_pixels() -> tf.Tensor:
     return tf.zeros((0, 0, 3), tf.uint8)

@@ -21,7 +21,9 @@ def read_header(data: tf.Tensor) -> Header:
         b"VP8L": file.number(21, 4) // [1, _SIDE] % _SIDE + 1,
         b"VP8X": file.number([24, 27], 3) + 1,
     }
-    size = sum(tf.where(file.has(12, name), own, int64(0)) for name, own in sizes.items())
+    size = sum(
+        tf.where(file.has(12, name), chunk_size, int64(0)) for name, chunk_size in sizes.items()
+    )
     exif = walk(
         12,
         lambda at: (at < file.size) & ~file.has(at, b"EXIF"),
@@ -38,7 +40,7 @@ def decode(data: tf.Tensor) -> tf.Tensor:
 
     def opaque_animation() -> tf.Tensor:
         # TensorFlow 2.20 would write its four channels into room for three, and so corrupt the
-        # server's memory. Declaring alpha gets it the room.
+        # server's memory. With the alpha flag set, it allocates four.
         declared = tf.gather([bytes([value | _ALPHA]) for value in range(256)], flags)
         parts = section(data, 0, _FLAGS), declared, section(data, _FLAGS + 1, -1)
         return _first_frame(tf.strings.join(parts))[..., :3]
