@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 from pathlib import Path
@@ -20,6 +21,12 @@ hypothesis.settings.register_profile(
     phases=[hypothesis.Phase.generate],  # Shrinking a failure through TensorFlow takes minutes.
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Tracing makes millions of objects, and each collection would scan TensorFlow's own too."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)

@@ -45,10 +45,10 @@ _MAX_EAGER_IMAGES = 3  # For more images, tracing the graphs saves more time tha
     type=click.IntRange(min=1),
     help="Print this many captions for each image, best first, with their scores.",
 )
-@click.option("--temperature", type=float, help="Draw captions at random, at this temperature.")
-@click.option("--top-k", type=int, help="Draw each word from the K likeliest.")
-@click.option("--top-p", type=float, help="Draw each word from the likeliest share P.")
-@click.option("--seed", type=int, help="Draw the same captions every time.")
+@click.option("--temperature", type=float, help="Sample captions at this temperature.")
+@click.option("--top-k", type=int, help="Sample each word from the K most probable.")
+@click.option("--top-p", type=float, help="Nucleus sampling, with this probability mass.")
+@click.option("--seed", type=int, help="Sample the same captions every time.")
 @options.changes
 @options.as_json
 @click.option("--html", type=options.FILE, help="Also write a gallery that shows the attention.")

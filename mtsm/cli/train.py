@@ -39,7 +39,7 @@ _RESTARTS_VARIABLE, _MAX_RESTARTS = "MTSM_RESTARTS", 5
 @options.reading
 @click.option("--seed", type=int, help="For weights, dropout and the order of batches.")
 @options.changes
-@click.option("--resume", is_flag=True, help="Go on with the run, or start it if there is none.")
+@click.option("--resume", is_flag=True, help="Continue the run, or start it if there is none.")
 @click.option("--report/--no-report", default=True, help="End by writing RUN/report.html.")
 @options.progress
 def command(

@@ -16,10 +16,8 @@ from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from mtsm.errors import ImageError
 from mtsm.utils.files import PathLike
-from mtsm.utils.iteration import chunked
 
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
-in_groups = chunked
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"}

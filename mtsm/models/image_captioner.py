@@ -11,7 +11,7 @@ import numpy as np
 
 from mtsm.features.batches import pad_regions
 from mtsm.images.drawing import preview
-from mtsm.images.loading import ImageSource, as_sources, in_groups, load_image
+from mtsm.images.loading import ImageSource, as_sources, load_image
 from mtsm.models.caption import Attention, Candidate, Caption
 from mtsm.models.generator import Generator
 from mtsm.utils.files import PathLike, is_file
@@ -61,7 +61,7 @@ class ImageCaptioner(Generic[Model]):
     def _extracted(self, sources: Iterable[ImageSource]) -> Iterator[tuple[Regions, Path | bytes]]:
         """Yield each image's regions, and what its caption needs to draw itself."""
         loaded = map(_file_or_pixels, sources)
-        for group in in_groups(loaded, IMAGES_AT_ONCE, lambda image: getattr(image, "size", 0)):
+        for group in chunked(loaded, IMAGES_AT_ONCE, lambda image: getattr(image, "size", 0)):
             # Holding on to the pixels themselves could fill the memory.
             kept = (preview(x) if isinstance(x, np.ndarray) else Path(x).absolute() for x in group)
             yield from zip(self.extractor.extract(group), kept, strict=True)

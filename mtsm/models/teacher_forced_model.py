@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 class TeacherForcedModel(Generator, BuiltWithoutData):
     """Derives its targets from its inputs, and hands the loss and metrics real tokens alone."""
 
+    _was_traced = False  # A layer that is still unbuilt then is one that `call` does not use.
     predict_function: Any
     train_function: Any
     test_function: Any
@@ -46,11 +47,12 @@ class TeacherForcedModel(Generator, BuiltWithoutData):
 
     def build_layers(self) -> None:
         """Create the weights of a subclass's or a decoder's layers that have not been called."""
-        if self.built and all(layer.built for layer in self.layers):
+        if self._was_traced or (self.built and all(layer.built for layer in self.layers)):
             return
         specs = self._input_specs().items()
         with tf.init_scope(), self.distribute_strategy.scope():
             self({name: keras.KerasTensor(tuple(x.shape), x.dtype.name) for name, x in specs})
+        self._was_traced = True
 
     def build_optimizer(self) -> None:
         """Create the optimiser's variables, so that they can be loaded or traced."""

@@ -135,10 +135,11 @@ def register_decoder(name: str, decoder: Target) -> None:
 
 def register_metric(name: str, metric: Target, *, reward: bool = True) -> None:
     """Add a subclass of `mtsm.Metric` to all scores. With `reward`, `scst.reward` can name it."""
-    if not re.fullmatch(r"[^\W\d]\w*(-\w+)*", name) or spelling(name) in ("custom", "loss"):
+    taken = {"custom", "loss", *REWARDS.built_in, *map(spelling, METRICS.built_in)}
+    if not re.fullmatch(r"[^\W\d]\w*(-\w+)*", name) or spelling(name) in taken:
         raise SettingsError(
-            f"A metric cannot be called {name!r}. Use letters, digits and hyphens, and neither "
-            "`custom` nor `loss`."
+            f"A metric cannot be called {name!r}. Use letters, digits and hyphens, and none of "
+            f"mtsm's own names: {', '.join(sorted(taken))}."
         )
     if reward:
         REWARDS.register(spelling(name), name)

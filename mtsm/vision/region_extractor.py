@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import ImageError
-from mtsm.images.loading import ImageSource, as_sources, in_groups, load_image
+from mtsm.images.loading import ImageSource, as_sources, load_image
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.presets import get_preset
 from mtsm.utils.iteration import chunked
@@ -115,7 +115,7 @@ class RegionExtractor(keras.layers.Layer):
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return the regions of each path, encoded image, PIL image or array, in order."""
         results = []
-        for arrays in in_groups(map(load_image, as_sources(images)), IMAGES_AT_ONCE, np.size):
+        for arrays in chunked(map(load_image, as_sources(images)), IMAGES_AT_ONCE, np.size):
             results += self._extract_arrays(arrays)
         return results
 

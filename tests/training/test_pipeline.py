@@ -1,11 +1,14 @@
 import shutil
 
 import filelock
+import keras
+import numpy as np
 import pytest
 
 import mtsm
 from mtsm.errors import RunError, SettingsError
 from mtsm.runs.selection import best_epoch
+from mtsm.training.engine.schedules import make_optimizer
 from tests.helpers import FEATURE_WIDTH, tensorboard_tags
 
 
@@ -92,3 +95,19 @@ def test_a_wrong_feature_width_is_refused_for_a_filled_store(
     settings = tiny_settings.override({"model.feature_width": 7})
     with pytest.raises(SettingsError, match=f"features are {FEATURE_WIDTH} wide"):
         mtsm.train(colours, tmp_path, settings, features=store)
+
+
+def test_fit_ends_with_the_weights_of_mtsm_train(run, colours, store, vocabulary):
+    """With dropout, clipping, weight decay and label smoothing, over twelve epochs."""
+    settings = run.read_settings()
+    options = settings.train
+    keras.utils.set_random_seed(options.seed)
+    model = mtsm.Captioner(vocabulary, settings.model)
+    batches = mtsm.make_batches(colours.split("train"), store, vocabulary, options.batch_size)
+    model.compile(make_optimizer(options, len(batches), model), mtsm.CaptionLoss(0.1))
+    losses = model.fit(batches, epochs=options.epochs, verbose=0).history["loss"]
+    assert losses == pytest.approx([record["loss"] for record in run.read_history()], rel=1e-5)
+
+    trained = run.read_model()
+    trained.load_weights(max(run.checkpoints.glob("*.keras")))
+    np.testing.assert_equal(model.get_weights(), trained.get_weights())

@@ -11,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 import mtsm
+from mtsm.models.training_step import Execution, Objective, random_state
+from mtsm.training.engine.step import ReplicatedStep
 
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
@@ -34,6 +36,28 @@ def fitted(strategy, dtype):
 alone = fitted(tf.distribute.get_strategy(), "float32")
 np.testing.assert_allclose(fitted(strategy, "float32"), alone, atol=1e-4)
 np.testing.assert_allclose(fitted(strategy, "mixed_float16"), alone, atol=1e-2)
+
+# Each replica has its own dropout masks. The first one's are those of a single device.
+with strategy.scope():
+    model = mtsm.Captioner(start.vocabulary, settings.model.model_copy(update={"dropout": 0.5}))
+    model.compile("sgd")
+    model.build_optimizer()
+
+
+def masks(batch):
+    replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+    kept = model.dropout(tf.ones(20), training=True) > 0
+    code = tf.reduce_sum(tf.where(kept, 2.0 ** tf.range(20.0), 0)) * tf.one_hot(replica, 2)
+    return {"loss": tf.reduce_sum(model.embedding.bias), "first": code[0], "second": code[1]}
+
+
+before = random_state(model)[0].numpy()
+objective = Objective({"features": tf.TensorSpec(())}, lambda batch: 1, masks)
+sums = ReplicatedStep(model, model.optimizer, objective, Execution(2))([{"features": 0.0}] * 2)
+kept = keras.random.dropout(tf.ones(20), 0.5, seed=tf.constant(before)).numpy() > 0
+assert sums["first"] == kept @ 2 ** np.arange(20) != sums["second"] > 0, sums
+for state in strategy.experimental_local_results(random_state(model)[0].value):
+    np.testing.assert_array_equal(state, before + np.array([0, 1]))
 
 # What a machine with GPUs would be given, all at once.
 changes = {"train.precision": "mixed_float16", "train.xla": True, "train.accumulation_steps": 2}
