@@ -41,23 +41,39 @@ class Reference:
         self.resnet = transformers.ResNetForImageClassification.from_pretrained(
             SETTINGS.backbone, revision=SETTINGS.backbone_revision
         ).resnet.eval()
-        self.exact_detr = copy.deepcopy(self.detr).double()
+        self.float64 = copy.deepcopy(self.detr).double(), copy.deepcopy(self.resnet).double()
 
     @torch.inference_mode()
-    def detect(self, pixels: np.ndarray, exact: bool = False) -> dict[str, np.ndarray]:
-        batch = torch.from_numpy(pixels).permute(2, 0, 1)[None]
-        output = self.exact_detr(batch.double()) if exact else self.detr(batch)
+    def detect(self, pixels: np.ndarray, float64: bool = False) -> dict[str, np.ndarray]:
+        output = (
+            self.float64[0](as_batch(pixels).double()) if float64 else self.detr(as_batch(pixels))
+        )
         probabilities = output.logits.softmax(-1)[0].numpy()
         return {"probabilities": probabilities, "boxes": output.pred_boxes[0].numpy()}
 
     @torch.inference_mode()
-    def describe(self, pixels: np.ndarray) -> np.ndarray:
-        output = self.resnet(torch.from_numpy(pixels).permute(2, 0, 1)[None])
+    def describe(self, pixels: np.ndarray, float64: bool = False) -> np.ndarray:
+        batch = as_batch(pixels)
+        output = self.float64[1](batch.double()) if float64 else self.resnet(batch)
         return np.asarray(output.pooler_output.flatten().numpy())
+
+    def in_both_precisions(self, pixels: np.ndarray, square: np.ndarray) -> dict[str, np.ndarray]:
+        """Return DETR's outputs for `pixels`, and ResNet-50's for `square`."""
+        return {
+            prefix + name: output
+            for prefix, wide in (("", False), ("float64_", True))
+            for name, output in (
+                self.detect(pixels, wide) | {"features": self.describe(square, wide)}
+            ).items()
+        }
 
     def preprocess(self, image: Image.Image) -> np.ndarray:
         pixels = self.processor(image, return_tensors="pt")["pixel_values"][0]
         return np.asarray(pixels.permute(1, 2, 0).numpy())
+
+
+def as_batch(pixels: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(pixels).permute(2, 0, 1)[None]
 
 
 def normalize(image: Image.Image | np.ndarray) -> np.ndarray:
@@ -70,7 +86,7 @@ def write_fixtures(reference: Reference) -> None:
         image = Image.open(str(importlib.resources.files("skimage") / "data" / name)).convert("RGB")
         # Every second pixel: an input that the test can rebuild exactly, with no resampling.
         pixels = normalize(np.asarray(image)[::2, ::2])
-        outputs = reference.detect(pixels) | {"features": reference.describe(pixels)}
+        outputs = reference.in_both_precisions(pixels, pixels)
 
         found = reference.detect(reference.preprocess(image))
         sure = found["probabilities"][:, :-1].max(-1) > 0.9
@@ -86,13 +102,15 @@ def write_fixtures(reference: Reference) -> None:
 def write_dinov2_fixtures() -> None:
     """Every 24th token of a picture that is not square, whose positions are resampled both ways."""
     image = Image.open(str(importlib.resources.files("skimage") / "data" / "coffee.png"))
-    pixels = torch.from_numpy(normalize(np.asarray(image)[:392:2, :560:2])).permute(2, 0, 1)[None]
+    pixels = as_batch(normalize(np.asarray(image)[:392:2, :560:2]))
     arrays = {}
     for name in "facebook/dinov2-small", "facebook/dinov2-base":
         network = transformers.AutoModel.from_pretrained(
             name, revision=BACKBONES[name].revision
         ).eval()
         arrays[name] = network(pixels).last_hidden_state[0, ::24].numpy()
+        tokens = network.double()(pixels.double()).last_hidden_state
+        arrays[f"float64_{name}"] = tokens[0, ::24].numpy()
     np.savez_compressed(FIXTURES.with_name("dinov2.npz"), allow_pickle=False, **arrays)
 
 
@@ -102,8 +120,7 @@ def write_photos(reference: Reference, folder: Path, out: Path) -> None:
         image = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
         pixels = reference.preprocess(image)
         square = normalize(image.resize((224, 224), Image.Resampling.BICUBIC))
-        outputs = reference.detect(pixels) | {"features": reference.describe(square)}
-        outputs |= {f"exact_{k}": v for k, v in reference.detect(pixels, exact=True).items()}
+        outputs = reference.in_both_precisions(pixels, square)
         np.savez(
             out / f"{path.stem}.npz",
             path=str(path.resolve()),

@@ -9,6 +9,7 @@ from PIL import Image
 
 import mtsm
 from mtsm.settings.seams import BACKBONES
+from tools.parity import Parity
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
 PHOTOS = importlib.resources.files("skimage") / "data"
@@ -27,7 +28,8 @@ def test_the_same_tensors_give_the_same_outputs(real, name):
     pixels = ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype("float32")
     outputs = real.detector(pixels) | {"features": np.mean(real.backbone(pixels), axis=(1, 2))}
     for key, value in outputs.items():
-        np.testing.assert_allclose(value[0], REFERENCE[f"{name}/{key}"], atol=1e-3, err_msg=key)
+        references = REFERENCE[f"{name}/{key}"], REFERENCE[f"{name}/float64_{key}"]
+        assert (parity := Parity.of(np.asarray(value[0]), *references)).agrees, (key, parity)
 
 
 @pytest.mark.parametrize(
@@ -41,8 +43,10 @@ def test_dinov2_gives_the_same_tokens(name):
     whole, feature_map = extractor.backbone.describe(pixels)
     assert feature_map.shape == (1, 14, 20, BACKBONES[name].width)
     tokens = np.vstack([whole, np.reshape(feature_map, (14 * 20, -1))])
-    expected = np.load(Path(__file__).with_name("dinov2.npz"))[name]
-    np.testing.assert_allclose(tokens[::24], expected, atol=1e-3)
+    expected = np.load(Path(__file__).with_name("dinov2.npz"))
+    assert (
+        parity := Parity.of(tokens[::24], expected[name], expected[f"float64_{name}"])
+    ).agrees, parity
 
 
 def test_the_same_file_gives_the_same_regions(real):
@@ -55,3 +59,11 @@ def test_the_same_file_gives_the_same_regions(real):
     assert labels == [real.label_name(i) for i in REFERENCE["coffee.png/sure_labels"]]
     assert {"cup", "spoon"} <= set(labels)
     assert np.corrcoef(regions.features[0], REFERENCE["coffee.png/whole_image"])[0, 1] > 0.995
+
+
+@pytest.mark.parametrize(
+    ("ours", "pytorch", "agrees"),
+    [(9e-4, 0, True), (2e-3, 1e-3, True), (2e-3, 6e-4, False), (np.nan, 1, False)],
+)
+def test_the_tolerance_grows_only_with_pytorchs_own_rounding(ours, pytorch, agrees):
+    assert Parity.of(np.array([0, -ours]), np.array([pytorch, 0]), np.zeros(2)).agrees == agrees
