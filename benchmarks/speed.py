@@ -3,7 +3,7 @@
 python benchmarks/speed.py [--photos FOLDER] [--precisions float32] [--rows beam_search]
 
 Each side has a process of its own, and they take turns run by run. The peer needs the
-`reference` extra.
+`reference` extra. With `--against CHECKOUT`, the peer is another version of mtsm instead.
 """
 
 import argparse
@@ -68,10 +68,11 @@ def inputs_of(row: str, regions: str, options: argparse.Namespace) -> Sequence[A
 
 
 @contextlib.contextmanager
-def started(python: str, name: str, precision: str) -> Iterator[Ask]:
+def started(python: str, name: str, precision: str, checkout: Path | None = None) -> Iterator[Ask]:
     command = [python, __file__, *sys.argv[1:], "--serve", name, precision]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+    env = os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env) as process:
 
         def answer() -> Any:
             assert process.stdout
@@ -100,9 +101,10 @@ def spread(seconds: list[float]) -> str:
 def compare(precision: str, options: argparse.Namespace) -> None:
     print(f"\n{precision}\n\n| Work | Regions | mtsm, s | Peer, s | Times as fast |\n|{'---|' * 5}")
     rates, products = {}, []
+    peer_side = "ours" if options.against else "peer"
     with (
         started(sys.executable, "ours", precision) as ours,
-        started(options.peer_python, "peer", precision) as peer,
+        started(options.peer_python, peer_side, precision, options.against) as peer,
     ):
         for row in options.rows:
             for regions in [""] if row in FROM_FILES else options.regions:
@@ -110,7 +112,7 @@ def compare(precision: str, options: argparse.Namespace) -> None:
                 ratio = statistics.median(theirs) / statistics.median(own)
                 cells = ROWS[row], regions, spread(own), spread(theirs), f"{ratio:.2f}"
                 print(f"| {' | '.join(cells)} |", flush=True)
-                if row == "cross_entropy":
+                if row == "cross_entropy" and not options.against:
                     timed = inputs_of(row, regions, options)[workload.WARM_UP_RUNS :]
                     rates[regions] = sum(map(workload.training_gflop, timed)) / sum(own)
                     products.append(in_turns([ours, peer], "matmul"))
@@ -134,6 +136,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--peer-python", default=sys.executable, help="One that has PyTorch.")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="Of another version.")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     given = {"regions": options.photos, "captions": options.model}
@@ -142,6 +145,8 @@ def main() -> None:
         parser.error("`regions` and `captions` need --photos, a folder with .jpg files in it.")
     if "captions" in options.rows and not options.model:
         parser.error("The row `captions` needs --model.")
+    if options.against and not (options.against / "mtsm" / "__init__.py").is_file():
+        parser.error(f"{options.against} is not a checkout of mtsm.")
     if options.serve:
         return serve(options.serve[0], options.serve[1], options)
     for precision in options.precisions:

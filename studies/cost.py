@@ -68,9 +68,9 @@ def make_batch(images: int, length_factor: float) -> dict[str, np.ndarray]:
     """One caption an image, as in the paper, of COCO's lengths times the factor."""
     random = np.random.default_rng(0)
     lengths = np.rint((8 + random.negative_binomial(2, 2 / 4.5, (images, 1, 1))) * length_factor)
-    places = np.arange(int(lengths.max()) + 2)
-    words = random.integers(4, WORDS, (images, 1, len(places)))
-    token_ids = np.select([places == 0, places <= lengths, places == lengths + 1], [1, words, 2])
+    positions = np.arange(int(lengths.max()) + 2)
+    words = random.integers(4, WORDS, (images, 1, len(positions)))
+    token_ids = np.select([positions == 0, positions <= lengths, positions == lengths + 1], [1, words, 2])
     return {
         "features": random.random((images, REGIONS, 2048), np.float32),
         "boxes": np.zeros((images, REGIONS, 4), np.float32),

@@ -1,4 +1,4 @@
-"""mtsm's side of the benchmark, through its public interface."""
+"""mtsm's side of the benchmark, through the public interface that every release has."""
 
 import tempfile
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 import mtsm
-from mtsm.settings.groups import FeatureSettings
 from sides import workload
 from sides.workload import Batch, Clock
 
@@ -62,7 +61,8 @@ class Side:
         clock.each(lambda _: matrix @ matrix, runs)
 
     def _stored(self, batches: list[Batch], folder: Path) -> tuple[mtsm.Dataset, mtsm.FeatureStore]:
-        store = mtsm.FeatureStore(folder, FeatureSettings(imported="generated"))
+        imported = mtsm.Settings().override({"features.imported": "generated"})
+        store = mtsm.FeatureStore(folder, imported.features)
         examples: list[mtsm.Example] = []
         regions = {}
         for batch in batches:

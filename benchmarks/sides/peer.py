@@ -53,7 +53,9 @@ class Bart(torch.nn.Module):
         regions = self.stem(torch.from_numpy(batch["features"]).to(self.stem.weight.dtype))
         return self.bart.get_encoder()(inputs_embeds=regions, attention_mask=mask)[0], mask
 
-    def surprise(self, memory: torch.Tensor, mask: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    def negative_log_likelihood(
+        self, memory: torch.Tensor, mask: torch.Tensor, ids: torch.Tensor
+    ) -> torch.Tensor:
         """Return -log p of each token of `ids` (captions, length), and 0 at padding."""
         copies = len(ids) // len(memory)
         logits = self.bart(
@@ -91,8 +93,10 @@ class Side:
         def step(batch: Batch) -> None:
             ids = torch.from_numpy(batch["token_ids"]).flatten(0, 1).long()
             with self.autocast:
-                surprise = self.model.surprise(*self.model.encode(batch), ids)
-            self._learn(surprise.sum() / ids[:, 1:].count_nonzero())
+                negative_log_likelihood = self.model.negative_log_likelihood(
+                    *self.model.encode(batch), ids
+                )
+            self._learn(negative_log_likelihood.sum() / ids[:, 1:].count_nonzero())
 
         self.model.train()
         clock.each(step, batches)
@@ -113,8 +117,12 @@ class Side:
                 samples = self.model.generate(
                     *encoded, do_sample=True, top_k=0, num_return_sequences=workload.SAMPLES
                 )
-                surprise = self.model.surprise(*encoded, samples).sum(-1)
-            self._learn((torch.randn(len(samples)) * surprise).mean())  # It computes no reward.
+                negative_log_likelihood = self.model.negative_log_likelihood(*encoded, samples).sum(
+                    -1
+                )
+            self._learn(
+                (torch.randn(len(samples)) * negative_log_likelihood).mean()
+            )  # It computes no reward.
 
         self.model.eval()
         clock.each(step, batches)

@@ -58,10 +58,10 @@ def _make_batch(random: np.random.Generator, images: int, fewest: int, most: int
     regions = random.integers(fewest, most + 1, images)
     # COCO's captions have at least 8 words, 10.5 on average, and a long tail.
     lengths = 8 + random.negative_binomial(2, 2 / 4.5, (images, CAPTIONS, 1))
-    places = np.arange(lengths.max() + 2)
-    words = FIRST_WORD + random.integers(WORDS, size=(images, CAPTIONS, len(places)))
+    positions = np.arange(lengths.max() + 2)
+    words = FIRST_WORD + random.integers(WORDS, size=(images, CAPTIONS, len(positions)))
     token_ids = np.select(
-        [places == 0, places <= lengths, places == lengths + 1], [START_ID, words, END_ID]
+        [positions == 0, positions <= lengths, positions == lengths + 1], [START_ID, words, END_ID]
     )
     corners = np.sort(random.random((images, regions.max(), 2, 2), np.float32), axis=2)
     features = random.random((images, regions.max(), FEATURE_WIDTH), np.float32)
