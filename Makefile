@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 # The tests mostly trace graphs, which takes one core.
 WORKERS ?= -n 2
 
-.PHONY: setup demo test test-all lint format constraints
+.PHONY: setup demo test test-all soak lint format constraints
 
 setup: $(READY)
 
@@ -28,10 +28,13 @@ demo: $(READY)
 	$(BIN)/python scripts/train_mtsm.py
 
 test: $(READY)-for-tests
-	$(BIN)/python -m pytest $(WORKERS) -m "not slow"
+	$(BIN)/python -m pytest $(WORKERS) -m "not slow and not soak"
 
 test-all: $(READY)-for-tests
-	$(BIN)/python -m pytest $(WORKERS)
+	$(BIN)/python -m pytest $(WORKERS) -m "not soak"
+
+soak: $(READY)-for-tests
+	$(BIN)/python -m pytest $(WORKERS) -m soak
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -122,6 +122,11 @@ def write_tiny_dinov2(folder):
     )
 
 
+def soak(*values):
+    """A case of a parametrised test that only `make soak` runs."""
+    return pytest.param(*values, marks=pytest.mark.soak)
+
+
 def noise_image(seed, height=36, width=44, colour=(128, 128, 128)):
     noise = np.random.default_rng(seed).integers(-25, 25, (height, width, 3))
     return (noise + colour).astype("uint8")

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import mtsm
-from tests.helpers import png_of_size, write_files
+from tests.helpers import png_of_size, soak, write_files
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "scripts" / "train_mtsm.py"
@@ -72,7 +72,7 @@ def test_every_public_name_resolves():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, soak(signal.SIGTERM)])
 def test_a_signal_ends_the_run_and_says_how_to_go_on(
     number, colours_folder, tiny_changes, tmp_path
 ):

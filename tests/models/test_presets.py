@@ -11,7 +11,7 @@ import tensorflow as tf
 import mtsm
 from mtsm.models.image_captioner import caption_regions
 from tests import numpy_reference
-from tests.helpers import FEATURE_WIDTH, random_inputs, tiny_model, uncached_scores
+from tests.helpers import FEATURE_WIDTH, random_inputs, soak, tiny_model, uncached_scores
 
 MIXES = {
     "geometric encoder, deep decoder": ("mtsm-small", {"decoder_mixer": "deep"}),
@@ -85,7 +85,7 @@ def test_cached_steps_give_the_uncached_logits(case):
 
 
 @pytest.mark.slow
-@every_case
+@pytest.mark.parametrize("case", [one if one in ("mtsm", "fc6") else soak(one) for one in CASES])
 def test_learns_its_captions_and_keeps_them_through_a_file(case, tmp_path):
     preset, changes = CASES[case]
     keras.utils.set_random_seed(0)

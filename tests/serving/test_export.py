@@ -140,9 +140,9 @@ def test_tensorflow_alone_runs_every_warm_up_request_with_both_loaders(
 @pytest.mark.parametrize(
     "changes",
     [
-        {"preset": "transformer"},
-        {"preset": "fc5"},
-        {"preset": "fc7"},
+        helpers.soak({"preset": "transformer"}),
+        helpers.soak({"preset": "fc5"}),
+        helpers.soak({"preset": "fc7"}),
         {"preset": "fc-sa", "look_ahead_mask": False},
     ],
     ids=lambda changes: changes["preset"],
@@ -187,7 +187,7 @@ def test_with_the_real_networks_it_is_the_size_of_its_weights_and_sees_the_same(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", ["mtsm-fast", "mtsm-best"])
+@pytest.mark.parametrize("preset", ["mtsm-fast", helpers.soak("mtsm-best")])
 def test_the_presets_with_dinov2_pass_the_same_checks(preset, tmp_path):
     """With the real backbones, and for `mtsm-best` the pretrained captioner."""
     if preset == "mtsm-best":
@@ -233,16 +233,17 @@ def test_a_killed_export_leaves_no_version(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("count", [300, helpers.soak(1000)])
 def test_eight_threads_get_their_own_answers_and_memory_levels_off(
-    exported, colours_folder, tmp_path
+    count, exported, colours_folder, tmp_path
 ):
     photos = shutil.copytree(colours_folder / "images", tmp_path / "photos")
     for name in "jpeg", "gif", "bmp RGB", "webp":
         (photos / f"{name}.{name.split()[0]}").write_bytes(samples.GOOD[name])
     assert len(list(walk_images(photos))) == 28
-    command = [sys.executable, BENCHMARKS / "serving.py", exported, photos]
+    command = [sys.executable, BENCHMARKS / "serving.py", exported, photos, f"--images={count}"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "1000 images from 8 threads: 0 wrong" in done.stdout
+    assert f"{count} images from 8 threads: 0 wrong" in done.stdout
     megabytes = list(map(int, re.findall(r"(\d+) MB", done.stdout)))
     assert megabytes[-1] - max(megabytes[:5]) < 15, megabytes

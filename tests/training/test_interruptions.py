@@ -23,6 +23,7 @@ from tests.helpers import (
     interrupted,
     last_checkpoint,
     noise_image,
+    soak,
     write_files,
 )
 
@@ -133,7 +134,15 @@ def test_a_loss_that_overflows_leaves_the_best_model(trained_run, colours, tmp_p
 
 
 @pytest.mark.slow
-def test_twenty_kills_change_nothing(tiny_settings, tmp_path):
+@pytest.mark.parametrize(
+    "kills",
+    [
+        {"extraction": 1, "cross_entropy": 1, "scst": 1},
+        soak({"extraction": 6, "cross_entropy": 7, "between": 1, "scst": 6}),
+    ],
+    ids=["three", "twenty"],
+)
+def test_kills_change_nothing(kills, tiny_settings, tmp_path):
     data, colours = tmp_path / "data", list(COLOURS) * 50
     write_files(
         data, {f"{i}.txt": f"A {colour} wall\nWall {i % 7}" for i, colour in enumerate(colours)}
@@ -153,9 +162,9 @@ def test_twenty_kills_change_nothing(tiny_settings, tmp_path):
 
     train("alone", "none", 0)
     draw = random.Random(0).randint
-    plan = [("extraction", 20)] * 6 + [("cross_entropy", 40)] * 7 + [("between", 20)]
-    for stage, most in plan + [("scst", 40)] * 6:
-        train("killed", stage, draw(1, most))
+    for stage, count in kills.items():
+        for _ in range(count):
+            train("killed", stage, draw(1, 20 if stage in ("extraction", "between") else 40))
     train("killed", "none", 0)
     killed, alone = (mtsm.RunFolder(tmp_path / name / "run") for name in ("killed", "alone"))
     assert_same_run(killed, alone)
