@@ -70,7 +70,9 @@ def make_batch(images: int, length_factor: float) -> dict[str, np.ndarray]:
     lengths = np.rint((8 + random.negative_binomial(2, 2 / 4.5, (images, 1, 1))) * length_factor)
     positions = np.arange(int(lengths.max()) + 2)
     words = random.integers(4, WORDS, (images, 1, len(positions)))
-    token_ids = np.select([positions == 0, positions <= lengths, positions == lengths + 1], [1, words, 2])
+    token_ids = np.select(
+        [positions == 0, positions <= lengths, positions == lengths + 1], [1, words, 2]
+    )
     return {
         "features": random.random((images, REGIONS, 2048), np.float32),
         "boxes": np.zeros((images, REGIONS, 4), np.float32),
