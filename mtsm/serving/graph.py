@@ -107,7 +107,8 @@ def _caption(
 ) -> Outputs:
     """Caption the images that have regions. The others get an empty caption and a score of 0."""
     rows, images = tf.where(num_regions > 0), tf.size(num_regions, tf.int64)
-    padding = tf.fill([images, model.decoding.max_length + 1], model.vocabulary.special_ids.pad)
+    shape = tf.size(num_regions), model.decoding.max_length + 1
+    padding = tf.fill(shape, model.vocabulary.special_ids.pad)
 
     def search() -> tuple[tf.Tensor, tf.Tensor]:
         mask = tf.range(tf.shape(features)[1]) < num_regions[:, None]
