@@ -20,8 +20,7 @@ KINDS = {
     "Attention's products": ".*BatchMatMul.*",
     "Moving data": ".*(Transpose|Gather|Scatter|Segment|Concat|Split|Slice|Pack|Pad|Cast).*",
     "Softmax and choosing words": ".*(Softmax|TopK|ArgMax|Cumsum).*",
-    "Adam": "ResourceApplyAdam",
-    "Normalisation, dropout and the rest": ".*",
+    "Adam, normalisation, dropout and the rest": ".*",
 }
 
 
