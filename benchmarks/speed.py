@@ -32,8 +32,11 @@ ROWS = {
     "scst": f"SCST step, {workload.DECODING_IMAGES} images",
     "regions": f"Files to regions, {PHOTOS_A_RUN} photos",
     "captions": "Files to captions, all photos; the peer runs the backbone alone",
+    "lm_greedy": f"`mtsm-lm` from files to text, greedy, {PHOTOS_A_RUN} photos",
+    "lm_beams": f"The same with {workload.LM_BEAMS} beams",
 }
-FROM_FILES = {"regions", "captions"}
+LANGUAGE_MODEL = {"lm_greedy", "lm_beams"}  # Only when they are named: they take minutes.
+FROM_FILES = {"regions", "captions", *LANGUAGE_MODEL}
 REST_SECONDS = 0.25  # For the other side's threads to stop spinning.
 
 
@@ -62,7 +65,8 @@ def inputs_of(row: str, regions: str, options: argparse.Namespace) -> Sequence[A
         paths = sorted(options.photos.glob("*.jpg"))
         if row == "captions":
             return [(options.model, paths)] * (workload.WARM_UP_RUNS + options.runs)
-        return [paths[-2:]] * workload.WARM_UP_RUNS + list(chunked(paths, PHOTOS_A_RUN))
+        groups = list(chunked(paths, PHOTOS_A_RUN))[: options.runs]
+        return [paths[-2:]] * workload.WARM_UP_RUNS + groups
     images = workload.TRAINING_IMAGES if row == "cross_entropy" else workload.DECODING_IMAGES
     return workload.make_batches(options.runs, images, regions)
 
@@ -125,7 +129,7 @@ def compare(precision: str, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", type=Path, help="A folder of JPEG files, for two of the rows.")
+    parser.add_argument("--photos", type=Path, help="A folder of JPEG files, for some rows.")
     parser.add_argument("--model", metavar="RUN", help="For the row `captions`.")
     parser.add_argument("--rows", nargs="+", choices=ROWS)
     for name, choices in (
@@ -139,10 +143,10 @@ def main() -> None:
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="Of another version.")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    given = {"regions": options.photos, "captions": options.model}
+    given = {"regions": options.photos, "captions": options.model} | dict.fromkeys(LANGUAGE_MODEL)
     options.rows = options.rows or [row for row in ROWS if given.get(row, True)]
     if FROM_FILES & {*options.rows} and not (options.photos and any(options.photos.glob("*.jpg"))):
-        parser.error("`regions` and `captions` need --photos, a folder with .jpg files in it.")
+        parser.error("The rows from files need --photos, a folder with .jpg files in it.")
     if "captions" in options.rows and not options.model:
         parser.error("The row `captions` needs --model.")
     if options.against and not (options.against / "mtsm" / "__init__.py").is_file():

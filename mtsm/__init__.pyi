@@ -39,6 +39,7 @@ from .settings.seams import register_backbone as register_backbone
 from .settings.seams import register_decoder as register_decoder
 from .settings.seams import register_metric as register_metric
 from .settings.seams import register_tokenizer as register_tokenizer
+from .text.subwords import Subwords as Subwords
 from .text.tokenizer import SpecialIds as SpecialIds
 from .text.tokenizer import Tokenizer as Tokenizer
 from .text.vocabulary import Vocabulary as Vocabulary

@@ -3,7 +3,7 @@
 python scripts/train_pretrained.py flickr8k/ coco/
 
 It is `mtsm-best` on both training splits. Flickr8k's validation split chooses the epoch, which
-leaves COCO's for a score. Run it again to go on where it stopped.
+leaves COCO's for a score. Run it again to resume.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 python studies/ablation.py flickr8k/ photos/ [--images 3000]
 
-It prints the table. A run that is under --runs goes on where it stopped. With --only it trains
+It prints the table. A run that is under --runs is resumed. With --only it trains
 those rows and prints nothing, so that several processes can share the work.
 """
 

@@ -2,7 +2,7 @@
 
 python studies/cost.py [--out FOLDER]
 
-It writes cost.md and cost.png, and goes on from cost.jsonl; delete that to measure again. Each
+It writes cost.md and cost.png, and resumes from cost.jsonl; delete that to measure again. Each
 point is measured in a fresh process, on generated data. Run it on a quiet machine.
 """
 
@@ -106,7 +106,7 @@ def measure(point: Point, **model_changes: Any) -> Point:
     device = "GPU:0" if tf.config.get_visible_devices("GPU") else "CPU:0"
     found: Point = {"device": device[:3], "parameters": model.count_params()}
     if point["work"] == "decode":
-        lengths = {"min_length": DECODED_WORDS, "max_length": DECODED_WORDS}
+        lengths: dict[str, Any] = {"min_length": DECODED_WORDS, "max_length": DECODED_WORDS}
         seconds = median_seconds(lambda: model.generate(batch, **lengths).scores.numpy())
         return found | {"captions_a_second": point["batch_size"] / seconds}
 

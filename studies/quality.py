@@ -2,7 +2,7 @@
 
 python studies/quality.py flickr8k/ [--out FOLDER] [--jobs 2]
 
-It writes quality.md and quality.png. It goes on from quality.jsonl, and an unfinished run from its
+It writes quality.md and quality.png. It resumes from quality.jsonl, and an unfinished run from its
 checkpoint under --runs.
 """
 
@@ -68,7 +68,7 @@ def call(*arguments: object, threads: int | None = None) -> str:
     command = [sys.executable, "-m", "mtsm", *map(str, arguments), "--no-progress"]
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
     if done.returncode:
-        raise SystemExit(f"mtsm {arguments[0]} failed. Run the sweep again to go on.")
+        raise SystemExit(f"mtsm {arguments[0]} failed. Run the sweep again to resume.")
     return done.stdout
 
 

@@ -7,7 +7,7 @@ import hypothesis
 import pytest
 
 import mtsm
-from tests import helpers
+from tests import helpers, tiny_smolvlm
 
 pytest.register_assert_rewrite("tests.serving.checks")
 
@@ -91,6 +91,16 @@ def extractor(tiny_settings):
 @pytest.fixture(scope="session")
 def tiny_dinov2(tmp_path_factory):
     return str(helpers.write_tiny_dinov2(tmp_path_factory.mktemp("networks") / "dinov2"))
+
+
+@pytest.fixture(scope="session")
+def lm_settings(tmp_path_factory):
+    """`mtsm-lm` on a tiny SmolVLM."""
+    folder = str(tiny_smolvlm.write_tiny_smolvlm(tmp_path_factory.mktemp("networks") / "smolvlm"))
+    changes = dict.fromkeys(["features.backbone", "text.language_model"], folder)
+    changes |= dict.fromkeys(["model.width", "model.feature_width"], tiny_smolvlm.WIDTH)
+    changes |= {"features.image_size": tiny_smolvlm.IMAGE_SIZE, "features.grid": tiny_smolvlm.GRID}
+    return mtsm.get_preset("mtsm-lm").override(changes | {"decode.max_length": 12})
 
 
 @pytest.fixture(scope="session")

@@ -193,6 +193,15 @@ def random_inputs(seed, region_counts=(3, 5, 1), vocabulary_size=10, width=FEATU
     }
 
 
+def regions_of(inputs):
+    import mtsm
+
+    return [
+        mtsm.Regions(boxes[mask], [""] * mask.sum(), np.ones(mask.sum()), features[mask])
+        for features, boxes, mask, _ in zip(*inputs.values(), strict=True)
+    ]
+
+
 def tiny_model(preset="mtsm", num_words=6, **changes):
     """A preset at a small size, with weights large enough for every part to matter."""
     import mtsm

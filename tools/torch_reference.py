@@ -123,6 +123,7 @@ def write_photos(reference: Reference, folder: Path, out: Path) -> None:
         outputs = reference.in_both_precisions(pixels, square)
         np.savez(
             out / f"{path.stem}.npz",
+            allow_pickle=False,
             path=str(path.resolve()),
             pixels=pixels,
             square=square,

@@ -38,6 +38,8 @@ _MAX_EAGER_IMAGES = 3  # For more images, tracing the graphs saves more time tha
 @click.option("--timeout", type=float, help="With --server: seconds a request.  [default: 120]")
 @click.option("--retries", type=int, help="With --server: more tries a request.  [default: 3]")
 @options.precision
+@click.option("--prefix", metavar="TEXT", help="The first words of each caption.")
+@options.prompt
 @options.beam_size
 @click.option(
     "-n",
@@ -61,6 +63,7 @@ def command(
     timeout: float | None,
     retries: int | None,
     precision: str | None,
+    prefix: str | None,
     changes: dict[str, str],
     as_json: bool,
     html: Path | None,
@@ -81,7 +84,7 @@ def command(
     if runs and server is not None:
         raise click.UsageError("Give either --model RUN or --server URL, not both.")
     if server is not None:
-        if changes or precision or any(value is not None for value in decoding.values()):
+        if changes or precision or prefix or any(value is not None for value in decoding.values()):
             raise click.UsageError("A server's decoding is fixed by `mtsm export`. Export again.")
         caption_each, with_candidates = mtsm.Client(server, **client_options).caption_each, False
     else:
@@ -91,7 +94,9 @@ def command(
         settings, *_ = [mtsm.RunFolder.find(run).read_settings().override(changes) for run in runs]
         # TensorFlow takes seconds to load, so a bad image is reported without loading it.
         load = collector_paused()(lambda: options.load_runs(runs, changes, precision))
-        caption_each = functools.partial(_caption_locally, functools.cache(load), html is not None)
+        caption_each = functools.partial(
+            _caption_locally, functools.cache(load), html is not None, prefix
+        )
         with_candidates = decoding["num_captions"] is not None or settings.decode.num_captions > 1
 
     entries, lookahead = itertools.tee(_walk(paths))
@@ -119,7 +124,10 @@ def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
 
 
 def _caption_locally(
-    load: Callable[[], "mtsm.ImageCaptioner[Any]"], for_gallery: bool, names: Iterable[str]
+    load: Callable[[], "mtsm.ImageCaptioner[Any]"],
+    for_gallery: bool,
+    prefix: str | None,
+    names: Iterable[str],
 ) -> Iterator[Result]:
     from mtsm.images.loading import load_image
 
@@ -134,24 +142,33 @@ def _caption_locally(
     for batch in chunked(arrays, _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
         images = [image for image in batch if not isinstance(image, ImageError)]
         prefer_eager = len(first) <= _MAX_EAGER_IMAGES
-        captions = iter(_caption(load(), images, for_gallery, prefer_eager) if images else ())
+        captions = iter(
+            _caption(load(), images, for_gallery, prefix, prefer_eager) if images else ()
+        )
         yield from (image if isinstance(image, ImageError) else next(captions) for image in batch)
 
 
 def _caption(
-    captioner: "mtsm.ImageCaptioner[Any]", images: list[Any], for_gallery: bool, prefer_eager: bool
+    captioner: "mtsm.ImageCaptioner[Any]",
+    images: list[Any],
+    for_gallery: bool,
+    prefix: str | None,
+    prefer_eager: bool,
 ) -> list["mtsm.Caption"]:
     import tensorflow as tf
 
-    from mtsm.models.image_captioner import caption_regions
+    from mtsm.models.image_captioner import caption_regions, check_request
 
     def caption() -> list["mtsm.Caption"]:
         if for_gallery:
-            return captioner.caption(images, attention=True)
-        return caption_regions(captioner.model, captioner.extractor.extract(images))
+            return captioner.caption(images, attention=True, prefix=prefix)
+        check_request(captioner.model, prefix)
+        return caption_regions(captioner.model, captioner.extractor.extract(images), prefix=prefix)
 
     # In 16 bits, a graph's fused ops would round differently.
-    if not prefer_eager or captioner.extractor.settings.precision != "float32":
+    is_float32 = captioner.extractor.settings.precision == "float32"
+    # A prompt may ask for hundreds of tokens, which are slow without a graph.
+    if not (prefer_eager and is_float32 and captioner.model.decoding.prompt is None):
         return caption()
     was_eager = tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(True)
@@ -183,6 +200,7 @@ def _describe(caption: "mtsm.Caption", with_candidates: bool) -> dict[str, Any]:
     return {
         "caption": caption.text,
         "score": caption.score,
+        "truncated": caption.truncated,
         "regions": [
             {"box": box, "label": label, "probability": probability}
             for box, label, probability in rows

@@ -145,6 +145,11 @@ features = click.option(
 beam_size = click.option(
     "--beam-size", type=click.IntRange(min=1), help="1 is greedy search.  [default: the run's]"
 )
+prompt = click.option(
+    "--prompt",
+    metavar="TEXT",
+    help='For a language model, such as "Describe this image in detail."',
+)
 precision = click.option(
     "--precision",
     type=click.Choice(["auto", "float32", "mixed_bfloat16", "mixed_float16"]),

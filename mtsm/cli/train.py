@@ -117,9 +117,9 @@ def command(
             raise ClusterError(f"{error}\nStart every worker again, with --resume.") from None
         _restart(error)
 
-    from mtsm.training.distributed.strategies import cluster_place
+    from mtsm.training.distributed.strategies import worker_index_and_count
 
-    if settings.train.distribute and cluster_place()[0]:
+    if settings.train.distribute and worker_index_and_count()[0]:
         return  # Only the chief writes the run folder.
     if source is None:
         _print_demo_captions(out, dataset.split("train"), features)

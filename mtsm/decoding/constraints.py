@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from mtsm.text.prefixes import Prefixes
 from mtsm.text.tokenizer import SpecialIds
 
 
@@ -14,6 +15,7 @@ class Limits(NamedTuple):
     min_length: tf.Tensor
     max_length: tf.Tensor
     no_repeat_ngram: tf.Tensor
+    prefixes: Prefixes | None = None
 
 
 def constrain(
@@ -33,6 +35,8 @@ def constrain(
         return remaining | (is_stuck & (tf.range(size) == special.end))
 
     final = tf.cond((n > 0) & (num_words >= n), without_repeats, lambda: allowed[None])
+    if limits.prefixes is not None:
+        final = _within_prefixes(final, num_words, tf.shape(scores)[0], limits.prefixes)
     return tf.where(final, scores, -np.inf)
 
 
@@ -42,9 +46,23 @@ def allowed_tokens(
     """Return (..., vocabulary), true where the lengths let a token follow `num_words` (...)."""
     ids, num_words = tf.range(vocabulary_size), num_words[..., None]
     may_end = (ids == special.end) & (num_words >= limits.min_length)
-    is_word = tf.reduce_all(ids != tf.constant(special.all)[:, None], axis=0)
+    special_ids = tf.constant(special.all)[:, None]
+    is_word = tf.scatter_nd(special_ids, tf.ones(len(special.all)), tf.shape(ids)) == 0
     may_continue = is_word & (num_words < limits.max_length)
     return may_end | may_continue
+
+
+def _within_prefixes(
+    allowed: tf.Tensor, num_words: tf.Tensor, rows: tf.Tensor, prefixes: Prefixes
+) -> tf.Tensor:
+    """Force each row's prefix, and after it the beginning of another word."""
+    images, width = tf.unstack(tf.shape(prefixes.token_ids))
+    token_ids, lengths, next_tokens = (tf.repeat(x, rows // images, axis=0) for x in prefixes)
+    forced = tf.range(tf.shape(allowed)[-1]) == token_ids[:, tf.minimum(num_words, width - 1), None]
+    following = allowed & next_tokens
+    is_next = (num_words == lengths) & tf.reduce_any(following, axis=1)
+    free = tf.where(is_next[:, None], following, allowed)
+    return tf.where((num_words < lengths)[:, None], forced, free)
 
 
 def _would_repeat(words: tf.Tensor, n: tf.Tensor, vocabulary_size: tf.Tensor) -> tf.Tensor:

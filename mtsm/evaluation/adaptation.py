@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from mtsm.datasets.dataset import Dataset
 from mtsm.settings.groups import Settings, TextSettings
 from mtsm.text.normalization import tokenize
+from mtsm.text.tokenizer import build_tokenizer, counts_words
 
 _FEW_CAPTIONS = 1000
 _MAX_UNKNOWN_FRACTION = 0.1
 _MIN_STEPS_PER_EPOCH = 8
-_MIN_STEPS = 240
 _MAX_EPOCHS = 30
-_MAX_CHARACTERS = 200
+_MAX_TOKENS = 200
 _FEW_VALIDATION_IMAGES = 20
 # Thai, Lao, Myanmar, Khmer, kana and Han, in a run that is too long for a word.
 _UNSPACED = re.compile(
@@ -53,18 +53,20 @@ def adaptations(
             changes.append(Adaptation(name, value, reason))
             settings = settings.override({name: value})
 
-    captions = training.captions
+    captions, has_words = training.captions, counts_words(settings.text)
     if 2 * sum(bool(_UNSPACED.search(caption)) for caption in captions) > len(captions):
         change("text.characters", True, "most captions are written without spaces")
-        if not settings.text.characters:
+        if has_words and not settings.text.characters:
             logger.warning("Without text.characters, a sentence with no spaces is one word.")
-    if settings.text.characters:
-        longest = min(max(map(len, captions)), _MAX_CHARACTERS)
+    if settings.text.characters or not has_words:
+        rows = captions if has_words else build_tokenizer(captions, settings.text).to_ids(captions)
+        longest = min(max(map(len, rows)), _MAX_TOKENS)
+        reason = "it counts characters" if has_words else "a word can take several tokens"
         for name in "text.max_length", "decode.max_length":
-            change(name, max(longest, settings.flatten()[name]), "it counts characters")
-    if len(captions) < _FEW_CAPTIONS:
+            change(name, max(longest, settings.flatten()[name]), reason)
+    if has_words and len(captions) < _FEW_CAPTIONS:
         change("text.min_count", 1, f"there are only {len(captions):,} training captions")
-    elif "text.min_count" not in keep:
+    elif has_words and "text.min_count" not in keep:
         reason = f"over {_MAX_UNKNOWN_FRACTION:.0%} of the training text would be unknown"
         change("text.min_count", _min_count(captions, settings.text), reason)
 
@@ -73,7 +75,7 @@ def adaptations(
     change("train.batch_size", size, reason)
     if settings.train.epochs:
         steps = math.ceil(len(training) / settings.train.batch_size)
-        epochs = min(math.ceil(_MIN_STEPS / steps), _MAX_EPOCHS)
+        epochs = min(math.ceil(settings.train.min_steps / steps), _MAX_EPOCHS)
         change("train.epochs", max(settings.train.epochs, epochs), reason)
     if 0 < (count := captioned.splits.get("val", 0)) < _FEW_VALIDATION_IMAGES:
         change("train.keep", "last", f"{count} validation images cannot tell the best epoch")

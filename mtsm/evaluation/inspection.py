@@ -11,7 +11,7 @@ from mtsm.evaluation.adaptation import adaptations
 from mtsm.images.loading import load_image
 from mtsm.settings.groups import Settings, TextSettings
 from mtsm.text.normalization import tokenize
-from mtsm.text.tokenizer import build_tokenizer
+from mtsm.text.tokenizer import build_tokenizer, counts_words
 from mtsm.utils.files import is_file
 from mtsm.utils.progress import progress_bar
 
@@ -35,7 +35,7 @@ def inspect_dataset(
         adapted = adaptations(settings, dataset, keep)
         settings = settings.override({change.name: change.value for change in adapted}).text
     splits = {name: dataset.split(name) for name in dataset.splits}
-    lengths = [len(words) for words in tokenize(dataset.captions, settings)]
+    unit, lengths = _lengths(dataset.captions, settings)
     return {
         "format": dataset.format,
         "columns": dict(dataset.columns),
@@ -48,7 +48,7 @@ def inspect_dataset(
         "images_in_no_split": sum(example.split is None for example in dataset),
         "images_without_captions": sum(not example.captions for example in dataset),
         "caption_words": {
-            "unit": "characters" if settings.characters else "words",
+            "unit": unit,
             "mean": sum(lengths) / max(len(lengths), 1),
             "longest": max(lengths, default=0),
             "captions_cut": sum(length > settings.max_length for length in lengths),
@@ -56,6 +56,14 @@ def inspect_dataset(
         "vocabulary": _vocabulary(splits["train"], settings) if "train" in splits else None,
         "adapted_settings": [change._asdict() for change in adapted],
     } | images
+
+
+def _lengths(captions: list[str], settings: TextSettings) -> tuple[str, list[int]]:
+    """Return what `text.max_length` counts, and how many of that each caption has."""
+    if not counts_words(settings):
+        return "tokens", list(map(len, build_tokenizer(captions, settings).to_ids(captions)))
+    unit = "characters" if settings.characters else "words"
+    return unit, list(map(len, tokenize(captions, settings)))
 
 
 def _vocabulary(training: Dataset, settings: TextSettings) -> dict[str, Any] | None:

@@ -14,7 +14,7 @@ from mtsm.features.filling import Chunk, ShardWriter
 from mtsm.features.store import FeatureStore, source_ids
 from mtsm.utils.files import PathLike
 from mtsm.utils.iteration import chunked
-from mtsm.utils.progress import progress_bar
+from mtsm.utils.progress import Estimate, progress_bar
 from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
 from mtsm.vision.regions import is_box
 
@@ -75,10 +75,15 @@ def extract_features(
         logger.info("Extracting the regions of %s images into %s", f"{total:,}", store.path)
 
     if run_pipeline is None:
-        writer = ShardWriter(store)
+        writer, estimate = ShardWriter(store), Estimate("The extraction", total)
         with progress_bar(total, "Extracting", "image", progress) as bar:
+
+            def count(images: int) -> None:
+                bar.update(images)
+                estimate.advance(images)
+
             try:
-                writer.extract(missing, extractor, bar.update)
+                writer.extract(missing, extractor, count)
             finally:
                 writer.flush()
     elif total:

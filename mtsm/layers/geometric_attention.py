@@ -44,6 +44,11 @@ class GeometricAttention(SelfAttention):
 
     def geometric_bias(self, geometry: Tensor) -> Tensor:
         """Return log θ_G (Equation 1), to add to the attention logits."""
-        weight = ops.relu(self.projection(geometry))  # (images, regions, regions, heads)
-        # A logarithm added before the softmax multiplies after it, which is Equation 2.
-        return ops.log(ops.maximum(ops.transpose(weight, (0, 3, 1, 2)), MIN_WEIGHT))
+        return geometric_bias(self.projection(geometry))
+
+
+def geometric_bias(projected: Tensor) -> Tensor:
+    """Return log θ_G (images, heads, regions, regions) from Emb(δ) W_G, which has heads last."""
+    weight = ops.relu(projected)  # (images, regions, regions, heads)
+    # A logarithm added before the softmax multiplies after it, which is Equation 2.
+    return ops.log(ops.maximum(ops.transpose(weight, (0, 3, 1, 2)), MIN_WEIGHT))

@@ -67,10 +67,10 @@ def score(
         raise DatasetError("There are no captions to score.")
     references = {key: [own] if isinstance(own, str) else own for key, own in references.items()}
     ids = match_ids(captions, references, names or {})
-    if lacking := [key for key in captions if key not in ids or not references[ids[key]]]:
+    if missing := [key for key in captions if key not in ids or not references[ids[key]]]:
         raise DatasetError(
-            f"{len(lacking):,} of the {len(captions):,} predicted images have no references, such "
-            f"as {lacking[0]!r}. Check that the predictions and references are of one data set."
+            f"{len(missing):,} of the {len(captions):,} predicted images have no references, such "
+            f"as {missing[0]!r}. Check that the predictions and references are of one data set."
         )
     groups = [[caption, *references[ids[key]]] for key, caption in captions.items()]
     # Java cannot be sent a lone surrogate, and é must match é however it was typed.

@@ -43,6 +43,7 @@ class Caption:
         candidates: The best `num_captions` captions, this one first.
         attention: If `caption` was given `attention=True`.
         image: The image's file, or a small copy of one that had none.
+        truncated: Whether the caption reached `decode.max_length`, and so was cut off.
     """
 
     text: str
@@ -51,6 +52,7 @@ class Caption:
     candidates: tuple[Candidate, ...] = dataclasses.field(default=(), repr=False)
     attention: Attention | None = dataclasses.field(default=None, repr=False, compare=False)
     image: Path | bytes | None = dataclasses.field(default=None, repr=False, compare=False)
+    truncated: bool = dataclasses.field(default=False, repr=False)
 
     def __str__(self) -> str:
         return self.text

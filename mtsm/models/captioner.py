@@ -103,7 +103,13 @@ class Captioner(FlatLayout, TeacherForcedModel):
         """Return the decoder's memory of the images."""
         features = self.checked_features(inputs)
         regions = self.encoder(features, inputs["boxes"], inputs["region_mask"], training=training)
-        return self.decoder.project_memory(regions)
+        prompt = {
+            name: inputs[name] for name in self.prompt_inputs(DecodeSettings()) if name in inputs
+        }
+        return self.decoder.project_memory(regions._replace(prompt=prompt or None))
+
+    def prompt_inputs(self, decoding: DecodeSettings) -> dict[str, Any]:
+        return self.decoder.prompt_inputs(decoding)
 
     def packed_logits(
         self, inputs: Inputs, token_ids: Tensor, words: Packing, training: bool = False

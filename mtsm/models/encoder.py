@@ -1,5 +1,6 @@
 """The left half of the papers' figure: from region features to what the decoder attends to."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -21,10 +22,14 @@ class EncodedRegions(NamedTuple):
     Attributes:
         layers: The stem's output, then each block's: (images, regions, width), zero at padding.
         mask: (images, regions), true at real regions.
+        geometry: Emb(δ), (images, regions, regions, 64), if the encoder is geometric.
+        prompt: What the decoder's `prompt_inputs` gave, if the inputs had that.
     """
 
     layers: tuple[Tensor, ...]
     mask: Tensor
+    geometry: Tensor | None = None
+    prompt: Mapping[str, Tensor] | None = None
 
 
 class Encoder(BlockStack, keras.layers.Layer):
@@ -65,19 +70,22 @@ class Encoder(BlockStack, keras.layers.Layer):
             outputs.append(
                 block(outputs[-1], packing=packing, geometry=geometry, training=training)
             )
-        return EncodedRegions(tuple(packing.unpack(self.norm(x)) for x in outputs), packing.mask)
+        layers = tuple(packing.unpack(self.norm(x)) for x in outputs)
+        return EncodedRegions(layers, packing.mask, geometry)
 
     def summary_rows(self) -> list[Row]:
         """Return its rows of `model.summary()`."""
         shape = None, None, self.settings.width
-        rows = [Row.of("region_projection", self.stem, shape)]
+        rows = [Row.of("region_projection", self.stem, shape)] * (self.settings.stem != "identity")
         if self.settings.encoder_mixer == "geometric":
             rows.append(Row.of("box_geometry", self.geometry, (None, None, None, GEOMETRY_WIDTH)))
         rows += [Row.of(f"encoder_block_{i}", one, shape) for i, one in enumerate(self.blocks, 1)]
         return rows + [Row.of("encoder_norm", self.norm, shape)] * self.settings.norm_first
 
 
-def _stem(settings: ModelSettings, dtype: Any) -> FeatureStem:
+def _stem(settings: ModelSettings, dtype: Any) -> keras.Layer:
+    if settings.stem == "identity":  # The backbone's own connector has done its work.
+        return keras.layers.Dropout(settings.feature_dropout, dtype=dtype)
     inner = settings.inner_width
     hidden_widths = {"deep": [2 * inner], "autoencoder": [max(inner // 2, 1), inner]}
     return FeatureStem(

@@ -13,6 +13,7 @@ from mtsm.models.captioner import Captioner
 from mtsm.models.generator import Generator
 from mtsm.models.inputs import Inputs
 from mtsm.models.subclassing import overrides
+from mtsm.settings.groups import DecodeSettings
 
 
 class Ensemble(Generator):
@@ -37,8 +38,9 @@ class Ensemble(Generator):
         for number, model in enumerate(self.models, 1):
             if model.vocabulary.tokens != self.vocabulary.tokens:
                 raise SettingsError(
-                    f"Model {number} of the ensemble has another vocabulary than the first. "
-                    "Train them on the same captions, with the same text settings."
+                    f"Model {number} of the ensemble has another vocabulary than the first, so "
+                    "their probabilities cannot be averaged. Train them on the same captions, with "
+                    "the same text settings."
                 )
             if model.feature_width != self.feature_width:
                 raise SettingsError(
@@ -57,6 +59,10 @@ class Ensemble(Generator):
         each = [model.attention_weights(inputs) for model in self.models]
         found = [weights for weights in each if weights is not None]
         return sum(found) / len(found) if found else None
+
+    def prompt_inputs(self, decoding: DecodeSettings) -> dict[str, Any]:
+        each = [model.prompt_inputs(decoding) for model in self.models]
+        return {name: value for inputs in each for name, value in inputs.items()}
 
     def prepare_generation(self) -> None:
         for model in self.models:

@@ -2,7 +2,7 @@
 
 import functools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -15,9 +15,16 @@ from mtsm.decoding.stepping import Candidates, StepFunction
 from mtsm.layers.base import Tensor
 from mtsm.models.inputs import Inputs
 from mtsm.settings.groups import DecodeSettings, Settings
+from mtsm.text.prefixes import Prefixes, encode_prefixes, one_for_each
 from mtsm.text.tokenizer import Tokenizer
 
 _INTEGER, _FLOAT = tf.TensorSpec((), tf.int32), tf.TensorSpec(())
+_SAMPLER = Sampler(tf.TensorSpec((2,), tf.int32), _FLOAT, _INTEGER, _FLOAT)
+_PREFIXES = Prefixes(
+    tf.TensorSpec((None, None), tf.int32),
+    tf.TensorSpec((None,), tf.int32),
+    tf.TensorSpec((None, None), tf.bool),
+)
 
 
 class Generator:
@@ -57,6 +64,10 @@ class Generator:
         """Another name for `attention_weights`."""
         return self.attention_weights(inputs)
 
+    def prompt_inputs(self, decoding: DecodeSettings) -> dict[str, Any]:
+        """Return what a language model takes beside the regions. Other models refuse a prompt."""
+        raise NotImplementedError
+
     def prepare_generation(self) -> None:
         """Build what has yet to be built, and raise if the captions would not be this model's."""
         raise NotImplementedError
@@ -72,13 +83,15 @@ class Generator:
         max_length: int | None = None,
         min_length: int | None = None,
         length_penalty: float | None = None,
+        *,
+        prefix: str | Sequence[str] | None = None,
         **changes: Any,
     ) -> Candidates:
         """Return each image's captions, best first. What is left out comes from `decoding`.
 
         `changes` are the other `decode` settings. The search returns all its beams, of which there
         are at least `num_captions`. With `temperature`, `top_k` or `top_p`, `num_captions` captions
-        are sampled instead.
+        are sampled instead. `prefix` gives the captions' first words: one text, or one an image.
         """
         self.prepare_generation()
         decoding = self.decoding_with(
@@ -93,15 +106,21 @@ class Generator:
             "boxes": ops.cast(inputs["boxes"], "float32"),
             "region_mask": ops.cast(inputs["region_mask"], "bool"),
         }
-        limits = Limits(decoding.min_length, decoding.max_length, decoding.no_repeat_ngram or 0)
+        regions |= self.prompt_inputs(decoding)
+        limits = decoding.min_length, decoding.max_length, decoding.no_repeat_ngram or 0
+        search, sampling, prefixes = self._search, self._sample, []
+        if prefix is not None:
+            texts = one_for_each(prefix, len(regions["features"]))
+            search, sampling = self._search_after_prefix, self._sample_after_prefix
+            prefixes.append(encode_prefixes(texts, self.vocabulary, decoding.max_length))
         if not decoding.is_sampling:
             beams = max(decoding.beam_size, decoding.num_captions)
-            return self._search(regions, beams, limits, decoding.length_penalty)
+            return search(regions, beams, limits, decoding.length_penalty, *prefixes)
         seed = tf.constant([secrets.randbits(31) if decoding.seed is None else decoding.seed, 0])
         sampler = Sampler(
             seed, decoding.temperature or 1.0, decoding.top_k or 0, decoding.top_p or 1.0
         )
-        return self._sample(regions, decoding.num_captions, limits, sampler)
+        return sampling(regions, decoding.num_captions, limits, sampler, *prefixes)
 
     def decoding_with(self, **changes: Any) -> DecodeSettings:
         """Return `decoding` with the changes that are not None."""
@@ -134,27 +153,37 @@ class Generator:
             "region_mask": tf.TensorSpec((None, None), tf.bool),
         }
 
+    # A prefix has graphs of its own, so that the usual ones and the export pay nothing for it.
+
     @functools.cached_property
     def _search(self) -> Callable[..., Candidates]:
-        special = self.vocabulary.special_ids
+        return self._trace(beam_search, _FLOAT)
 
-        def search(regions: Inputs, beams: Tensor, limits: Limits, penalty: Tensor) -> Candidates:
-            return self.run_decoder(beam_search, regions, beams, limits, penalty, special)
-
-        return self._trace(search, _FLOAT)
+    @functools.cached_property
+    def _search_after_prefix(self) -> Callable[..., Candidates]:
+        return self._trace(beam_search, _FLOAT, _PREFIXES)
 
     @functools.cached_property
     def _sample(self) -> Callable[..., Candidates]:
-        special = self.vocabulary.special_ids
+        return self._trace(_sample_best_first, _SAMPLER)
 
-        def draw(regions: Inputs, count: Tensor, limits: Limits, sampler: Sampler) -> Candidates:
-            token_ids, scores = self.run_decoder(sample, regions, count, limits, sampler, special)
-            scores, order = tf.math.top_k(scores, count)
-            return Candidates(tf.gather(token_ids, order, batch_dims=1), scores)
+    @functools.cached_property
+    def _sample_after_prefix(self) -> Callable[..., Candidates]:
+        return self._trace(_sample_best_first, _SAMPLER, _PREFIXES)
 
-        return self._trace(draw, Sampler(tf.TensorSpec((2,), tf.int32), _FLOAT, _INTEGER, _FLOAT))
+    def _trace(self, search: Callable[..., Candidates], *specs: Any) -> Any:
+        def run(regions: Inputs, count: Tensor, limits: Any, option: Any, *prefixes: Any) -> Any:
+            constraints, special = Limits(*limits, *prefixes), self.vocabulary.special_ids
+            return self.run_decoder(search, regions, count, constraints, option, special)
 
-    def _trace(self, function: Callable[..., Candidates], last: Any) -> Any:
         # Every size is a tensor, so one trace serves all batches and settings.
-        signature = [self.region_specs(), _INTEGER, Limits(*[_INTEGER] * 3), last]
-        return tf.function(function, input_signature=signature, autograph=False)
+        prompt = self.prompt_inputs(DecodeSettings()).items()
+        inputs = {name: tf.TensorSpec([None] * x.ndim, x.dtype) for name, x in prompt}
+        signature = [self.region_specs() | inputs, _INTEGER, (_INTEGER,) * 3, *specs]
+        return tf.function(run, input_signature=signature, autograph=False)
+
+
+def _sample_best_first(*arguments: Any) -> Candidates:
+    token_ids, scores = sample(*arguments)
+    scores, order = tf.math.top_k(scores, tf.shape(scores)[-1])
+    return Candidates(tf.gather(token_ids, order, batch_dims=1), scores)

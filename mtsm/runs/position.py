@@ -1,4 +1,4 @@
-"""The place within an epoch, which a checkpoint stores."""
+"""The position within an epoch, which a checkpoint stores."""
 
 import dataclasses
 

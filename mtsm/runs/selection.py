@@ -5,7 +5,7 @@ from mtsm.settings.groups import Settings
 from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
 
 
-def merit(record: Record, reward: str = "cider") -> float:
+def selection_score(record: Record, reward: str = "cider") -> float:
     """Return an epoch's validation scores, weighted as the reward weighs them."""
     if reward == CUSTOM_REWARD:  # It knows the training images alone.
         return float(record.get("reward", 0))
@@ -14,8 +14,10 @@ def merit(record: Record, reward: str = "cider") -> float:
 
 
 def best_epoch(history: list[Record], reward: str = "cider") -> Record:
-    """Return the epoch with the highest merit, then the lowest validation loss, then the latest."""
-    return max(history, key=lambda r: (merit(r, reward), -r.get("val_loss", 0), r["epoch"]))
+    """Return the epoch with the highest score, then the lowest validation loss, then the latest."""
+    return max(
+        history, key=lambda r: (selection_score(r, reward), -r.get("val_loss", 0), r["epoch"])
+    )
 
 
 def kept_epoch(history: list[Record], settings: Settings) -> Record:

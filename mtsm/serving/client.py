@@ -169,4 +169,4 @@ def _to_caption(row: dict[str, Any]) -> Caption:
         features=np.zeros((count, 0), "float32"),  # They stay on the server.
     )
     best = Candidate(row["caption"], float(row["score"]))
-    return Caption(*best, regions, (best,))
+    return Caption(*best, regions, (best,), truncated=bool(row.get("truncated")))

@@ -1,6 +1,7 @@
 """Writing a captioner as the next version in TF Serving's folder."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,9 @@ import tensorflow as tf
 
 from mtsm import __version__
 from mtsm.errors import ExportError, SettingsError
+from mtsm.models.captioner import Captioner
 from mtsm.models.ensemble import Ensemble
-from mtsm.models.image_captioner import ImageCaptioner
+from mtsm.models.image_captioner import ImageCaptioner, check_request
 from mtsm.serving.checking import check_export
 from mtsm.serving.graph import trace_signatures
 from mtsm.serving.protocol import DEFAULT_FOLDER, MAX_PIXELS, MAX_SIDE
@@ -41,7 +43,7 @@ def export(
     mtsm.export(mtsm.load("run/"), "saved_models/mtsm", beam_size=5)  # saved_models/mtsm/1
     ```
     """
-    captioner.model.prepare_generation()
+    check_request(captioner.model, None, **decoding)
     out, settings = Path(out), captioner.model.decoding_with(**decoding)
     if settings.is_sampling:
         raise SettingsError(
@@ -85,14 +87,19 @@ def _as_served(
     else:
         model = model.copy(precision)
     model.decoding = decoding
+    for member in _members(model):
+        member.decoder.prepare_export(decoding)
     return ImageCaptioner(extractor.with_precision(precision), model)
+
+
+def _members(model: Any) -> Sequence[Captioner]:
+    return model.models if isinstance(model, Ensemble) else [model]
 
 
 def _describe(
     captioner: ImageCaptioner[Any], signatures: list[str], precision: str
 ) -> dict[str, Any]:
     model = captioner.model
-    members = model.models if isinstance(model, Ensemble) else [model]
     return {
         "mtsm_version": __version__,
         "tensorflow_version": tf.__version__,
@@ -101,6 +108,6 @@ def _describe(
         "words": len(model.vocabulary.words),
         "limits": {"pixels": MAX_PIXELS, "side": MAX_SIDE},
         "features": captioner.extractor.store_settings().in_effect(),
-        "models": [member.settings.model_dump() for member in members],
+        "models": [member.settings.model_dump() for member in _members(model)],
         "decode": model.decoding.model_dump(),
     }

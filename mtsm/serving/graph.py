@@ -1,5 +1,6 @@
 """The SavedModel's signatures, traced from the layers that training and `mtsm caption` use."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -20,14 +21,16 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
     model, extractor = captioner.model, captioner.extractor
 
     def from_features(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor) -> Outputs:
-        return _caption(model, features, boxes, num_regions)
+        outputs = search(features, boxes, num_regions)
+        return {name: outputs[name] for name in ("caption", "score")}
 
-    traced_from_features = _trace(
-        from_features,
+    region_specs = (
         tf.TensorSpec((None, None, model.feature_width), name="features"),
         tf.TensorSpec((None, None, 4), name="boxes"),
         tf.TensorSpec((None,), tf.int32, "num_regions"),
     )
+    search = _trace(functools.partial(_caption, model), *region_specs)
+    traced_from_features = _trace(from_features, *region_specs)
     if extractor.settings.imported:
         return {FROM_FEATURES: traced_from_features}
     if not extractor.built:
@@ -41,7 +44,7 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
         features = tf.cast(tf.cast(regions["features"][:, :max_regions], tf.float16), tf.float32)
         with tf.device("/CPU:0"):
             errors = explain(regions["outcome"])
-        return traced_from_features(features, boxes[:, :max_regions], counts) | {
+        return search(features, boxes[:, :max_regions], counts) | {
             "error": errors,
             "boxes": boxes,
             "labels": _label_names(extractor, regions["labels"], counts),
@@ -125,7 +128,9 @@ def _caption(
     token_ids, scores = tf.cond((tf.size(rows) > 0) & (tf.size(features) > 0), search, no_captions)
     with tf.device("/CPU:0"):
         text = model.vocabulary.to_text_in_graph(token_ids)
-    return {"caption": tf.ensure_shape(text, (None,)), "score": tf.ensure_shape(scores, (None,))}
+    is_cut = token_ids[:, -1] == model.vocabulary.special_ids.end
+    outputs = {"caption": text, "score": scores, "truncated": is_cut}
+    return {name: tf.ensure_shape(output, (None,)) for name, output in outputs.items()}
 
 
 def _label_names(extractor: RegionExtractor, labels: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from mtsm.errors import SettingsError
 from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
-from mtsm.settings.seams import BACKBONES, DECODERS, TOKENIZERS
+from mtsm.settings.seams import BACKBONES, DECODERS, SMOLVLM, TOKENIZERS
 
 Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
 
@@ -81,6 +81,8 @@ class TextSettings(_Frozen):
     max_length: int = Field(default=51, ge=1)
     characters: bool = False
     verbatim: bool = False
+    language_model: str = SMOLVLM
+    language_model_revision: str = BACKBONES[SMOLVLM].revision
 
     @pydantic.model_validator(mode="after")
     def _known_tokenizer(self) -> Self:
@@ -97,7 +99,7 @@ class ModelSettings(_Frozen):
     inner_width: int = Field(default=2048, ge=1)
     encoder_layers: int = Field(default=6, ge=0)
     decoder_layers: int = Field(default=6, ge=1)
-    stem: Literal["linear", "normal", "deep", "autoencoder"] = "linear"
+    stem: Literal["linear", "normal", "deep", "autoencoder", "identity"] = "linear"
     encoder_mixer: Literal["geometric", "attention", "fully_connected"] = "geometric"
     decoder: str = "transformer"
     decoder_mixer: Literal["attention", "fully_connected", "deep"] = "attention"
@@ -109,11 +111,17 @@ class ModelSettings(_Frozen):
     tie_embeddings: bool = False
     feature_norm: bool = False
     feature_dropout: float = Field(default=0.0, ge=0, lt=1)
+    adapter_rank: int = Field(default=16, ge=1)
 
     @pydantic.model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
         if self.width % self.num_heads:
             raise ValueError(f"num_heads ({self.num_heads}) must divide width ({self.width})")
+        if self.stem == "identity" and self.feature_width != self.width:
+            raise ValueError(
+                f"with the identity stem, feature_width ({self.feature_width}) must equal width "
+                f"({self.width})"
+            )
         return self
 
     @pydantic.model_validator(mode="after")
@@ -133,6 +141,7 @@ class TrainSettings(_Frozen):
 
     epochs: int = Field(default=30, ge=0)
     batch_size: int = Field(default=32, ge=1)
+    min_steps: int = Field(default=240, ge=0)
     accumulation_steps: int = Field(default=1, ge=1)
     learning_rate: float = Field(default=1e-5, gt=0)
     schedule: Literal["epoch_decay", "linear"] = "epoch_decay"
@@ -174,7 +183,7 @@ class ScstSettings(_Frozen):
 
 
 class DecodeSettings(_Frozen):
-    """How captions are searched for. Lengths count words alone."""
+    """How captions are searched for. Lengths count tokens, without the start and the end."""
 
     beam_size: int = Field(default=5, ge=1)
     min_length: int = Field(default=1, ge=0)
@@ -186,6 +195,8 @@ class DecodeSettings(_Frozen):
     top_k: int | None = Field(default=None, ge=1)
     top_p: float | None = Field(default=None, gt=0, le=1)
     seed: int | None = Field(default=None, ge=0, lt=2**31)
+    prompt: str | None = None
+    adapter_scale: float | None = Field(default=None, ge=0)
 
     @property
     def is_sampling(self) -> bool:

@@ -4,6 +4,7 @@ from types import MappingProxyType
 
 from mtsm.errors import SettingsError
 from mtsm.settings.groups import Settings
+from mtsm.settings.seams import SMOLVLM
 
 DEFAULT_PRESET = "mtsm-small"
 
@@ -53,6 +54,35 @@ _BEST = _FAST.override(
     {"features.backbone": "facebook/dinov2-base", "features.grid": 8, "features.image_size": 224}
 )
 
+_LM = _PAPER.override(
+    {
+        "features.backbone": SMOLVLM,
+        "features.boxes": False,
+        "features.grid": 8,
+        "features.image_size": 512,
+        "text.tokenizer": "subwords",
+        "model.decoder": "language_model",
+        "model.width": 576,
+        "model.stem": "identity",
+        "model.encoder_layers": 0,
+        "model.encoder_mixer": "attention",
+        "model.dropout": 0.0,
+        "train.epochs": 2,
+        "train.batch_size": 4,
+        "train.min_steps": 100,
+        "train.learning_rate": 1e-3,
+        "train.schedule": "linear",
+        "train.warmup": 0.1,
+        "train.weight_decay": 0.01,
+        "train.clip_norm": 1.0,
+        "scst.batch_size": 4,
+        "scst.baseline": "mean",
+        "scst.learning_rate": 2e-5,
+        "decode.beam_size": 3,
+        "decode.max_length": 256,  # A prompt may ask for a paragraph.
+    }
+)
+
 _FC = _PAPER.override(
     {
         "features.max_regions": 50,
@@ -89,6 +119,7 @@ PRESETS = MappingProxyType(
         "fc7": _fc(6, "deep", "deep"),
         "fc8": _fc(6, "normal", "deep"),
         "fc-sa": _fc(3, "normal", "attention").override({"model.encoder_mixer": "attention"}),
+        "mtsm-lm": _LM,
     }
 )
 

@@ -64,6 +64,7 @@ class Table(Mapping[str, Entry]):
 
 
 _RESNET, _DINOV2 = "mtsm.vision.backbones.resnet:ResNet", "mtsm.vision.backbones.dinov2:Dinov2"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 BACKBONES = Table(
     "backbone",
@@ -77,14 +78,23 @@ BACKBONES = Table(
         "facebook/dinov2-base": Checkpoint(
             _DINOV2, "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768
         ),
+        SMOLVLM: Checkpoint(
+            "mtsm.vision.backbones.smolvlm:SmolVlmTower",
+            "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+            576,
+        ),
     },
 )
-TOKENIZERS = Table[Target]("tokenizer", {"words": "mtsm.text.vocabulary:Vocabulary"})
+TOKENIZERS = Table[Target](
+    "tokenizer",
+    {"words": "mtsm.text.vocabulary:Vocabulary", "subwords": "mtsm.text.subwords:Subwords"},
+)
 DECODERS = Table[Target](
     "decoder",
     {
         "transformer": "mtsm.models.decoders.transformer:TransformerDecoder",
         "unmasked": "mtsm.models.decoders.unmasked:UnmaskedDecoder",
+        "language_model": "mtsm.models.decoders.language_model:LanguageModelDecoder",
     },
 )
 METRICS = Table[Target](

@@ -1,1 +1,1 @@
-"""The tokenizers: their interface, and the word vocabulary."""
+"""The tokenizers: their interface, the word vocabulary, and a language model's subwords."""

@@ -39,10 +39,12 @@ class Tokenizer:
 
     Attributes:
         tokens: The name of each id.
+        counts_words: Whether `min_count` and `characters` decide its tokens.
     """
 
     tokens: tuple[str, ...]
     special_ids: SpecialIds
+    counts_words = False
 
     def __init__(self, settings: TextSettings | None = None) -> None:
         settings = settings or TextSettings()
@@ -125,6 +127,11 @@ class Tokenizer:
 def build_tokenizer(captions: Iterable[str], settings: TextSettings) -> Tokenizer:
     """Return the tokenizer that the settings name, for a training split."""
     return resolve(TOKENIZERS.require(settings.tokenizer)).from_captions(captions, settings)
+
+
+def counts_words(settings: TextSettings) -> bool:
+    """Say whether the tokenizer that the settings name is a vocabulary of words or characters."""
+    return bool(resolve(TOKENIZERS.require(settings.tokenizer)).counts_words)
 
 
 def restore_tokenizer(config: dict[str, Any]) -> Tokenizer:

@@ -31,6 +31,7 @@ class Vocabulary(Tokenizer):
     """
 
     special_ids = SpecialIds(PAD_ID, START_ID, END_ID, reserved=(UNKNOWN_ID,))
+    counts_words = True
 
     def __init__(
         self, words: Iterable[str], settings: TextSettings | None = None, folded: bool = False

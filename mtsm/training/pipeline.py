@@ -137,5 +137,6 @@ def _out_of_room_as_error() -> Iterator[None]:
     except tf.errors.ResourceExhaustedError as error:  # From TensorBoard's writer, or from a GPU.
         raise RunError(
             f"The disk or the memory is full: {error.message:.300}. What was saved before is "
-            "whole. Make room and resume; for the memory, start again with a smaller batch_size."
+            "whole. Free some space and resume; for the memory, start again with a smaller "
+            "batch_size."
         ) from None

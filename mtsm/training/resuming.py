@@ -50,7 +50,7 @@ def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
     has_epochs = not run.history.exists() or run.read_history(SCST if in_scst else None)
     if (has_epochs and not can_resume) or (run.read_history(SCST) and not in_scst):
         raise RunError(
-            f"{run.path} has no checkpoint to go on from. Start a new run from it with --from."
+            f"{run.path} has no checkpoint to resume from. Start a new run from it with --from."
         )
     stages = (CROSS_ENTROPY, settings.train, "--epochs"), (SCST, settings.scst, "--scst-epochs")
     for stage, options, flag in stages:

@@ -2,9 +2,9 @@
 
 import keras
 
+from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.resnet import ResNet, Unit, load_resnet
 from mtsm.vision.detr import Detr, DetrAttention, DetrBlock
-from mtsm.vision.pretrained import Pretrained
 
 
 def load_detr(pretrained: Pretrained, dtype: str = "float32") -> Detr:

@@ -10,11 +10,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtsm.errors import ImageError
+from mtsm.errors import ImageError, SettingsError
 from mtsm.images.loading import ImageSource, as_sources, load_image
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.presets import get_preset
 from mtsm.utils.iteration import chunked
+from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import load_backbone
 from mtsm.vision.changed_weights import ChangedWeights
 from mtsm.vision.detr_weights import load_detr
@@ -27,7 +28,6 @@ from mtsm.vision.layout import (
 )
 from mtsm.vision.pooling import pool_boxes
 from mtsm.vision.preprocessing import crop_pixels, detector_pixels, square_images
-from mtsm.vision.pretrained import Pretrained
 from mtsm.vision.regions import GRID_CELL, WHOLE_IMAGE, Regions
 from mtsm.vision.weights_digest import Weights, digest
 
@@ -93,6 +93,7 @@ class RegionExtractor(keras.layers.Layer):
         if self.settings.boxes:
             self.detector = networks["detector"] = load_detr(self._detector_files, precision)
         self.backbone = networks["backbone"] = load_backbone(self._backbone_files, precision)
+        self._check_sizes()
         for network in networks.values():
             network.trainable = self.trainable
         self._changes.watch(networks)
@@ -161,6 +162,13 @@ class RegionExtractor(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"settings": self.settings.model_dump()}
+
+    def _check_sizes(self) -> None:
+        settings, size = self.settings, self.backbone.image_size
+        has_crops = settings.boxes and settings.box_features == "crops"
+        for name in ["image_size", "crop_size"][: 1 + has_crops]:
+            if size not in (None, getattr(settings, name)):
+                raise SettingsError(f"{settings.backbone} needs features.{name}={size}.")
 
     def _propose(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         settings = self.settings

@@ -11,7 +11,14 @@ import tensorflow as tf
 import mtsm
 from mtsm.models.image_captioner import caption_regions
 from tests import numpy_reference
-from tests.helpers import FEATURE_WIDTH, random_inputs, soak, tiny_model, uncached_scores
+from tests.helpers import (
+    FEATURE_WIDTH,
+    random_inputs,
+    regions_of,
+    soak,
+    tiny_model,
+    uncached_scores,
+)
 
 MIXES = {
     "geometric encoder, deep decoder": ("mtsm-small", {"decoder_mixer": "deep"}),
@@ -23,6 +30,7 @@ MIXES = {
 DISTINCT = {
     preset.model.model_copy(update={"feature_width": 1}): name
     for name, preset in reversed(mtsm.PRESETS.items())
+    if preset.model.decoder == "transformer"
 }
 CASES = {name: (name, {}) for name in reversed(DISTINCT.values())} | MIXES
 every_case = pytest.mark.parametrize("case", CASES)
@@ -58,11 +66,7 @@ def test_logits_equal_the_model_written_out_in_numpy(case):
 @pytest.mark.parametrize("case", ["mtsm-small", "fc1", "one link", "no mask"])
 def test_attention_is_the_mean_over_the_heads_that_chose_each_word(case):
     model = model_for(case) if case in CASES else tiny_model("fc-sa", look_ahead_mask=False)
-    inputs = random_inputs(2)
-    regions = [
-        mtsm.Regions(boxes[mask], [""] * mask.sum(), np.ones(mask.sum()), features[mask])
-        for features, boxes, mask, _ in zip(*inputs.values(), strict=True)
-    ]
+    regions = regions_of(random_inputs(2))
     for caption in caption_regions(model, regions, attention=True, min_length=2, max_length=4):
         assert "".join(caption.attention.words) == caption.text
         token_ids, own = model.vocabulary.encode(caption.text), caption.regions
@@ -85,7 +89,9 @@ def test_cached_steps_give_the_uncached_logits(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [one if one in ("mtsm", "fc6") else soak(one) for one in CASES])
+@pytest.mark.parametrize(
+    "case", [one if one in ("mtsm-small", "fc6") else soak(one) for one in CASES]
+)
 def test_learns_its_captions_and_keeps_them_through_a_file(case, tmp_path):
     preset, changes = CASES[case]
     keras.utils.set_random_seed(0)

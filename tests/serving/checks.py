@@ -16,7 +16,8 @@ from tests.serving import placement, samples
 TEXT = {"caption", "score"}
 OUTPUTS = {
     "serving_default": TEXT | {"error"},
-    "with_regions": TEXT | {"error", "boxes", "labels", "probabilities", "num_regions"},
+    "with_regions": TEXT
+    | {"error", "boxes", "labels", "probabilities", "num_regions", "truncated"},
     "from_features": TEXT,
 }
 
@@ -71,6 +72,7 @@ def assert_a_mixed_batch_gets_the_models_answers(loaded, captioner, tolerance=1e
     for row, caption in zip(rows[1:], captioner.caption(good), strict=False):
         count, regions = row["num_regions"], caption.regions
         assert (row["caption"], row["error"]) == (caption.text, "")
+        assert row["truncated"] == caption.truncated
         assert row["score"] == pytest.approx(caption.score, abs=tolerance)
         assert row["labels"][:count].tolist() == regions.labels
         np.testing.assert_allclose(row["boxes"][:count], regions.boxes, atol=1e-5)

@@ -16,7 +16,7 @@ import pytest
 
 import mtsm
 from mtsm.errors import SettingsError
-from mtsm.training.distributed.strategies import cluster_place
+from mtsm.training.distributed.strategies import worker_index_and_count
 
 # Of the 18 images, each epoch's last batch has one, so a replica gets none. The clipping bites.
 CHANGES = {
@@ -54,6 +54,7 @@ def assert_close(path, alone, tolerance=1e-4):
     assert np.abs(np.subtract(*weights[1])).max() > 20 * tolerance  # SCST has moved them.
 
 
+@pytest.mark.slow
 def test_accumulation_gives_the_same_batch(alone, colours, tmp_path):
     changes = {"train.accumulation_steps": 3, "scst.accumulation_steps": 2}
     mtsm.train(colours, tmp_path, alone.read_settings().override(changes))
@@ -178,6 +179,6 @@ def test_a_workers_place_in_tf_config(task, place, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", json.dumps(config))
     if place is None:
         with pytest.raises(SettingsError, match="TF_CONFIG cannot be used"):
-            cluster_place()
+            worker_index_and_count()
     else:
-        assert cluster_place() == (place, 3)
+        assert worker_index_and_count() == (place, 3)

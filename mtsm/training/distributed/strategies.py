@@ -20,7 +20,7 @@ def choose_strategy(distribute: bool) -> tf.distribute.Strategy:
     """Return the strategy in whose scope this is, or else one for every worker and GPU."""
     if tf.distribute.has_strategy() or not distribute:
         return tf.distribute.get_strategy()
-    workers, gpus = cluster_place()[1], len(tf.config.get_visible_devices("GPU"))
+    workers, gpus = worker_index_and_count()[1], len(tf.config.get_visible_devices("GPU"))
     is_installed = importlib.util.find_spec("official") is not None
     if workers > 1:
         if not is_installed:
@@ -33,7 +33,7 @@ def choose_strategy(distribute: bool) -> tf.distribute.Strategy:
     return tf.distribute.get_strategy()
 
 
-def cluster_place() -> tuple[int, int]:
+def worker_index_and_count() -> tuple[int, int]:
     """Return this worker's number in `TF_CONFIG`, the chief's being 0, and their count."""
     try:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")

@@ -11,7 +11,7 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.evaluation.scoring import caption_dataset
 from mtsm.features.store import FeatureStore
 from mtsm.training.distributed.cluster import Cluster
-from mtsm.utils.progress import progress_bar
+from mtsm.utils.progress import Estimate, progress_bar
 
 _SAMPLES = 3
 _SHOWN = {
@@ -37,12 +37,18 @@ class EpochProgress(keras.callbacks.Callback):
     def __init__(self, enabled: bool, name: str = "Epoch") -> None:
         super().__init__()
         self.enabled, self.name = enabled, name
+        self.estimate: Estimate | None = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.epochs_left = self.params["epochs"] - epoch
         self.title = f"{self.name} {epoch + 1}/{self.params['epochs']}"
         self.bar = progress_bar(self.params["steps"], self.title, "batch", self.enabled)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self.estimate is None:
+            steps = self.epochs_left * self.params["steps"] - batch
+            self.estimate = Estimate("Training, without its validation,", steps)
+        self.estimate.advance()
         watched = "reward" if "reward" in logs else "loss"
         self.bar.set_postfix({watched: f"{logs[watched]:.3f}"}, refresh=False)
         self.bar.update(batch + 1 - self.bar.n)  # A resumed epoch begins further on.

@@ -59,11 +59,11 @@ class RunKeeper(keras.callbacks.Callback):
             limit = f"{self.group}.patience"
         else:
             if done or self.position.step:
-                place = "SCST " * is_scst, done + 1, self.position.step + 1
-                logger.info("Resuming at %sepoch %d, batch %d.", *place)
+                position = "SCST " * is_scst, done + 1, self.position.step + 1
+                logger.info("Resuming at %sepoch %d, batch %d.", *position)
             return True
         if is_scst or not self.settings.scst.epochs:
-            logger.info("%s has finished already. Raise %s to go on.", self.run.path, limit)
+            logger.info("%s has finished already. Raise %s to continue.", self.run.path, limit)
         return False
 
     def train(

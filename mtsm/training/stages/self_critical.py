@@ -10,7 +10,7 @@ from mtsm.models.archive import Blueprint
 from mtsm.models.captioner import Captioner
 from mtsm.models.loss import CaptionLoss
 from mtsm.runs.folder import SCST, Record, RunFolder
-from mtsm.runs.selection import merit
+from mtsm.runs.selection import selection_score
 from mtsm.settings.rewards import CUSTOM_REWARD
 from mtsm.training.distributed.cluster import Cluster
 from mtsm.training.engine.loop import Stage
@@ -70,8 +70,12 @@ def train_self_critical(run: RunFolder, job: Job, cluster: Cluster, progress: bo
         batches = make_batches(validation, store, model.vocabulary, size, shuffle=False)
         callbacks = [scorer, ValidationLoss(batches), *callbacks]
     keeper.train(model, cluster.lead(model, stage), callbacks)
-    reached = max(merit(record, options.reward) for record in keeper.history)
-    if options.reward != CUSTOM_REWARD and before and merit(before, options.reward) > reached:
+    reached = max(selection_score(record, options.reward) for record in keeper.history)
+    if (
+        options.reward != CUSTOM_REWARD
+        and before
+        and selection_score(before, options.reward) > reached
+    ):
         logger.warning(
             "On the validation split, no SCST epoch has reached the model that SCST started from. "
             "That one is in %s.",

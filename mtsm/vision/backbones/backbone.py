@@ -8,7 +8,7 @@ from keras import ops
 from mtsm.errors import WeightsError
 from mtsm.layers.base import Tensor
 from mtsm.settings.seams import BACKBONES, resolve
-from mtsm.vision.pretrained import Pretrained
+from mtsm.utils.pretrained import Pretrained
 
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -23,6 +23,7 @@ class Backbone(keras.layers.Layer):
         width: Of its features.
         mean, deviation: Of each channel of the pixels in 0…1 that it was trained on.
         patch_size: The sides of its input are rounded down to a multiple of this.
+        image_size: If set, the one size of image that it takes.
         model_type: If set, it also loads any repository or folder whose `config.json` has this.
     """
 
@@ -30,6 +31,7 @@ class Backbone(keras.layers.Layer):
     mean: tuple[float, float, float] = IMAGENET_MEAN
     deviation: tuple[float, float, float] = IMAGENET_DEVIATION
     patch_size: int = 1
+    image_size: int | None = None
     model_type: ClassVar[str | None] = None
 
     @classmethod

@@ -6,12 +6,20 @@ import keras
 import numpy as np
 from keras import ops
 
-from mtsm.layers.base import Tensor, dense
-from mtsm.layers.heads import attend
+from mtsm.layers.base import Tensor
+from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import Backbone
-from mtsm.vision.pretrained import Pretrained
+from mtsm.vision.backbones.vit import (
+    EPSILON,
+    VitBlock,
+    after_norm,
+    dense_layer,
+    patch_kernel,
+    standardize,
+    to_patches,
+    weight_and_bias,
+)
 
-EPSILON = 1e-6
 _CUBIC = -0.75  # PyTorch's bicubic kernel. TensorFlow's has -0.5, which gives other positions.
 
 
@@ -52,9 +60,9 @@ class Dinov2(Backbone):
         super().__init__(**kwargs)
         self.width, self.num_heads, self.inner_width = width, num_heads, inner_width
         self.patch_size, self.table_size = patch_size, table_size
-        self.projection = _dense(3 * patch_size**2, width, self.dtype_policy)
+        self.projection = dense_layer(3 * patch_size**2, width, self.dtype_policy)
         self.blocks = [
-            Dinov2Block(width, num_heads, inner_width, dtype=self.dtype_policy)
+            Dinov2Block(width, num_heads, inner_width, "gelu", dtype=self.dtype_policy)
             for _ in range(num_layers)
         ]
         self.class_token = self.add_weight((width,), "zeros", autocast=False)
@@ -85,8 +93,7 @@ class Dinov2(Backbone):
     def call(self, pixels: Tensor) -> Tensor:
         images, size = ops.shape(pixels)[0], self.patch_size
         rows, columns = (side // size for side in ops.shape(pixels)[1:3])
-        patches = ops.reshape(pixels, (images * rows, size, columns, 3 * size))
-        patches = ops.reshape(ops.transpose(patches, (0, 2, 1, 3)), (-1, 3 * size**2))
+        patches = to_patches(pixels, size)
         x = ops.reshape(self.projection(patches), (images, rows * columns, self.width))
         x = ops.cast(x, "float32") + self._positions(rows, columns)
         first = ops.broadcast_to(ops.reshape(self.class_token, (1, 1, -1)), (images, 1, self.width))
@@ -94,7 +101,7 @@ class Dinov2(Backbone):
         x = ops.reshape(ops.concatenate([first, x], axis=1), (-1, self.width))
         for block in self.blocks:
             x = block(x, length=rows * columns + 1)
-        x = _standardize(x) * self.gain + self.bias
+        x = standardize(x) * self.gain + self.bias
         return ops.reshape(x, (images, rows * columns + 1, self.width))
 
     def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -120,43 +127,21 @@ class Dinov2(Backbone):
         return ops.reshape(table, (1, rows * columns, self.width))
 
 
-class Dinov2Block(keras.layers.Layer):
-    """Attention and a feed-forward layer. The sum that they add to stays in float32."""
-
-    def __init__(self, width: int, num_heads: int, inner_width: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs | {"autocast": False})
-        self.width, self.num_heads = width, num_heads
-        self.query_key_value = _dense(width, 3 * width, self.dtype_policy)
-        self.combine = _dense(width, width, self.dtype_policy)
-        self.inner = _dense(width, inner_width, self.dtype_policy, "gelu")
-        self.outer = _dense(inner_width, width, self.dtype_policy)
-        self.built = True
-
-    def call(self, x: Tensor, length: Tensor) -> Tensor:
-        """`x` holds `length` rows for each image."""
-        shape = -1, length, 3, self.num_heads, self.width // self.num_heads
-        parts = ops.reshape(self.query_key_value(_standardize(x)), shape)
-        mixed = attend(*ops.unstack(ops.transpose(parts, (2, 0, 3, 1, 4)), 3))
-        x = x + ops.cast(self.combine(ops.reshape(mixed, (-1, self.width))), "float32")
-        return x + ops.cast(self.outer(self.inner(_standardize(x))), "float32")
+class Dinov2Block(VitBlock):
+    """Keras keys saved weights by this name."""
 
 
 def _load_weights(network: Dinov2, pretrained: Pretrained) -> None:
     width, side = network.width, network.table_size
 
-    def pair(name: str) -> list[np.ndarray]:
-        return [pretrained[f"{name}.weight"], pretrained[f"{name}.bias"]]
-
-    def after_norm(norm: str, *names: str) -> list[np.ndarray]:
-        gain, shift = pair(norm)
-        weight, bias = map(np.concatenate, zip(*map(pair, names), strict=True))
-        return [(weight * gain).T, bias + weight @ shift]
-
     def before_scale(name: str, scale: str) -> list[np.ndarray]:
-        return [part.T * pretrained[f"{scale}.lambda1"] for part in pair(name)]
+        return [
+            part.T * pretrained[f"{scale}.lambda1"] for part in weight_and_bias(pretrained, name)
+        ]
 
-    kernel, bias = pair("embeddings.patch_embeddings.projection")
-    network.projection.set_weights([kernel.transpose(2, 3, 1, 0).reshape(-1, width), bias])
+    network.projection.set_weights(
+        patch_kernel(pretrained, "embeddings.patch_embeddings.projection")
+    )
     positions = pretrained["embeddings.position_embeddings"][0]
     network.class_token.assign(pretrained["embeddings.cls_token"][0, 0] + positions[0])
     network.positions.assign(positions[1:].reshape(side, side, width))
@@ -165,17 +150,12 @@ def _load_weights(network: Dinov2, pretrained: Pretrained) -> None:
     for index, block in enumerate(network.blocks):
         at = f"encoder.layer.{index}"
         parts = [f"{at}.attention.attention.{part}" for part in ("query", "key", "value")]
-        block.query_key_value.set_weights(after_norm(f"{at}.norm1", *parts))
+        block.query_key_value.set_weights(after_norm(pretrained, f"{at}.norm1", *parts))
         block.combine.set_weights(
             before_scale(f"{at}.attention.output.dense", f"{at}.layer_scale1")
         )
-        block.inner.set_weights(after_norm(f"{at}.norm2", f"{at}.mlp.fc1"))
+        block.inner.set_weights(after_norm(pretrained, f"{at}.norm2", f"{at}.mlp.fc1"))
         block.outer.set_weights(before_scale(f"{at}.mlp.fc2", f"{at}.layer_scale2"))
-
-
-def _standardize(x: Tensor) -> Tensor:
-    x = x - ops.mean(x, axis=-1, keepdims=True)
-    return x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + EPSILON)
 
 
 def _bicubic(size: int, new_size: Tensor) -> Tensor:
@@ -188,9 +168,3 @@ def _bicubic(size: int, new_size: Tensor) -> Tensor:
     outer = (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
     sources = ops.one_hot(ops.cast(ops.clip(taps, 0, size - 1), "int32"), size, dtype="float32")
     return ops.sum(ops.where(distance <= 1, inner, outer)[..., None] * sources, axis=1)
-
-
-def _dense(inputs: int, units: int, dtype: Any, activation: str | None = None) -> keras.Layer:
-    if dtype.name == "mixed_bfloat16":
-        dtype = "bfloat16"  # The same result, without a cast of every kernel in every call.
-    return dense(inputs, units, dtype, activation=activation, kernel_initializer="zeros")

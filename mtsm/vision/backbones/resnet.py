@@ -9,8 +9,8 @@ import numpy as np
 from keras import ops
 
 from mtsm.layers.base import Tensor
+from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import Backbone
-from mtsm.vision.pretrained import Pretrained
 
 _BATCH_NORM_EPSILON = 1e-5
 

@@ -14,10 +14,10 @@ from mtsm.errors import WeightsError
 
 
 class Pretrained:
-    """The `config.json` and `model.safetensors` of one model, fetched when first used.
+    """The `config.json`, `model.safetensors` and other files of one model, fetched when first used.
 
     Args:
-        name: A Hugging Face repository, or a folder that holds the two files.
+        name: A Hugging Face repository, or a folder that holds its files.
         revision: The repository's commit. A cached commit is read without the network.
     """
 
@@ -27,7 +27,7 @@ class Pretrained:
     @functools.cached_property
     def config(self) -> dict[str, Any]:
         # transformers' AutoConfig reads this same file, but takes seconds to import.
-        return dict(json.loads(self._fetch("config.json").read_text(encoding="utf-8")))
+        return dict(json.loads(self.fetch("config.json").read_text(encoding="utf-8")))
 
     def require(self, **expected: Any) -> None:
         """Raise if the configuration has another value for any of these keys."""
@@ -51,13 +51,14 @@ class Pretrained:
 
     @functools.cached_property
     def _tensors(self) -> Any:
-        path = self._fetch("model.safetensors")
+        path = self.fetch("model.safetensors")
         try:
             return safetensors.safe_open(path, framework="numpy")
         except safetensors.SafetensorError as error:
             raise WeightsError(f"{path} is damaged ({error}). Delete it and try again.") from None
 
-    def _fetch(self, file_name: str) -> Path:
+    def fetch(self, file_name: str) -> Path:
+        """Return the path of one of the model's files, after downloading it if need be."""
         if Path(self.name).is_dir():
             path = Path(self.name, file_name)
             if not path.is_file():
@@ -73,9 +74,10 @@ class Pretrained:
                     return Path(cached)
             cached = huggingface_hub.hf_hub_download(self.name, file_name, revision=self.revision)
         except Exception as error:  # The Hub's client raises its HTTP library's errors too.
+            files = " ".join(dict.fromkeys(["config.json", "model.safetensors", file_name]))
             raise WeightsError(
                 f"Cannot fetch {file_name} of {self.name}. Check the name and the revision, or "
-                f"run `hf download {self.name} config.json model.safetensors --revision "
+                f"run `hf download {self.name} {files} --revision "
                 f"{self.revision}` where there is a network and copy the cache. A backbone of "
                 f"your own needs `mtsm.register_backbone` first. Cause: {error}"
             ) from error

@@ -1,0 +1,212 @@
+"""SmolVLM's language model as a decoder. Only its low-rank adapters are trained and stored."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from mtsm.errors import SettingsError
+from mtsm.layers.base import Tensor
+from mtsm.layers.heads import mask_to_bias
+from mtsm.layers.llama_block import LlamaBlock, rms_norm
+from mtsm.layers.packing import Packing
+from mtsm.layers.prefix_attention import KeysValues, Rotation, attend_after_prefix, attend_within
+from mtsm.models.decoders.decoder import Decoder
+from mtsm.models.decoders.llama_weights import load_llama
+from mtsm.models.encoder import EncodedRegions
+from mtsm.models.parts import BlockStack
+from mtsm.models.summary import Row
+from mtsm.settings.groups import DecodeSettings
+from mtsm.text.subwords import Subwords
+
+
+class PrefixMemory(NamedTuple):
+    """The chat template, the image's tokens and the prompt, read once for all of its captions."""
+
+    blocks: list[KeysValues]
+    mask: Tensor  # (images, prefix length)
+    region_mask: Tensor  # (images, regions)
+    adapter_scale: Tensor
+
+
+class LanguageModelDecoder(BlockStack, Decoder):
+    """A pretrained Llama that reads the regions as tokens, and answers with a caption."""
+
+    tokenizer: Subwords
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not isinstance(self.tokenizer, Subwords):
+            raise SettingsError(
+                "A language model needs its own tokens: set text.tokenizer=subwords."
+            )
+        text, settings = self.tokenizer.settings, self.settings
+        self.llama = load_llama(
+            text.language_model, text.language_model_revision, self.compute_dtype
+        )
+        self.sizes, self.chat = self.llama.sizes, self.tokenizer.chat()
+        if settings.width != self.sizes.width:
+            raise SettingsError(f"{text.language_model} needs model.width={self.sizes.width}.")
+        geometric = settings.encoder_mixer == "geometric"
+        self.blocks = [
+            LlamaBlock(
+                weights, self.sizes, settings.adapter_rank, geometric, dtype=self.dtype_policy
+            )
+            for weights in self.llama.blocks
+        ]
+        self.built = True
+
+    def prompt_inputs(self, decoding: DecodeSettings) -> dict[str, Any]:
+        return {
+            "prompt_ids": np.array(self.tokenizer.chat(decoding.prompt).after_image, np.int32),
+            "adapter_scale": np.array(_adapter_scale(decoding), np.float32),
+        }
+
+    def prepare_export(self, decoding: DecodeSettings) -> None:
+        for block in self.blocks:
+            block.merge(_adapter_scale(decoding))
+
+    def project_memory(self, regions: EncodedRegions) -> PrefixMemory:
+        prompt = regions.prompt or self.prompt_inputs(DecodeSettings())
+        scale, images = ops.convert_to_tensor(prompt["adapter_scale"]), ops.shape(regions.mask)[0]
+        before, after = (
+            ops.tile(self._embed(ids)[None], (images, 1, 1))
+            for ids in (np.array(self.chat.before_image, np.int32), prompt["prompt_ids"])
+        )
+        x = ops.concatenate([before, ops.cast(regions.layers[-1], "float32"), after], axis=1)
+        around = (0, 0), (len(self.chat.before_image), ops.shape(after)[1])
+        mask = ops.pad(ops.cast(regions.mask, "float32"), around, constant_values=1) > 0
+        # Padding takes no position, so an image's captions do not depend on its batch.
+        positions = ops.cumsum(ops.cast(mask, "float32"), axis=1) - 1
+        rotation, length = self._rotation(ops.reshape(positions, (-1,))), ops.shape(mask)[1]
+        bias = mask_to_bias(ops.logical_and(mask[:, None, None], _causal(length)))
+
+        x, memory = ops.reshape(x, (-1, self.sizes.width)), []
+        for block in self.blocks:
+            parts = block.before_attention(x, rotation, scale)
+            query, *own = (_heads_first(part, images, length) for part in parts)
+            memory.append(KeysValues(*own))
+            if block is self.blocks[-1]:
+                break  # No caption reads what the last block makes of the prefix.
+            own_bias = bias
+            if regions.geometry is not None:
+                among_regions = scale * block.geometric_bias(regions.geometry)
+                own_bias = bias + ops.pad(among_regions, ((0, 0), (0, 0), around[1], around[1]))
+            mixed = _heads_joined(attend_within(query, memory[-1], own_bias))
+            x = block.after_attention(x, ops.reshape(mixed, (-1, mixed.shape[-1])), scale)
+        return PrefixMemory(memory, mask, regions.mask, scale)
+
+    def call(
+        self, token_ids: Tensor, memory: PrefixMemory, packing: Packing, training: bool = False
+    ) -> Tensor:
+        *_, (x, _) = self._block_outputs(token_ids, memory, packing)
+        return self._logits(x)
+
+    def empty_cache(self, rows: Tensor) -> list[KeysValues]:
+        shape = rows, self.sizes.num_key_value_heads, 0, self.sizes.head_width
+        return [KeysValues(*[ops.zeros(shape, self.compute_dtype)] * 2) for _ in self.blocks]
+
+    def step(
+        self, memory: PrefixMemory, token_ids: Tensor, position: Tensor, cache: list[KeysValues]
+    ) -> tuple[Tensor, list[KeysValues]]:
+        rows, scale = ops.shape(token_ids)[0], memory.adapter_scale
+        starts, prefix_bias = _for_each_row(memory, rows)
+        groups, head_width = self.sizes.num_key_value_heads, self.sizes.head_width
+        x, new_cache = self._embed_answer(token_ids), []
+        rotation = self._rotation(starts + ops.cast(position, "float32"))
+        for block, prefix, cached in zip(self.blocks, memory.blocks, cache, strict=True):
+            query, *new = (part[:, :, None] for part in block.before_attention(x, rotation, scale))
+            # A loop forgets the number of heads in its state.
+            earlier = (ops.reshape(one, (rows, groups, position, head_width)) for one in cached)
+            own = KeysValues(*(ops.concatenate(pair, 2) for pair in zip(earlier, new, strict=True)))
+            mixed, _ = attend_after_prefix(query, prefix, prefix_bias, own, None)
+            x = block.after_attention(x, _heads_joined(mixed)[:, 0], scale)
+            new_cache.append(own)
+        return self._logits(x), new_cache
+
+    def attention_weights(self, token_ids: Tensor, memory: PrefixMemory) -> Tensor:
+        """Return the attention to the image's tokens, summed over heads and blocks, adding to 1."""
+        packing = Packing(token_ids != self.tokenizer.special_ids.pad)
+        each = self._block_outputs(token_ids, memory, packing)
+        total = sum(ops.sum(ops.cast(weights, "float32"), axis=1) for _, weights in each)
+        first = len(self.chat.before_image)
+        on_regions = total[..., first : first + ops.shape(memory.region_mask)[1]]  # type: ignore[index]
+        return ops.divide_no_nan(on_regions, ops.sum(on_regions, axis=-1, keepdims=True))
+
+    def summary_rows(self) -> list[Row]:
+        tokens = None, None, None
+        shape, blocks = (*tokens, self.sizes.width), enumerate(self.blocks, 1)
+        return [
+            Row("token_embedding", "Pretrained", [], shape),
+            *(Row.of(f"adapted_block_{number}", block, shape) for number, block in blocks),
+            Row("token_logits", "Pretrained", [], (*tokens, len(self.tokenizer))),
+        ]
+
+    def _block_outputs(
+        self, token_ids: Tensor, memory: PrefixMemory, packing: Packing
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each block's output for the real tokens, and its attention to the prefix."""
+        rows, length, scale = packing.batch, packing.length, memory.adapter_scale
+        starts, prefix_bias = _for_each_row(memory, rows)
+        # Each caption restarts its positions after the prefix.
+        positions = starts[:, None] + ops.cast(ops.arange(length), "float32")
+        rotation, own_bias = self._rotation(packing.pack(positions)), mask_to_bias(_causal(length))
+        x = self._embed_answer(packing.pack(token_ids))
+
+        def padded(part: Tensor) -> Tensor:
+            flat = packing.unpack(ops.reshape(part, (-1, part.shape[1] * part.shape[2])))
+            return _heads_first(ops.reshape(flat, (-1, *part.shape[1:])), rows, length)
+
+        for block, prefix in zip(self.blocks, memory.blocks, strict=True):
+            query, *own = map(padded, block.before_attention(x, rotation, scale))
+            mixed, weights = attend_after_prefix(
+                query, prefix, prefix_bias, KeysValues(*own), own_bias
+            )
+            x = block.after_attention(x, packing.pack(_heads_joined(mixed)), scale)
+            yield x, weights
+
+    def _embed(self, token_ids: Tensor) -> Tensor:
+        return ops.cast(ops.take(self.llama.embedding.variable, token_ids, axis=0), "float32")
+
+    def _embed_answer(self, token_ids: Tensor) -> Tensor:
+        is_start = token_ids == self.tokenizer.special_ids.start
+        return self._embed(ops.where(is_start, self.chat.last, token_ids))
+
+    def _rotation(self, positions: Tensor) -> Rotation:
+        sizes = self.sizes
+        return Rotation.at(positions, sizes.head_width, sizes.rope_base, self.compute_dtype)
+
+    def _logits(self, x: Tensor) -> Tensor:
+        x = ops.cast(rms_norm(x, self.llama.gain, self.sizes.epsilon), self.compute_dtype)
+        return ops.cast(ops.matmul(x, self.llama.output.variable), "float32")
+
+
+def _adapter_scale(decoding: DecodeSettings) -> float:
+    """The adapters have learnt one instruction, and would answer any other in that one's style."""
+    if decoding.adapter_scale is not None:
+        return decoding.adapter_scale
+    return float(decoding.prompt is None)
+
+
+def _for_each_row(memory: PrefixMemory, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the position after each row's prefix, and the bias that hides the prefix's padding."""
+    mask = ops.cast(memory.mask, "float32")
+    mask = ops.repeat(mask, rows // ops.shape(mask)[0], axis=0)
+    return ops.sum(mask, axis=1), mask_to_bias(mask[:, None, None] > 0)
+
+
+def _causal(length: Tensor) -> Tensor:
+    positions = ops.arange(length)
+    return positions[:, None] >= positions
+
+
+def _heads_first(x: Tensor, batch: Tensor, length: Tensor) -> Tensor:
+    """Reshape (batch × length, heads, head width) to (batch, heads, length, head width)."""
+    return ops.transpose(ops.reshape(x, (batch, length, *x.shape[1:])), (0, 2, 1, 3))
+
+
+def _heads_joined(x: Tensor) -> Tensor:
+    """Reshape (batch, heads, length, head width) to (batch, length, heads × head width)."""
+    batch, heads, length, width = ops.shape(x)
+    return ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (batch, length, heads * width))

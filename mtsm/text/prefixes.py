@@ -1,0 +1,107 @@
+"""A caption's first words, as a user gives them."""
+
+import functools
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mtsm.errors import SettingsError
+from mtsm.text.tokenizer import Tokenizer
+
+_CHARACTERS_A_TOKEN = 100  # No token is longer, so a longer prefix need not be read to its end.
+_UNSPACED_SCRIPTS = "CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR"
+
+
+class Prefixes(NamedTuple):
+    """Each image's prefix, as the search takes it.
+
+    Attributes:
+        token_ids: (images, length), padded.
+        lengths: (images,).
+        next_tokens: (images, vocabulary), true for a token that begins another word.
+    """
+
+    token_ids: Any
+    lengths: Any
+    next_tokens: Any
+
+
+def one_for_each(prefix: str | Sequence[str], images: int) -> list[str]:
+    """Return each image's prefix, from one text or from one an image."""
+    texts = [prefix] * images if isinstance(prefix, str) else list(prefix)
+    if len(texts) != images or not all(isinstance(text, str) for text in texts):
+        raise SettingsError(f"`prefix` is one text, or one text for each of the {images} images.")
+    return texts
+
+
+def encode_prefixes(texts: Sequence[str], tokenizer: Tokenizer, max_length: int) -> Prefixes:
+    """Encode prefixes that leave room for another word within `max_length` tokens."""
+    pieces = _pieces(tokenizer)
+    limit = _CHARACTERS_A_TOKEN * max_length
+    rows = list(tokenizer.to_ids(text[:limit] for text in texts))
+    next_tokens = np.ones((len(texts), len(tokenizer)), bool)
+    for index, text in enumerate(texts):
+        if not text.strip():
+            rows[index] = []
+        elif not _is_spaced(text.strip()[-1]):
+            next_tokens[index] = pieces.has_letters | pieces.is_partial
+        elif pieces.begins_word.any():
+            next_tokens[index] = pieces.begins_word
+        else:  # Characters or bytes, among which a space is a token of its own.
+            rows[index] += pieces.space
+            next_tokens[index] = pieces.has_letters
+        if len(rows[index]) >= max_length or len(text) > limit:
+            raise SettingsError(
+                f"The prefix leaves no room for a word within {max_length} tokens. Shorten it, or "
+                "raise decode.max_length."
+            )
+    width, pad_id = max(1, *map(len, rows)), tokenizer.special_ids.pad
+    token_ids = np.array([row + [pad_id] * (width - len(row)) for row in rows], np.int32)
+    return Prefixes(token_ids, np.array(list(map(len, rows)), np.int32), next_tokens)
+
+
+def spell(token_ids: Sequence[int], prefix: str, tokenizer: Tokenizer) -> list[str]:
+    """Return each token's text, with the prefix as typed: a vocabulary may lack its words."""
+    parts = tokenizer.spell(token_ids)
+    if not prefix.strip():
+        return parts
+    count, typed = len(next(iter(tokenizer.to_ids([prefix])))), " ".join(prefix.split())
+    if "".join(parts[:count]) == typed:
+        return parts
+    words = [f" {word}" if index else word for index, word in enumerate(typed.split(" "))]
+    own = words if len(words) == count else [""] * (count - 1) + [typed]
+    return own + parts[count:]
+
+
+class _Pieces(NamedTuple):
+    has_letters: np.ndarray
+    begins_word: np.ndarray
+    is_partial: np.ndarray  # Some bytes of a character.
+    space: list[int]
+
+
+@functools.lru_cache(maxsize=2)
+def _pieces(tokenizer: Tokenizer) -> _Pieces:
+    """Sort the tokens by the text that each adds between two others."""
+    special = set(tokenizer.special_ids.all)
+    ids = [index for index in range(len(tokenizer)) if index not in special]
+    other = next((index for index in ids if tokenizer.to_text([index]).isalnum()), ids[0])
+    start, pair = len(tokenizer.to_text([other])), len(tokenizer.to_text([other, other]))
+    texts = [""] * len(tokenizer)
+    for index in ids:
+        text = tokenizer.to_text([other, index, other])
+        texts[index] = text[start : len(text) - (pair - start)]
+    has_letters = np.array([any(map(str.isalnum, text)) for text in texts])
+    return _Pieces(
+        has_letters,
+        has_letters & np.array([text.startswith(" ") for text in texts]),
+        np.array([not text and index not in special for index, text in enumerate(texts)]),
+        [index for index in ids if texts[index] == " "][:1],
+    )
+
+
+def _is_spaced(character: str) -> bool:
+    name = unicodedata.name(character, "")
+    return not name.startswith((*_UNSPACED_SCRIPTS, "IDEOGRAPHIC", "FULLWIDTH"))
