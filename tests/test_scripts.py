@@ -111,7 +111,7 @@ def test_the_cost_study_stretches_captions_and_reports_every_point(study_cost, t
     assert (tmp_path / "cost.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_the_cost_study_sees_a_larger_batchs_memory(study_cost):
     sizes = {"width": 16, "inner_width": 16, "encoder_layers": 1, "decoder_layers": 1}
     small, large = (
@@ -121,7 +121,7 @@ def test_the_cost_study_sees_a_larger_batchs_memory(study_cost):
     assert large["tensor_gigabytes"] - small["tensor_gigabytes"] > more_features
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_the_sweep_resumes_from_its_results_alone(colours_folder, tiny_changes, store, tmp_path):
     def sweep(*more):
         changes = [f"--set={name}={value}" for name, value in tiny_changes.items()]

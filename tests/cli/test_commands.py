@@ -12,7 +12,7 @@ from PIL import Image
 import mtsm
 from mtsm.datasets.results import read_results
 from mtsm.settings.seams import METRICS
-from tests.helpers import COLOURS, call, json_lines, noise_image
+from tests.helpers import COLOURS, call, json_lines, noise_image, soak
 
 
 @pytest.fixture(autouse=True)
@@ -144,6 +144,7 @@ def test_inspect_finds_copies_and_says_what_adapts(colours, tmp_path):
     assert "text.min_count is 1, because there are only 2 training captions" in shown
 
 
+@pytest.mark.slow
 def test_thirty_photos_and_a_spreadsheet_train_to_their_captions(tiny, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Photo", "Description", "Article"])
@@ -195,6 +196,7 @@ def test_presets_shows_every_value():
     )
 
 
+@pytest.mark.slow
 def test_scst_from_a_finished_run_and_both_as_an_ensemble(trained_run, colours_folder, colours):
     options = ["--scst-epochs", 1, "--set", "scst.reward=bleu4"]
     result = call("train", "--from", trained_run, *options)
@@ -209,6 +211,7 @@ def test_scst_from_a_finished_run_and_both_as_an_ensemble(trained_run, colours_f
     assert len(list(run.results.glob("*-test-ensemble.json"))) == 1
 
 
+@pytest.mark.slow
 def test_a_run_from_another_may_extract_in_another_precision(trained_run):
     options = ["--epochs", 1, "--set", "features.precision=mixed_bfloat16", "--no-report"]
     call("train", "--from", trained_run, *options)
@@ -241,6 +244,7 @@ def test_caption_draws_samples(trained_run, colours):
     assert max(map(float, scores)) < 0
 
 
+@pytest.mark.slow
 def test_imported_features_need_no_images(colours_folder, colours, store, tiny, tmp_path):
     folder = shutil.copytree(colours_folder, "walls", ignore=shutil.ignore_patterns("images"))
     (tmp_path / "arrays").mkdir()
@@ -262,11 +266,13 @@ def test_imported_features_need_no_images(colours_folder, colours, store, tiny, 
 
 
 @pytest.mark.slow
-def test_fc4_takes_both_stages_on_bottom_up_features(sample_data):
+@pytest.mark.parametrize("width", [32, soak(512)])
+def test_fc4_takes_both_stages_on_bottom_up_features(width, sample_data):
     formats = sample_data / "formats"
     captions = shutil.copy(next(formats.glob("karpathy/*.json")), ".")  # Without its images.
     assert "5 images" in call("import", formats / "bottom_up", "--out", "store").stdout
     options = ["--preset", "fc4", "--epochs", 3, "--scst-epochs", 2, "--set", "text.min_count=1"]
+    options += [f"--set=model.width={width}", f"--set=model.inner_width={4 * width}"]
     call("train", captions, "--features", "store", "--out", "run", *options)
     history = mtsm.RunFolder("run").read_history()
     assert [record["stage"] for record in history] == ["cross_entropy"] * 3 + ["scst"] * 2

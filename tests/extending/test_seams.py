@@ -1,5 +1,6 @@
 """The parts of docs/guides/extending.md, from one file outside the package."""
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -26,24 +27,25 @@ CHANGES = {
     "model.feature_norm": False,
     "model.feature_dropout": 0,
     "model.dropout": 0,
-    "train.epochs": 16,
+    "train.epochs": 6,
     "train.label_smoothing": 0,
     "train.batch_size": 1,
     "train.learning_rate": 0.01,
     "train.keep": "last",
     "scst.epochs": 1,
     "scst.learning_rate": 1e-5,
-    "decode.length_penalty": 1,
     "scst.batch_size": 18,
     "scst.reward": "cider+precision",
-    "decode.max_length": 32,
+    "decode.max_length": 8,
 }
 
 
 @pytest.fixture(scope="module")
 def run(my_parts, colours, tmp_path_factory):
     folder = tmp_path_factory.mktemp("extended") / "run"
-    mtsm.train(colours, folder, mtsm.get_preset("mtsm-fast").override(CHANGES), progress=False)
+    named = (dataclasses.replace(one, captions=(one.path.stem[3:].title(),)) for one in colours)
+    dataset = dataclasses.replace(colours, examples=tuple(named))
+    mtsm.train(dataset, folder, mtsm.get_preset("mtsm-fast").override(CHANGES), progress=False)
     return mtsm.RunFolder(folder)
 
 
@@ -51,7 +53,7 @@ def test_they_train_save_load_caption_and_export(my_parts, run, colours, tmp_pat
     mtsm.save(mtsm.load(run.path), tmp_path / "saved")
     captioner, paths = mtsm.load(tmp_path / "saved"), [one.path for one in colours.split("test")]
     captions = captioner.caption(paths, attention=True)
-    assert [caption.text.split()[:3] for caption in captions] == [["A", c, "wall"] for c in COLOURS]
+    assert [caption.text for caption in captions] == ["Red", "Green", "Blue"]
     assert captions[0].attention is None
     assert type(captioner.model.decoder) is my_parts.Recurrent
 

@@ -124,6 +124,7 @@ def test_a_class_that_has_not_been_imported_is_named(tmp_path, monkeypatch):
         mtsm.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_training_from_a_saved_subclass_keeps_it_and_its_extractor(
     my_parts, tiny_settings, vocabulary, colours, tmp_path
 ):

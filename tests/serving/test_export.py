@@ -128,11 +128,14 @@ def test_imported_features_get_their_signature_alone_with_the_chosen_decoding(tm
 
 
 @pytest.mark.slow
-def test_tensorflow_alone_runs_every_warm_up_request_with_both_loaders(
-    exported, extractor, tmp_path
-):
+def test_tensorflow_alone_runs_every_warm_up_request_with_both_loaders(exported):
+    assert_tensorflow_alone_runs_every_warm_up_request(exported)
+
+
+@pytest.mark.soak
+def test_an_fc_model_passes_the_same_checks(extractor, tmp_path):
     fc = mtsm.export(mtsm.ImageCaptioner(extractor, helpers.tiny_model("fc4")), tmp_path)
-    assert_tensorflow_alone_runs_every_warm_up_request(exported, fc)
+    assert_tensorflow_alone_runs_every_warm_up_request(fc)
     assert_only_resizing_needs_the_cpu(fc)
 
 
@@ -186,8 +189,8 @@ def test_with_the_real_networks_it_is_the_size_of_its_weights_and_sees_the_same(
     assert "stop sign" in served["labels"][1]  # So the warm-up reaches the crops' path.
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("preset", ["mtsm-fast", helpers.soak("mtsm-best")])
+@pytest.mark.soak
+@pytest.mark.parametrize("preset", ["mtsm-fast", "mtsm-best"])
 def test_the_presets_with_dinov2_pass_the_same_checks(preset, tmp_path):
     """With the real backbones, and for `mtsm-best` the pretrained captioner."""
     if preset == "mtsm-best":

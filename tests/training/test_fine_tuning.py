@@ -20,6 +20,7 @@ def test_the_old_words_keep_their_logits(tied):
     assert not np.allclose(logits[..., 10], logits[..., 11])
 
 
+@pytest.mark.slow
 def test_a_new_data_set_adds_its_words_and_resumes_without_the_old_run(
     trained_run, colours, tmp_path
 ):

@@ -55,6 +55,7 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+@pytest.mark.slow
 def test_signals_damage_and_a_full_disk_change_nothing(trained_run, colours, tmp_path, caplog):
     alone, run = mtsm.RunFolder(trained_run), mtsm.RunFolder(tmp_path / "run")
 

@@ -55,6 +55,7 @@ def test_a_run_is_not_overwritten_or_mixed_with_another(run, colours, tmp_path):
     assert (run.model.read_bytes(), run.manifest.read_text()) == before
 
 
+@pytest.mark.slow
 def test_mixed_precision_without_validation_or_java(
     colours, tiny_settings, store, tmp_path, monkeypatch, caplog
 ):

@@ -38,6 +38,7 @@ def test_the_run_keeps_both_stages(both_stages, trained_run):
     assert {"epoch_reward", "epoch_entropy", "epoch_CIDEr", "samples"} <= tags
 
 
+@pytest.mark.slow
 def test_a_run_from_another_resumes_without_it_and_ends_as_one_left_alone(
     both_stages, trained_run, colours, settings, tmp_path
 ):
@@ -58,6 +59,7 @@ def test_a_run_from_another_resumes_without_it_and_ends_as_one_left_alone(
     np.testing.assert_allclose(weights(tmp_path / "run"), weights(both_stages.path), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_users_reward_stops_early_and_is_asked_for_again(
     trained_run, colours, settings, tmp_path
 ):

@@ -54,7 +54,7 @@ def masks(batch):
 before = random_state(model)[0].numpy()
 objective = Objective({"features": tf.TensorSpec(())}, lambda batch: 1, masks)
 sums = ReplicatedStep(model, model.optimizer, objective, Execution(2))([{"features": 0.0}] * 2)
-kept = keras.random.dropout(tf.ones(20), 0.5, seed=tf.constant(before)).numpy() > 0
+kept = keras.layers.Dropout(0.5, seed=int(before[0]))(tf.ones(20), training=True).numpy() > 0
 assert sums["first"] == kept @ 2 ** np.arange(20) != sums["second"] > 0, sums
 for state in strategy.experimental_local_results(random_state(model)[0].value):
     np.testing.assert_array_equal(state, before + np.array([0, 1]))
