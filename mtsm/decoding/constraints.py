@@ -36,7 +36,7 @@ def constrain(
 
     final = tf.cond((n > 0) & (num_words >= n), without_repeats, lambda: allowed[None])
     if limits.prefixes is not None:
-        final = _within_prefixes(final, num_words, tf.shape(scores)[0], limits.prefixes)
+        final = _within_prefixes(final, words, limits.prefixes, special.end)
     return tf.where(final, scores, -np.inf)
 
 
@@ -53,16 +53,18 @@ def allowed_tokens(
 
 
 def _within_prefixes(
-    allowed: tf.Tensor, num_words: tf.Tensor, rows: tf.Tensor, prefixes: Prefixes
+    allowed: tf.Tensor, words: tf.Tensor, prefixes: Prefixes, end_id: int
 ) -> tf.Tensor:
-    """Force each row's prefix, and after it the beginning of another word."""
-    images, width = tf.unstack(tf.shape(prefixes.token_ids))
-    token_ids, lengths, next_tokens = (tf.repeat(x, rows // images, axis=0) for x in prefixes)
-    forced = tf.range(tf.shape(allowed)[-1]) == token_ids[:, tf.minimum(num_words, width - 1), None]
-    following = allowed & next_tokens
-    is_next = (num_words == lengths) & tf.reduce_any(following, axis=1)
-    free = tf.where(is_next[:, None], following, allowed)
-    return tf.where((num_words < lengths)[:, None], forced, free)
+    """Force each row's prefix, keep its last word whole, and let it end only after another."""
+    (rows, count), (images, width) = (tf.unstack(tf.shape(x)) for x in (words, prefixes.token_ids))
+    token_ids, lengths, next_tokens = (tf.repeat(x, rows // images, axis=0) for x in prefixes[:3])
+    ids, lengths = tf.range(tf.shape(allowed)[-1]), lengths[:, None]
+    is_new_word = tf.gather(prefixes.word_tokens, words) & (tf.range(count) >= lengths)
+    may_end = tf.reduce_any(is_new_word, axis=1, keepdims=True) | (lengths == 0)
+    narrowed = allowed & (next_tokens | (count != lengths)) & (may_end | (ids != end_id))
+    # At the length limit nothing may be left, and the caption ends all the same.
+    free = tf.where(tf.reduce_any(narrowed, axis=1, keepdims=True), narrowed, allowed)
+    return tf.where(count < lengths, ids == token_ids[:, tf.minimum(count, width - 1), None], free)
 
 
 def _would_repeat(words: tf.Tensor, n: tf.Tensor, vocabulary_size: tf.Tensor) -> tf.Tensor:

@@ -24,6 +24,7 @@ _PREFIXES = Prefixes(
     tf.TensorSpec((None, None), tf.int32),
     tf.TensorSpec((None,), tf.int32),
     tf.TensorSpec((None, None), tf.bool),
+    tf.TensorSpec((None,), tf.bool),
 )
 
 

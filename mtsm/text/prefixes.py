@@ -20,12 +20,14 @@ class Prefixes(NamedTuple):
     Attributes:
         token_ids: (images, length), padded.
         lengths: (images,).
-        next_tokens: (images, vocabulary), true for a token that begins another word.
+        next_tokens: (images, vocabulary), true for a token that leaves the last word whole.
+        word_tokens: (vocabulary,), true for one that is a word or a part of one.
     """
 
     token_ids: Any
     lengths: Any
     next_tokens: Any
+    word_tokens: Any
 
 
 def one_for_each(prefix: str | Sequence[str], images: int) -> list[str]:
@@ -45,13 +47,8 @@ def encode_prefixes(texts: Sequence[str], tokenizer: Tokenizer, max_length: int)
     for index, text in enumerate(texts):
         if not text.strip():
             rows[index] = []
-        elif not _is_spaced(text.strip()[-1]):
-            next_tokens[index] = pieces.has_letters | pieces.is_partial
-        elif pieces.begins_word.any():
-            next_tokens[index] = pieces.begins_word
-        else:  # Characters or bytes, among which a space is a token of its own.
-            rows[index] += pieces.space
-            next_tokens[index] = pieces.has_letters
+        elif _ends_in_a_word(text.strip()):
+            next_tokens[index] = ~pieces.joins_word
         if len(rows[index]) >= max_length or len(text) > limit:
             raise SettingsError(
                 f"The prefix leaves no room for a word within {max_length} tokens. Shorten it, or "
@@ -59,7 +56,9 @@ def encode_prefixes(texts: Sequence[str], tokenizer: Tokenizer, max_length: int)
             )
     width, pad_id = max(1, *map(len, rows)), tokenizer.special_ids.pad
     token_ids = np.array([row + [pad_id] * (width - len(row)) for row in rows], np.int32)
-    return Prefixes(token_ids, np.array(list(map(len, rows)), np.int32), next_tokens)
+    return Prefixes(
+        token_ids, np.array(list(map(len, rows)), np.int32), next_tokens, pieces.is_word
+    )
 
 
 def spell(token_ids: Sequence[int], prefix: str, tokenizer: Tokenizer) -> list[str]:
@@ -70,16 +69,16 @@ def spell(token_ids: Sequence[int], prefix: str, tokenizer: Tokenizer) -> list[s
     count, typed = len(next(iter(tokenizer.to_ids([prefix])))), " ".join(prefix.split())
     if "".join(parts[:count]) == typed:
         return parts
+    if not count:  # Punctuation, which the vocabulary drops.
+        return [f"{typed} {''.join(parts[:1])}".strip(), *parts[1:]]
     words = [f" {word}" if index else word for index, word in enumerate(typed.split(" "))]
     own = words if len(words) == count else [""] * (count - 1) + [typed]
     return own + parts[count:]
 
 
 class _Pieces(NamedTuple):
-    has_letters: np.ndarray
-    begins_word: np.ndarray
-    is_partial: np.ndarray  # Some bytes of a character.
-    space: list[int]
+    is_word: np.ndarray
+    joins_word: np.ndarray  # With no space or punctuation before it.
 
 
 @functools.lru_cache(maxsize=2)
@@ -93,15 +92,17 @@ def _pieces(tokenizer: Tokenizer) -> _Pieces:
     for index in ids:
         text = tokenizer.to_text([other, index, other])
         texts[index] = text[start : len(text) - (pair - start)]
-    has_letters = np.array([any(map(str.isalnum, text)) for text in texts])
-    return _Pieces(
-        has_letters,
-        has_letters & np.array([text.startswith(" ") for text in texts]),
-        np.array([not text and index not in special for index, text in enumerate(texts)]),
-        [index for index in ids if texts[index] == " "][:1],
-    )
+    # A token with no text of its own holds some bytes of a character.
+    is_word = [not text or any(map(_is_letter, text)) for text in texts]
+    joins_word = [not text or _is_letter(text[0]) for text in texts]
+    is_text = ~np.isin(np.arange(len(texts)), list(special))
+    return _Pieces(is_text & np.array(is_word), is_text & np.array(joins_word))
 
 
-def _is_spaced(character: str) -> bool:
-    name = unicodedata.name(character, "")
-    return not name.startswith((*_UNSPACED_SCRIPTS, "IDEOGRAPHIC", "FULLWIDTH"))
+def _is_letter(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LMN"
+
+
+def _ends_in_a_word(text: str) -> bool:
+    """Say whether a letter after the text would change its last word, as in a spaced script."""
+    return _is_letter(text[-1]) and not unicodedata.name(text[-1], "").startswith(_UNSPACED_SCRIPTS)

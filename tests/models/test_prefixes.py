@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import mtsm
+from mtsm.decoding.beam_search import beam_search
+from mtsm.decoding.constraints import Limits
 from mtsm.errors import SettingsError
 from mtsm.models.image_captioner import caption_regions
 from mtsm.text.prefixes import encode_prefixes, spell
@@ -43,27 +45,40 @@ def test_samples_and_their_attention_have_the_prefix_as_it_was_typed(model):
 
 
 @pytest.mark.parametrize(
-    ("kind", "prefix", "allowed", "banned"),
+    ("kind", "prefix", "wanted", "expected"),
     [
-        ("subwords", "A red", " wall", ["s", ".", " "]),
-        ("subwords", "一只", "狗", ["."]),
-        ("verbatim", "A red", " wall", ["."]),
-        ("characters", "a red", " w", ["."]),
+        ("subwords", "A pack of", " 5", "A pack of 5"),  # A space, and then a digit.
+        ("subwords", "एक", " कुत्ता", "एक कुत्ता"),
+        ("subwords", "一只", "狗", "一只狗"),
+        ("subwords", "A red", ", wall", "A red, wall"),
+        ("subwords", "A red", "x", "A red wall"),  # The last word stays whole.
+        ("subwords", "A red", ".", "A red. wall"),  # A full stop is no word.
+        ("characters", "a red", " w", "a red w"),
+        ("verbatim", "A red", "", "A red wall"),
+        ("words", "…", "", "… wall"),
     ],
 )
-def test_what_follows_a_prefix_is_another_word(kind, prefix, allowed, banned, lm_settings):
+def test_what_follows_a_prefix_is_another_word(kind, prefix, wanted, expected, lm_settings):
+    """The model wants `wanted` and then the end. Its second choice is always " wall"."""
+    changes = {} if kind == "words" else {kind: True}
     if kind == "subwords":
         tokenizer = Subwords(lm_settings.text)
     else:
-        tokenizer = mtsm.Vocabulary.build(["A red wall.", "a"], 1, **{"verbatim": True, kind: True})
-    token_ids, (length,), (next_tokens,) = encode_prefixes([prefix], tokenizer, 20)
-    (whole,) = tokenizer.to_ids([prefix + allowed])
-    assert whole[:length] == token_ids[0].tolist()
-    assert next_tokens[whole[length]]
-    assert "".join(spell(whole, prefix, tokenizer)) == prefix + allowed
-    for text in banned:
-        (wrong,) = tokenizer.to_ids([f"{prefix}{text}" if text.strip() else f"{prefix} ."])
-        assert not next_tokens[wrong[-1] if text.strip() else wrong[length]]
+        tokenizer = mtsm.Vocabulary.build(["A red wall."], 1, **changes)
+    special, (whole, (*_, wall)) = (
+        tokenizer.special_ids,
+        tokenizer.to_ids([prefix + wanted, "wall"]),
+    )
+    if kind == "words":
+        whole = [wall]
+    table = np.zeros((41, len(tokenizer)), "float32")
+    table[:, wall] = 5
+    table[np.arange(41), (whole + [special.end] * 41)[:41]] = 10
+    limits = Limits(1, 40, 0, encode_prefixes([prefix], tokenizer, 40))
+    found = beam_search(
+        lambda _, position, state: (table[None, position], state), (), 1, 1, limits, 0.0, special
+    )
+    assert "".join(spell(found.token_ids[0, 0].numpy(), prefix, tokenizer)) == expected
 
 
 @pytest.mark.parametrize(
