@@ -92,6 +92,11 @@ def make_plan(request: Request) -> Plan:
         keeps_vocabulary=origin is not None,
     )
     settings, features = _for_imported(_for_reward(settings, request.reward), request.features)
+    if settings.decode.prompt is not None:
+        raise SettingsError(
+            "Training takes no decode.prompt: the adapters learn your captions' style without one. "
+            "Set it to none, and give --prompt to `caption` or `export`."
+        )
     resuming.check_folder(run, settings, request.resume)
 
     stored = resuming.stored_blueprint(run)

@@ -292,6 +292,7 @@ def test_fc4_takes_both_stages_on_bottom_up_features(width, sample_data):
         (["train", "--from", "."], 1, "not a run folder"),
         (["train", "--set", "scst.reward=spice"], 2, "cider, bleu4, rouge"),
         (["train", "--scst-epochs", "1", "--set", "scst.reward=custom"], 2, "stores no code"),
+        (["train", "--set", "decode.prompt=Hello"], 2, "takes no decode.prompt"),
         (["import", ".", "--out", "store"], 1, "is not a folder of .npy"),
         (["train", "--images", "."], 2, "needs a DATASET"),
         (["train", "."], 1, "no caption file"),
