@@ -2,6 +2,8 @@
 
 import logging
 
+import numpy as np
+
 from mtsm.errors import SettingsError
 from mtsm.models.captioner import Captioner
 from mtsm.runs.folder import RunFolder
@@ -58,8 +60,10 @@ def copy_weights(source: Captioner, target: Captioner) -> None:
     weights = []
     for old, fresh in zip(source.get_weights(), target.get_weights(), strict=True):
         if old.shape != fresh.shape:
+            axis = int(np.flatnonzero(np.subtract(old.shape, fresh.shape))[0])
+            known, words = np.moveaxis(old, axis, 0), np.moveaxis(fresh, axis, 0)  # Views.
             # Near the mean of the others, a new word takes little probability from any of them.
-            fresh[len(old) :] += old.mean(axis=0)
-            fresh[: len(old)] = old
+            words[len(known) :] += known.mean(axis=0)
+            words[: len(known)] = known
         weights.append(old if old.shape == fresh.shape else fresh)
     target.set_weights(weights)

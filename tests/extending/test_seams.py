@@ -14,7 +14,15 @@ import mtsm
 from mtsm.errors import RunError, ScoringError, SettingsError
 from mtsm.models.bucketing import bucketed
 from mtsm.settings import seams
-from tests.helpers import COLOURS, random_inputs, tiny_model, uncached_scores, write_files
+from mtsm.training.fine_tuning import copy_weights
+from tests.helpers import (
+    COLOURS,
+    random_inputs,
+    randomize,
+    tiny_model,
+    uncached_scores,
+    write_files,
+)
 
 CHANGES = {
     "features.backbone": "colours",
@@ -96,6 +104,13 @@ def test_the_decoders_cached_steps_give_its_uncached_scores(my_parts):
     model, inputs = tiny_model(decoder="recurrent"), random_inputs(0)
     token_ids, scores = map(np.asarray, model.generate(inputs, 3, max_length=5, min_length=3))
     np.testing.assert_allclose(scores, uncached_scores(model, inputs, token_ids), atol=1e-4)
+
+
+def test_fine_tuning_adds_words_along_whichever_axis_a_decoder_has_them(my_parts):
+    old = randomize(tiny_model(decoder="recurrent").copy())
+    new = mtsm.Captioner(mtsm.Vocabulary([*old.vocabulary.words, "x"]), old.settings).copy()
+    copy_weights(old, new)
+    np.testing.assert_allclose(new(random_inputs(0))[..., :10], old(random_inputs(0)), atol=1e-5)
 
 
 def test_a_run_whose_parts_are_not_registered_names_them(run, monkeypatch):
