@@ -114,4 +114,11 @@ def write_captioner(model: Captioner, path: Path) -> None:
             f"{type(twin).__name__} could not be loaded again. Decorate the class with "
             "`@keras.saving.register_keras_serializable()`."
         )
+    try:
+        json.dumps(twin.get_config())
+    except TypeError as error:
+        raise ModelError(
+            f"{type(twin).__name__} could not be loaded again: {error}. Give its constructor plain "
+            "values, or override `get_config` and `from_config`."
+        ) from None
     twin.save(path)

@@ -12,7 +12,14 @@ from mtsm.layers.packing import Packing
 from mtsm.models.encoder import Encoder
 from mtsm.models.flat_layout import FlatLayout
 from mtsm.models.inputs import Inputs
-from mtsm.models.subclassing import is_registered, override_depth, overrides, own_arguments
+from mtsm.models.subclassing import (
+    accepted_arguments,
+    is_registered,
+    overridden_names,
+    override_depth,
+    overrides,
+    own_arguments,
+)
 from mtsm.models.summary import print_summary
 from mtsm.models.teacher_forced_model import TeacherForcedModel
 from mtsm.settings.groups import DecodeSettings, ModelSettings
@@ -21,6 +28,8 @@ from mtsm.settings.seams import DECODERS, resolve
 from mtsm.text.tokenizer import Tokenizer, restore_tokenizer
 
 _GENERATION = "encode", "step", "step_function", "generate"  # What captions come from.
+_TRAINING_HOOKS = {"train_step", "test_step", "compute_loss", "compute_metrics", "metrics"}
+_TRAINING_HOOKS |= {"reset_metrics", "compile", "fit", "evaluate", "get_config", "from_config"}
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
@@ -83,8 +92,10 @@ class Captioner(FlatLayout, TeacherForcedModel):
         self.build_layers()
         if self._has_own_model():
             twin = self.from_config(self.get_config() | {"dtype": dtype})
+            twin.vocabulary = self.vocabulary  # It may be of a subclass that has no name.
         else:
             twin = Captioner(self.vocabulary, self.settings, self.decoding, dtype=dtype)
+            twin.build_layers()
         twin.set_weights(self.get_weights())
         return twin
 
@@ -123,7 +134,8 @@ class Captioner(FlatLayout, TeacherForcedModel):
         rows, pad_id = _one_row_a_caption(inputs["token_ids"]), self.vocabulary.special_ids.pad
         previous, targets = rows[:, :-1], rows[:, 1:]
         packing = Packing(targets != pad_id)
-        if not overrides(type(self), Captioner, "call"):  # Unpacking the logits would take time.
+        # A subclass's layers need Keras's call context, for `training` and `add_loss`.
+        if not overrides(type(self), Captioner, "call", "encode"):
             return packing.pack(targets), self.packed_logits(inputs, previous, packing, training)
         shape = *ops.shape(inputs["token_ids"])[:-1], packing.length
         token_ids = ops.reshape(ops.where(packing.mask, previous, pad_id), shape)
@@ -186,15 +198,19 @@ class Captioner(FlatLayout, TeacherForcedModel):
             "settings": ModelSettings.model_validate(config["settings"]),
             "decoding": DecodeSettings.model_validate(config["decoding"]),
         }
-        model = cls(**config | objects)
+        model = cls(**accepted_arguments(cls, config | objects))
+        model.decoding = objects["decoding"]
         model.build_layers()
         return model
 
     def _has_own_model(self) -> bool:
         """Say whether a copy must keep the class. One that only logs, say, needs no registering."""
-        parts = len(self.encoder.weights) + len(self.decoder.weights)
-        changes_output = overrides(type(self), Captioner, "call", *_GENERATION)
-        return is_registered(type(self)) or changes_output or len(self.weights) != parts
+        if is_registered(type(self)):
+            return type(self) is not Captioner
+        changed = overridden_names(type(self), Captioner) - _TRAINING_HOOKS
+        in_parts = len(self.encoder.weights) + len(self.decoder.weights)
+        has_parts = len(self.layers) > 2 or len(self.weights) > in_parts
+        return has_parts or any(not name.startswith("_") for name in changed)
 
 
 def _one_row_a_caption(token_ids: Tensor) -> Tensor:

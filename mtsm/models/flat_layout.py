@@ -42,19 +42,20 @@ def write_migrated(weights: h5py.File, out: BinaryIO) -> None:
                     new.move(f"{_NORM}_{number}", f"{_NORM}_{number - 2}".removesuffix("_0"))
 
 
-def _part(owner: str, name: str) -> property:
+def _part(name: str, *owners: str) -> property:
     def replace(model: Any, layer: Any) -> None:
-        setattr(getattr(model, owner), name, layer)
+        for owner in owners:
+            setattr(getattr(model, owner), name, layer)
 
-    return property(operator.attrgetter(f"{owner}.{name}"), replace)
+    return property(operator.attrgetter(f"{owners[0]}.{name}"), replace)
 
 
 class FlatLayout:
     """Keeps the old attribute names, and lets `keras.saving.load_model` read the old files."""
 
-    stem, geometry = _part("encoder", "stem"), _part("encoder", "geometry")
-    encoder_norm, decoder_norm = _part("encoder", "norm"), _part("decoder", "norm")
-    embedding, dropout = _part("decoder", "embedding"), _part("encoder", "dropout")
+    stem, geometry = _part("stem", "encoder"), _part("geometry", "encoder")
+    encoder_norm, decoder_norm = _part("norm", "encoder"), _part("norm", "decoder")
+    embedding, dropout = _part("embedding", "decoder"), _part("dropout", "encoder", "decoder")
 
     def load_own_variables(self, store: Any) -> None:
         # Keras calls this before it loads any layer.

@@ -140,7 +140,8 @@ def _attention(
     previous = np.pad(
         token_ids[:, : max(longest - 1, 0)], ((0, 0), (1, 0)), constant_values=special.start
     )
-    weights = model.attention_weights(inputs | {"token_ids": previous[:, None]})
+    # By its older name, so that an override of either one counts.
+    weights = model.region_shares(inputs | {"token_ids": previous[:, None]})
     return None if weights is None else np.asarray(weights)[:, 0]
 
 

@@ -21,15 +21,29 @@ def is_registered(cls: type) -> bool:
     return bool(keras.saving.get_registered_name(cls) != cls.__name__)
 
 
+def overridden_names(cls: type, base: type) -> set[str]:
+    """Return the names of `base` that the classes below it define again."""
+    below = (one for one in cls.__mro__ if one not in base.__mro__)
+    return {name for one in below for name in vars(one) if hasattr(base, name)}
+
+
 def own_arguments(cls: type, base: type, args: Any, kwargs: Any) -> dict[str, Any]:
-    """Return the arguments of a constructor's call that `base` knows nothing of."""
-    signature = inspect.signature(cls.__init__)  # type: ignore[misc]
-    known = inspect.signature(base.__init__).parameters.keys() | {"name", "dtype"}  # type: ignore[misc]
-    return {
-        name: value
-        for name, value in signature.bind_partial(None, *args, **kwargs).arguments.items()
-        if name not in known and signature.parameters[name].kind not in _VARIADIC
-    }
+    """Return the arguments of a constructor's call that neither `base` nor Keras knows."""
+    names = [
+        name for name, one in _parameters(cls).items() if one.kind is one.POSITIONAL_OR_KEYWORD
+    ]
+    known = _parameters(base).keys() | _parameters(keras.Layer).keys()
+    given = dict(zip(names, args, strict=False)) | kwargs
+    return {name: value for name, value in given.items() if name not in known}
 
 
-_VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+def accepted_arguments(cls: type, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return those that the constructor takes: it need not pass `name` and the like on."""
+    parameters = _parameters(cls)
+    if any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+        return arguments
+    return {name: value for name, value in arguments.items() if name in parameters}
+
+
+def _parameters(cls: type) -> dict[str, inspect.Parameter]:
+    return dict(list(inspect.signature(cls.__init__).parameters.items())[1:])  # type: ignore[misc]

@@ -66,6 +66,39 @@ def test_an_overridden_call_that_changes_nothing_gives_the_same_logits(mask):
         np.testing.assert_allclose(own, expected, atol=1e-6)
 
 
+def test_fit_gives_the_layers_in_encode_keras_call_context():
+    class Normalized(mtsm.Captioner):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.norm = keras.layers.BatchNormalization()
+
+        def encode(self, inputs, training=False):
+            self.add_loss(tf.constant(100.0))
+            return super().encode({**inputs, "features": self.norm(inputs["features"])})
+
+    model = made_from(Normalized)
+    model.compile(keras.optimizers.SGD(0.0), run_eagerly=True)
+    assert all(100 < model.train_on_batch(INPUTS) < 110 for _ in range(2))
+    assert np.abs(model.norm.moving_mean).max() > 0
+
+
+def test_a_copy_gets_every_argument_however_the_constructor_takes_it():
+    class Child(InCall):
+        def __init__(self, *args, depth=1, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.depth = depth
+
+    class Fixed(InCall):
+        def __init__(self, vocabulary, settings, gain):
+            super().__init__(vocabulary, settings, gain=gain)
+
+    child = made_from(Child, gain=2.0, depth=3).copy()
+    assert (child.gain, child.depth) == (2, 3)
+    fixed = Fixed(child.vocabulary, child.settings, 4.0)
+    fixed.decoding = child.decoding
+    assert (fixed.copy().gain, fixed.copy().decoding.max_length) == (4, 5)
+
+
 def test_weights_from_a_subclasss_build_are_trained():
     class Scaled(mtsm.Captioner):
         def build(self, input_shape):
@@ -111,9 +144,21 @@ def test_an_unregistered_subclass_is_saved_only_if_it_is_the_same_model(my_parts
     class Unregistered(my_parts.Adapted):
         pass
 
+    class Flat(mtsm.Captioner):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.geometry = keras.layers.Lambda(lambda boxes: tf.zeros((1, 1, 1, 64)))
+
+    class Doubled(mtsm.Captioner):
+        def checked_features(self, inputs):
+            return 2 * inputs["features"]
+
     mtsm.save(mtsm.ImageCaptioner(IMPORTED, made_from(Logging)), tmp_path)
-    with pytest.raises(ModelError, match="register_keras_serializable"):
-        mtsm.save(mtsm.ImageCaptioner(IMPORTED, made_from(Unregistered)), tmp_path)
+    for changed in Unregistered, Flat, Doubled:
+        with pytest.raises(ModelError, match="register_keras_serializable"):
+            mtsm.save(mtsm.ImageCaptioner(IMPORTED, made_from(changed)), tmp_path)
+    with pytest.raises(ModelError, match="plain values"):
+        mtsm.save(mtsm.ImageCaptioner(IMPORTED, made_from(InCall, gain=np.ones(1, "f"))), tmp_path)
     assert type(mtsm.load(tmp_path).model) is mtsm.Captioner
 
 
