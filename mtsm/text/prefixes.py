@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtsm.errors import SettingsError
-from mtsm.text.tokenizer import Tokenizer
+from mtsm.text.tokenizer import MAX_TOKEN_CHARACTERS, Tokenizer
 
-_CHARACTERS_A_TOKEN = 100  # No token is longer, so a longer prefix need not be read to its end.
 _UNSPACED_SCRIPTS = "CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR"
 
 
@@ -41,7 +40,7 @@ def one_for_each(prefix: str | Sequence[str], images: int) -> list[str]:
 def encode_prefixes(texts: Sequence[str], tokenizer: Tokenizer, max_length: int) -> Prefixes:
     """Encode prefixes that leave room for another word within `max_length` tokens."""
     pieces = _pieces(tokenizer)
-    limit = _CHARACTERS_A_TOKEN * max_length
+    limit = MAX_TOKEN_CHARACTERS * max_length
     rows = list(tokenizer.to_ids(text[:limit] for text in texts))
     next_tokens = np.ones((len(texts), len(tokenizer)), bool)
     for index, text in enumerate(texts):

@@ -9,7 +9,7 @@ import tokenizers
 
 from mtsm.errors import SettingsError, WeightsError
 from mtsm.settings.groups import TextSettings
-from mtsm.text.tokenizer import SpecialIds, Tokenizer
+from mtsm.text.tokenizer import MAX_TOKEN_CHARACTERS, SpecialIds, Tokenizer
 from mtsm.utils.files import printable
 from mtsm.utils.pretrained import Pretrained
 
@@ -79,8 +79,7 @@ class Subwords(Tokenizer):
         prompt = CAPTION_PROMPT if prompt is None else prompt.strip()
         if not prompt:
             raise SettingsError("The prompt is empty. Give an instruction, or leave it out.")
-        # No token has a hundred characters, so a longer text need not be read to its end.
-        texts = ["User:", prompt[: 100 * MAX_PROMPT_TOKENS], "\nAssistant:"]
+        texts = ["User:", prompt[: MAX_TOKEN_CHARACTERS * MAX_PROMPT_TOKENS], "\nAssistant:"]
         user, instruction, (*assistant, last) = self._encode(texts)
         if len(instruction) > MAX_PROMPT_TOKENS:
             raise SettingsError(f"The prompt has more than {MAX_PROMPT_TOKENS} tokens. Shorten it.")

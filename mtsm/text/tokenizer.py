@@ -8,6 +8,8 @@ from mtsm.errors import SettingsError
 from mtsm.settings.groups import TextSettings
 from mtsm.settings.seams import TOKENIZERS, resolve
 
+MAX_TOKEN_CHARACTERS = 100  # So a text over a limit in tokens need not be read to its end.
+
 
 class SpecialIds(NamedTuple):
     """The ids that are no part of a caption's text. All differ from each other.
