@@ -13,8 +13,8 @@ import pytest
 import mtsm
 from tests.helpers import tiny_model
 
-BENCHMARKS, STUDIES, TOOLS = (
-    Path(__file__).parents[1] / name for name in ("benchmarks", "studies", "tools")
+BENCHMARKS, SCRIPTS, STUDIES, TOOLS = (
+    Path(__file__).parents[1] / name for name in ("benchmarks", "scripts", "studies", "tools")
 )
 
 
@@ -169,3 +169,28 @@ def test_the_ablation_compares_a_row_with_its_parent(
     assert [cells[3] for cells in printed] == [f"{before:.1f}", f"{after:.1f}"]
     assert printed[1][4] == "1"
     assert printed[1][5].startswith(f"{after - before:+.1f} (")
+
+
+@pytest.mark.parametrize(
+    ("caption", "sentence"),
+    [
+        ("a dog 's ball , red .", "A dog's ball, red."),
+        ('A sign that says " Stop " ( twice ) .', 'A sign that says "Stop" (twice).'),
+        ("TWO CATS  ON\nA BED ", "Two cats on a bed."),
+        ('A sign that says "Go!"', 'A sign that says "Go!"'),
+        ("A UPS truck,", "A UPS truck."),
+    ],
+)
+def test_general_is_trained_on_sentences(caption, sentence, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    assert importlib.import_module("train_general").as_sentence(caption) == sentence
+
+
+def test_halved_weights_load_as_their_rounded_values(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    run, model = mtsm.RunFolder(tmp_path), tiny_model()
+    run.write_model(model)
+    importlib.import_module("shipping").halve_weights(run.model)
+    for loaded, weight in zip(run.read_model().get_weights(), model.get_weights(), strict=True):
+        assert loaded.dtype == "float32"
+        assert (loaded == weight.astype("float16")).all()

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,12 +16,17 @@ from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.errors import ImageError
 from mtsm.utils.collector import collector_paused
+from mtsm.utils.files import PathLike
 from mtsm.utils.iteration import chunked
 
 Result: TypeAlias = "mtsm.Caption | ImageError"
 
 _BATCH_SIZE = 16
 _MAX_EAGER_IMAGES = 3  # For more images, tracing the graphs saves more time than it takes.
+_GENERAL_HINT = (
+    "This is `pretrained`, which knows mostly people and dogs. `--model general` is slower, and "
+    "knows far more."
+)
 
 
 @click.command("caption", cls=Command)
@@ -31,7 +37,8 @@ _MAX_EAGER_IMAGES = 3  # For more images, tracing the graphs saves more time tha
     type=options.RUN,
     metavar="RUN",
     multiple=True,
-    help="A folder that `mtsm train` wrote. Repeat it for an ensemble.  [default: pretrained]",
+    help="`general`, or a folder that `mtsm train` wrote. Repeat it for an ensemble.  "
+    "[default: pretrained]",
 )
 @click.option("--server", metavar="URL", help="TF Serving's REST address, instead of --model.")
 @click.option("--batch-size", type=int, help="With --server: images a request.  [default: 8]")
@@ -57,7 +64,7 @@ _MAX_EAGER_IMAGES = 3  # For more images, tracing the graphs saves more time tha
 @click.option("--csv", type=options.FILE, help="Also write a table for a spreadsheet.")
 def command(
     paths: tuple[str, ...],
-    runs: tuple[Path, ...],
+    runs: tuple[PathLike, ...],
     server: str | None,
     batch_size: int | None,
     timeout: float | None,
@@ -90,6 +97,8 @@ def command(
     else:
         if client_options:
             raise click.UsageError("--batch-size, --timeout and --retries are for --server.")
+        if not runs and sys.stderr.isatty():
+            click.echo(_GENERAL_HINT, err=True)
         runs, changes = runs or (PACKAGED,), options.decode_changes(changes, **decoding)
         settings, *_ = [mtsm.RunFolder.find(run).read_settings().override(changes) for run in runs]
         # TensorFlow takes seconds to load, so a bad image is reported without loading it.

@@ -9,6 +9,7 @@ import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.cli.score import print_scores
+from mtsm.utils.files import PathLike
 
 
 @click.command("evaluate", cls=Command)
@@ -36,10 +37,10 @@ from mtsm.cli.score import print_scores
 @options.as_json
 @options.progress
 def command(
-    run: Path,
+    run: PathLike,
     source: Path,
     split: str | None,
-    ensemble: tuple[Path, ...],
+    ensemble: tuple[PathLike, ...],
     features: Path | None,
     images: Path | None,
     reading: dict[str, Any],
@@ -65,7 +66,7 @@ def command(
     print_scores(scores, as_json)
 
     name = f"{options.short_name(source)}-{split}{'-ensemble' if ensemble else ''}.json"
-    out = out or (Path("results") if folder.is_packaged else folder.results) / name
+    out = out or (Path("results") if folder.is_read_only else folder.results) / name
     try:
         write_results(out, scores.captions)
     except OSError as error:

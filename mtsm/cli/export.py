@@ -8,6 +8,7 @@ import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.serving.protocol import DEFAULT_FOLDER
+from mtsm.utils.files import PathLike
 
 
 @click.command("export", cls=Command)
@@ -24,7 +25,7 @@ from mtsm.serving.protocol import DEFAULT_FOLDER
 @options.prompt
 @options.changes
 def command(
-    run: Path,
+    run: PathLike,
     out: Path,
     float16: bool,
     beam_size: int | None,

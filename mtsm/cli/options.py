@@ -9,7 +9,8 @@ import click
 
 import mtsm
 from mtsm.datasets.read_options import flag
-from mtsm.errors import SettingsError
+from mtsm.errors import RunError, SettingsError
+from mtsm.utils.files import PathLike
 
 EXISTING = click.Path(exists=True, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -18,13 +19,16 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 class _Run(click.Path):
-    """A folder that exists, or the pretrained captioner's name."""
+    """A folder that exists, a shipped captioner's name, or an address on the Hub."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if mtsm.RunFolder.find(value).is_packaged:
-            return Path(value)
+        try:
+            if mtsm.RunFolder.find(value).is_read_only:
+                return value
+        except RunError as error:
+            raise click.ClickException(str(error)) from error
         path: Any = super().convert(value, param, ctx)
-        # `./pretrained` is a folder, but a Path drops the dot.
+        # `./general` is a folder, but a Path drops the dot.
         return path.absolute() if mtsm.RunFolder.find(path).is_packaged else path
 
 
@@ -56,7 +60,7 @@ def decode_changes(changes: dict[str, Any], **flags: Any) -> dict[str, Any]:
 
 
 def load_runs(
-    runs: Sequence[Path], changes: dict[str, Any], precision: str | None = None, **flags: Any
+    runs: Sequence[PathLike], changes: dict[str, Any], precision: str | None = None, **flags: Any
 ) -> "mtsm.ImageCaptioner[Any]":
     """Load a run, or several as an ensemble, decoding as `--set` and the `decode` flags say."""
     changes = decode_changes(changes, **flags)
@@ -71,7 +75,7 @@ def load_runs(
 
 
 def load_dataset(
-    source: Path, images: Path | None, reading: dict[str, Any], run: Path | None = None
+    source: Path, images: Path | None, reading: dict[str, Any], run: PathLike | None = None
 ) -> "mtsm.Dataset":
     """Read a data set. If `run` was trained on it, reuse its options to get the same splits."""
     folder = None if run is None else mtsm.RunFolder.find(run)

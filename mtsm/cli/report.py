@@ -10,6 +10,7 @@ import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.errors import DatasetError, MtsmError
+from mtsm.utils.files import PathLike
 
 _TRAINING_IMAGES = 500
 _SCORES_MARK = b'<table id="scores">'
@@ -37,7 +38,7 @@ logger = logging.getLogger(__name__)
 @options.reading
 @options.progress
 def command(
-    runs: tuple[Path, ...],
+    runs: tuple[PathLike, ...],
     out: Path | None,
     source: Path | None,
     split: str | None,
@@ -53,7 +54,7 @@ def command(
     trained = [run for run in folders if run.load_manifest().data]
     if split and source is None and not trained:
         raise click.UsageError("--split needs a data set. Name one with --dataset.")
-    is_single_run = len(runs) == 1 and not folders[0].is_packaged
+    is_single_run = len(runs) == 1 and not folders[0].is_read_only
     out = out or (folders[0].report if is_single_run else Path("report.html"))
     check_output(out, PAGE_MARK)
     try:

@@ -13,7 +13,7 @@ from mtsm.cli import options
 from mtsm.cli.command import ARGUMENTS, Command
 from mtsm.cli.report import default_split
 from mtsm.errors import ClusterError, MtsmError
-from mtsm.utils.files import quoted
+from mtsm.utils.files import PathLike, quoted
 
 _RESTARTS_VARIABLE, _MAX_RESTARTS = "MTSM_RESTARTS", 5
 
@@ -48,7 +48,7 @@ def command(
     out: Path | None,
     epochs: int | None,
     scst_epochs: int | None,
-    from_run: Path | None,
+    from_run: PathLike | None,
     features: Path | None,
     images: Path | None,
     reading: dict[str, Any],
@@ -148,11 +148,11 @@ def _restart(error: ClusterError) -> NoReturn:
     os.execv(sys.executable, [sys.executable, "-m", "mtsm", "train", *arguments])
 
 
-def _default_name(source: Path | None, preset: str | None, from_run: Path | None) -> str:
+def _default_name(source: Path | None, preset: str | None, from_run: PathLike | None) -> str:
     from mtsm.settings.presets import DEFAULT_PRESET
 
     if from_run:
-        folder = from_run.resolve()
+        folder = Path(from_run).resolve()
         is_before_scst = folder == mtsm.RunFolder(folder.parent).before_scst
         return f"{(folder.parent if is_before_scst else folder).name}-continued"
     return f"{options.short_name(source) if source else 'demo'}-{preset or DEFAULT_PRESET}"

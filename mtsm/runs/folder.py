@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from mtsm import __version__
 from mtsm.errors import ModelError, RunError
+from mtsm.runs.hub import fetch_run, is_hub_address
 from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import Settings, explain
 from mtsm.utils.files import (
@@ -36,8 +37,10 @@ FORMAT_VERSION = 3
 CROSS_ENTROPY: str = "cross_entropy"
 SCST: str = "scst"
 
-PRETRAINED = "pretrained"  # Wherever a run is read, this name stands for the package's own.
-PACKAGED: Path = Path(__file__).parents[1] / PRETRAINED
+# Wherever a run is read, these names stand for the package's own.
+PRETRAINED, GENERAL = "pretrained", "general"
+_SHIPPED = {name: Path(__file__).parents[1] / name for name in (PRETRAINED, GENERAL)}
+PACKAGED: Path = _SHIPPED[PRETRAINED]
 
 Record = dict[str, Any]  # One epoch's line of history.
 
@@ -65,18 +68,39 @@ class RunFolder:
         self.logs = self.path / "logs"
         self.results = self.path / "results"
         self.report = self.path / "report.html"
+        self._hub_address: str | None = None
 
     @classmethod
     def find(cls, run: PathLike) -> "RunFolder":
-        """Return a run to read. `pretrained` is the package's, unless a run here has that name."""
-        named = cls(run)
-        is_packaged = os.fspath(run) == PRETRAINED and not named.manifest.is_file()
-        return cls(PACKAGED) if is_packaged else named
+        """Return a run to read: a folder, `hf://OWNER/NAME`, `pretrained` or `general`.
+
+        The last two are the package's, unless a run here has that name.
+        """
+        name = os.fspath(run)
+        if is_hub_address(name):
+            path, address = fetch_run(name)
+            fetched = cls(path)
+            fetched._hub_address = address
+            return fetched
+        is_shipped = name in _SHIPPED and not cls(run).manifest.is_file()
+        return cls(_SHIPPED[name] if is_shipped else run)
 
     @property
     def is_packaged(self) -> bool:
-        """Whether it is the pretrained captioner, in whose folder nothing is to be written."""
-        return self.path.resolve() == PACKAGED.resolve()
+        """Whether it is one of the captioners that come with the package."""
+        return self.path.resolve() in {path.resolve() for path in _SHIPPED.values()}
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether it is the package's or the Hub's, so that results are written elsewhere."""
+        return self.is_packaged or self._hub_address is not None
+
+    @property
+    def address(self) -> str:
+        """What `find` takes to return this run, from any working directory."""
+        if self.is_packaged:
+            return self.path.resolve().name
+        return self._hub_address or str(self.path.absolute())
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

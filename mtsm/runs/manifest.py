@@ -38,7 +38,7 @@ class Manifest(_Frozen):
         settings: `mtsm.save` stores only the groups that it knows; the others are not "set".
         data: None unless training wrote the run.
         adapted: The original value of each setting that was adapted to the data.
-        origin: The run that this one started from: a path, or "pretrained".
+        origin: The run that this one started from: its `RunFolder.address`.
         extractor_weights: The digest of the extractor's changed weights, if it has any.
     """
 

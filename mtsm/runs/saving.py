@@ -44,7 +44,8 @@ def load(path: PathLike = PACKAGED, *, precision: str | None = None) -> ImageCap
     """Return the best model of a run, with the extractor that it was trained on.
 
     Args:
-        path: A run folder. The default, also called "pretrained", comes with the package.
+        path: A run folder, or "hf://OWNER/NAME" for one on the Hugging Face Hub. "general" and the
+            default, also called "pretrained", come with the package.
         precision: The extractor's, in place of the run's own. "auto" suits this machine.
     """
     run = RunFolder.find(path)

@@ -51,7 +51,7 @@ def train(
         settings: Or the name of a preset.
         features: The store. By default, the one in the user's cache folder.
         resume: Continue from the folder's last checkpoint, if it has one.
-        from_run: Another run, or "pretrained", whose weights and vocabulary this one starts with.
+        from_run: What `mtsm.load` takes: the run whose weights and vocabulary this one starts with.
             New words are added.
         reward: For SCST, what `mtsm.make_reward` takes. By default, the one in the settings.
         chosen: The names of the settings that must stay as they are, while the others adapt to a

@@ -14,7 +14,7 @@ from mtsm.errors import SettingsError
 from mtsm.features.store import FeatureStore, stored_settings
 from mtsm.models.archive import Blueprint
 from mtsm.models.captioner import Captioner
-from mtsm.runs.folder import PRETRAINED, RunFolder
+from mtsm.runs.folder import RunFolder
 from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import Settings
 from mtsm.settings.rewards import CUSTOM_REWARD
@@ -70,8 +70,7 @@ class Plan:
         """Return the run's manifest. It reads every image, for the fingerprint."""
         details: dict[str, Any] = {"extractor_weights": digest(self.extractor.changed_weights())}
         if self.origin is not None:
-            is_packaged = self.origin.is_packaged
-            details["origin"] = PRETRAINED if is_packaged else str(self.origin.path.absolute())
+            details["origin"] = self.origin.address
         data = resuming.describe_data(captioned_splits(self.request.dataset), self.store)
         return Manifest(settings=self.settings, data=data, adapted=self.adapted, **details)
 

@@ -1,0 +1,41 @@
+"""Train `general`, and write it into the package.
+
+python scripts/train_general.py flickr8k/ coco/
+
+It is `mtsm-lm` on COCO's training split and an eighth of Flickr8k's. A fifth of Flickr8k's
+validation split chooses the epoch, which leaves COCO's for a score. Run it again to resume.
+"""
+
+import dataclasses
+import re
+
+from shipping import train_and_ship
+
+import mtsm
+
+
+def as_sentence(caption: str) -> str:
+    """Return a caption as it would be printed, since the model copies its captions' style.
+
+    Flickr8k's are tokenised, as in "a dog 's ball , red .", and some of COCO's are all in capitals
+    or lack a capital or a full stop.
+    """
+    text = " ".join((caption.lower() if caption.isupper() else caption).split())
+    text = re.sub(r'" (.+?) "', r'"\1"', text).replace("( ", "(")
+    text = re.sub(r" ([.,;:!?)]|'s\b|n't\b)", r"\1", text).rstrip(",;:")
+    return text[:1].upper() + text[1:] + ("" if re.search(r'[.!?]"?$', text) else ".")
+
+
+def sample(flickr8k: mtsm.Dataset, coco: mtsm.Dataset) -> mtsm.Dataset:
+    # With a stride, since neighbouring names are often one photographer's.
+    training, validation = flickr8k.split("train").examples, flickr8k.split("val").examples
+    examples = (
+        dataclasses.replace(example, captions=tuple(map(as_sentence, example.captions)))
+        for example in (*coco.split("train"), *training[::8], *validation[::5])
+    )
+    return dataclasses.replace(flickr8k, examples=tuple(examples))
+
+
+if __name__ == "__main__":
+    settings = mtsm.get_preset("mtsm-lm")
+    train_and_ship(__doc__, settings, sample, run="general", name="general", in_16_bits=True)
