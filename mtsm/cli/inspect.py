@@ -41,12 +41,11 @@ def command(
     settings = options.settings_from(preset, changes)
     dataset = mtsm.load_dataset(source, images, **reading)
     if records:
+        from mtsm.images.loading import image_exists
+
         for example in dataset:
-            captions = [unicodedata.normalize("NFC", caption) for caption in example.captions]
-            click.echo(
-                json.dumps({"image": example.name, "split": example.split, "captions": captions})
-            )
-            if not is_file(example.path):
+            click.echo(json.dumps(_record(example)))
+            if not image_exists(example.path):
                 click.echo(f"Warning: {example.path} does not exist.", err=True)
         return
 
@@ -59,6 +58,14 @@ def command(
         for title, text in _rows(summary):
             click.echo(f"{title:<12}{click.format_filename(text)}")
     dataset.require_images(len(summary["missing_images"]) + len(summary["unreadable_images"]))
+
+
+def _record(example: "mtsm.Example") -> dict[str, Any]:
+    name = example.name
+    if is_file(example.path) and not name.endswith(example.path.name):
+        name = name[: name.rfind("/") + 1] + unicodedata.normalize("NFC", example.path.name)
+    captions = [unicodedata.normalize("NFC", caption) for caption in example.captions]
+    return {"image": name, "split": example.split, "captions": captions}
 
 
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -41,7 +41,8 @@ _READING = (
     ("group_column", "COLUMN", "Images with one value in this column stay in one split."),
     ("separator", "CHARACTER", "Between a table's cells; `tab` for a tab."),
     ("encoding", "NAME", "Of the caption file, such as cp1252."),
-    ("sheet", "NAME", "Of an xlsx workbook."),
+    ("sheet", "NAME", "Of an xlsx workbook, or the key of a list in a JSON object."),
+    ("list_items", "KIND", "What a list in a cell holds: `captions`, or one caption's `words`."),
 )
 
 
@@ -95,7 +96,7 @@ def reading(function: Callable[..., None]) -> Callable[..., None]:
         function(reading={name: value for name, value in values.items() if value}, **arguments)
 
     for name, metavar, text in reversed(_READING):
-        many = name.endswith("s")
+        many = name.endswith("columns")
         command = click.option(flag(name), name, metavar=metavar, multiple=many, help=text)(command)
     return command
 

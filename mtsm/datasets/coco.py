@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mtsm.datasets.dataset import Record
-from mtsm.datasets.reading import clean_captions, field, int_if_integral
+from mtsm.datasets.flags import is_flagged, warn_of_flagged
+from mtsm.datasets.json_files import field
+from mtsm.datasets.reading import clean_captions, int_if_integral
 from mtsm.datasets.splits import split_in_name
 from mtsm.errors import DatasetError
 
@@ -18,7 +20,7 @@ def matches(document: Any) -> bool:
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         return False
     annotations = document.get("annotations")
-    if annotations and isinstance(annotations, list):
+    if document["images"] and annotations and isinstance(annotations, list):
         return any(isinstance(entry, dict) and "caption" in entry for entry in annotations)
     return any(isinstance(image, dict) and "file_name" in image for image in document["images"][:1])
 
@@ -49,11 +51,15 @@ def read(document: Any, path: Path) -> list[Record]:
 
 def read_annotations(document: Any, path: Path) -> dict[str, tuple[str, ...]]:
     """Return the captions of each image id. Ids become strings, so that 7 and "7" match."""
-    captions = collections.defaultdict(list)
+    captions, flagged = collections.defaultdict(list), []
     for index, annotation in enumerate(field(document, "annotations", (list,), str(path))):
         where = f"{path}, annotations[{index}]"
         image_id = field(annotation, "image_id", (int, str), where)
-        captions[str(image_id)].append(field(annotation, "caption", (str,), where))
+        if is_flagged(annotation.items()):
+            flagged.append(where)
+        else:
+            captions[str(image_id)].append(field(annotation, "caption", (str,), where))
+    warn_of_flagged(flagged)
     return {image_id: clean_captions(texts) for image_id, texts in captions.items()}
 
 

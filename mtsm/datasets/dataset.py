@@ -8,7 +8,7 @@ from typing import Any
 
 from mtsm.datasets.splits import SPLITS, canonical_split
 from mtsm.errors import DatasetError
-from mtsm.images.loading import image_key
+from mtsm.images.loading import image_key, reading_position
 
 ImageId = int | str
 
@@ -41,7 +41,8 @@ class Example:
         image_id: Its id in a COCO results file: the data set's id, or else its name.
         split: "train", "val", "test", or None if the data set's lists leave it out.
         captions: As read, stripped of surrounding whitespace. There may be none.
-        path: Where the file is, or should have been.
+        path: Where the file is, or should have been. For an image in a Parquet or tar file it
+            goes on past that file, and `captioner.caption` can read it.
     """
 
     name: str
@@ -120,6 +121,10 @@ class Dataset:
                 "unreadable. If they are in another folder, name it with --images; otherwise "
                 "remove them from the caption file. `mtsm inspect` lists them."
             )
+
+    def in_reading_order(self) -> list[Example]:
+        """Return the examples, with those of a Parquet or tar file in the order that it has."""
+        return sorted(self, key=lambda example: reading_position(example.path))
 
     def filter(self, keep: Callable[[Example], object]) -> "Dataset":
         """Return the images for which `keep` is true."""

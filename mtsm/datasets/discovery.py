@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from mtsm.datasets import formats, sidecars, split_lists
-from mtsm.datasets.formats import CaptionFile
+from mtsm.datasets import formats, shards, sidecars, split_lists
+from mtsm.datasets.caption_file import CaptionFile
 from mtsm.datasets.image_names import portable
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.splits import canonical_split, split_in_name
@@ -19,7 +19,7 @@ from mtsm.utils.files import is_file
 
 _FORMATS = (
     "a table (CSV, TSV, xlsx or JSON Lines) with a column of image names and one of captions, "
-    "a Flickr8k token file, COCO caption JSON or Karpathy JSON"
+    "a Flickr8k token file, COCO caption JSON, Karpathy JSON, Parquet or WebDataset shards"
 )
 # COCO's other annotations are large, Flickr8k's lemmatised copy would double each caption, and
 # Excel keeps a `~$` file beside an open one.
@@ -45,10 +45,12 @@ def read_caption_files(source: Path, options: ReadOptions) -> list[CaptionFile]:
     if not source.exists():
         raise DatasetError(f"{source} does not exist.")
     if source.is_dir():
-        return _single_data_set(_search(source, options), source)
+        return _search(source, options)
     if source.is_file() and not source.stat().st_size:
         raise DatasetError(f"{source} is empty.")
-    if file := formats.read_file(source, options):
+    if shards.is_shard(source):
+        return shards.read([source], source.parent, options)
+    if file := formats.read_file(source, options) or formats.read_wrapped(source, options):
         return [_with_inferred_split(file, source.parent.iterdir(), source.parent)]
     raise DatasetError(
         f"{source} is not {_FORMATS}. If it is a table, give its --image-column or --separator."
@@ -57,19 +59,29 @@ def read_caption_files(source: Path, options: ReadOptions) -> list[CaptionFile]:
 
 def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
     errors: dict[Path, DatasetError] = {}
-    files: list[CaptionFile] = []
-    for reader, paths in _candidates(folder, options):
-        for path in paths:
-            try:
-                if path not in errors and (file := reader(path, options)):
-                    files.append(_with_inferred_split(file, paths, folder))
-            except DatasetError as error:
-                errors[path] = error
-        if files:
-            break
-    else:
-        if records := sidecars.read(folder, options.encoding):
-            files = [CaptionFile(folder, "text files", records)]
+
+    def first_that_read(candidates: Iterable[tuple[Reader, list[Path]]]) -> list[CaptionFile]:
+        files = []
+        for reader, paths in candidates:
+            for path in paths:
+                try:
+                    if path not in errors and (file := reader(path, options)):
+                        files.append(_with_inferred_split(file, paths, folder))
+                except DatasetError as error:
+                    errors[path] = error
+            if files:
+                break
+        return files
+
+    files = first_that_read(_candidates(folder, options))
+    if not files and (records := sidecars.read(folder, options.encoding)):
+        files = [CaptionFile(folder, "text files", records)]
+    if not files and (found := shards.find(list(walk_files(folder)))):
+        for passed_over in errors.values():
+            logger.warning("%s It is passed over.", passed_over)
+        return shards.read(found, folder, options)
+    documents = (_with_suffix(folder.glob(pattern), (".json",)) for pattern in ("*", "[!.]*/*"))
+    files = files or first_that_read((formats.read_wrapped, paths) for paths in documents)
 
     # A stray file must not block the folder, and a broken split must not go unnoticed.
     has_splits = any(split_in_name(file.path.stem) for file in files)
@@ -87,7 +99,9 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
             logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
     if files[0].path != folder and sidecars.pair_up(folder.iterdir()):
         logger.warning("%s is read, and not the text files beside the images.", files[0].path)
-    return files
+    for path in shards.find(sorted(folder.iterdir()))[:1] if files[0].columns else ():
+        logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
+    return _single_data_set(files, folder)
 
 
 def _candidates(folder: Path, options: ReadOptions) -> Iterator[tuple[Reader, list[Path]]]:
@@ -150,7 +164,7 @@ def _with_inferred_split(file: CaptionFile, neighbours: Iterable[Path], root: Pa
         siblings = (other.name for other in folder.parent.iterdir() if is_file(other / path.name))
         if is_subfolder or any(split_in_name(name) == counterpart for name in siblings):
             split = folder_split
-    return formats.in_split(file, split) if split else file
+    return file.in_split(split) if split else file
 
 
 def _single_data_set(files: list[CaptionFile], folder: Path) -> list[CaptionFile]:

@@ -1,16 +1,17 @@
 """Detect one caption file's format and read it."""
 
-import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from mtsm.datasets import coco, flickr8k, karpathy
+from mtsm.datasets.caption_file import CaptionFile
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.image_names import portable
+from mtsm.datasets.json_files import read_json
 from mtsm.datasets.read_options import ReadOptions
-from mtsm.datasets.reading import read_json, read_text
+from mtsm.datasets.reading import read_text
 from mtsm.datasets.splits import split_in_name
 from mtsm.datasets.tables import delimited, objects, records, workbook
 from mtsm.datasets.tables.table import Table
@@ -19,18 +20,9 @@ from mtsm.errors import DatasetError
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 PUBLISHED_SUFFIXES = (".json", ".txt", ".token")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".jsonl", ".ndjson")
-UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".arrow")
+UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".arrow")
 
 logger = logging.getLogger(__name__)
-
-
-class CaptionFile(NamedTuple):
-    """A parsed caption file. For a table, `columns` maps each role to its column's title."""
-
-    path: Path
-    format: str
-    records: list[Record]
-    columns: Mapping[str, str] = {}
 
 
 def read_file(path: Path, options: ReadOptions) -> CaptionFile | None:
@@ -41,7 +33,7 @@ def read_file(path: Path, options: ReadOptions) -> CaptionFile | None:
             f"{path} is in a format that mtsm does not read. Save it as xlsx or CSV."
         )
     if suffix in (".xlsx", ".xlsm"):
-        return _read_workbook(path, options)
+        return _read_sheets(workbook.read(path, options), path, "xlsx", options)
     if suffix in JSON_SUFFIXES:
         return read_document(read_json(path, options.encoding), path, options)
     text = read_text(path, options.encoding)
@@ -54,8 +46,16 @@ def read_document(document: Any, path: Path, options: ReadOptions) -> CaptionFil
     """Return the records of a parsed JSON document."""
     if file := _read_published_json(document, path):
         return file
-    table = objects.read(document, path)
+    table = objects.read(document, path, options)
     return table and _read_table(table, path, "json", options)
+
+
+def read_wrapped(path: Path, options: ReadOptions) -> CaptionFile | None:
+    """Read a JSON object that holds its entries under a key, or under a key for each split."""
+    if path.suffix.lower() != ".json":
+        return None
+    tables = objects.wrapped_tables(read_json(path, options.encoding), path, options)
+    return _read_sheets(tables, path, "json", options)
 
 
 def read_published(path: Path, options: ReadOptions) -> CaptionFile | None:
@@ -63,13 +63,6 @@ def read_published(path: Path, options: ReadOptions) -> CaptionFile | None:
     if path.suffix.lower() == ".json":
         return _read_published_json(read_json(path, options.encoding), path)
     return read_file(path, options) if flickr8k.file_matches(path, options.encoding) else None
-
-
-def in_split(file: CaptionFile, split: str | None) -> CaptionFile:
-    """Assign the file's images to `split`, unless the file already gives splits."""
-    if any(record.split for record in file.records):
-        return file
-    return file._replace(records=[dataclasses.replace(r, split=split) for r in file.records])
 
 
 def _read_published_json(document: Any, path: Path) -> CaptionFile | None:
@@ -92,11 +85,13 @@ def _read_table(
     return parsed and CaptionFile(path, format_name, *parsed)
 
 
-def _read_workbook(path: Path, options: ReadOptions) -> CaptionFile | None:
+def _read_sheets(
+    tables: Mapping[str, Table], path: Path, format_name: str, options: ReadOptions
+) -> CaptionFile | None:
     sheets, errors = {}, []
-    for name, table in workbook.read(path, options).items():
+    for name, table in tables.items():
         try:
-            if (file := _read_table(table, path, "xlsx", options)) and file.records:
+            if (file := _read_table(table, path, format_name, options)) and file.records:
                 sheets[name] = file
         except DatasetError as error:
             errors.append(error)
@@ -110,6 +105,6 @@ def _read_workbook(path: Path, options: ReadOptions) -> CaptionFile | None:
         return next(iter(sheets.values()), None)
     if not all(map(split_in_name, sheets)):
         names = ", ".join(map(repr, sheets))
-        raise DatasetError(f"{path} has captions in the sheets {names}. Choose with --sheet.")
-    files = [in_split(file, split_in_name(name)) for name, file in sheets.items()]
+        raise DatasetError(f"{path} has captions in each of {names}. Choose with --sheet.")
+    files = [file.in_split(split_in_name(name)) for name, file in sheets.items()]
     return files[0]._replace(records=[record for file in files for record in file.records])

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from mtsm.datasets.dataset import Record
+from mtsm.datasets.image_numbers import has_lost_digits, number_in
 from mtsm.datasets.splits import split_in_name
 from mtsm.errors import DatasetError
+from mtsm.images.containers import container_of
 from mtsm.images.loading import IMAGE_SUFFIXES, walk_files
 from mtsm.utils.files import is_file
 
@@ -45,10 +47,17 @@ class ImageFinder:
         self._by_tail: dict[Parts, list[Path]] = collections.defaultdict(list)
         self._by_relative_path: dict[Parts, list[Path]] = collections.defaultdict(list)
         self._paths: set[Path] = set()
+        self._numbers = set(filter(None, (number_in(parts[-1]) for parts in wanted)))
+        self._by_number: dict[str, list[Path]] = collections.defaultdict(list)
         self.root = roots[0]
-        for root in roots if is_explicit or not all(map(_location, records)) else ():
+        if all(self._settled(record) for record in records):
+            return
+        for root in roots:
             self.root, root_depth = root, len(_folded_parts(str(root))) if root.name else 0
             for path in walk_files(root):
+                is_numbered = self._numbers and path.suffix.lower() in IMAGE_SUFFIXES
+                if is_numbered and (number := number_in(path.stem)) in self._numbers:
+                    self._by_number[number].append(path)
                 for parts in _spellings(path):
                     if parts[-1] in self._basename_counts:
                         self._paths.add(path)
@@ -56,18 +65,16 @@ class ImageFinder:
                             self._by_tail[tail].append(path)
                         if parts[root_depth:] not in wanted:
                             self._by_relative_path[parts[root_depth:]].append(path)
-            if self._paths:
+            if self._paths or self._by_number:
                 break
 
     def find(self, record: Record) -> Path:
         """Return the image's path, or where it would be expected if it is missing."""
-        if not self._is_explicit and (location := _location(record)):
-            return location
+        if path := self._settled(record):
+            return path
         name = PurePath(record.name)
-        expected, is_outside = self.root / name, name.is_absolute() or ".." in name.parts
-        if expected in self._paths or (is_outside and is_file(expected)):
-            return expected
-        matches = self._candidates(name, expected)
+        expected = self.root / name
+        matches = self._candidates(name, expected) or self._numbered(name)
         # Fall back on another letter case, or an added suffix, only if there is no exact match.
         exact = [path for path in matches if path.parts[-len(name.parts) :] == name.parts]
         matches = exact or [p for p in matches if p.name == name.name or p.name not in self._names]
@@ -86,10 +93,38 @@ class ImageFinder:
             )
         return matches[0] if matches else _location(record) or expected
 
+    def twins(self, record: Record) -> list[Path]:
+        """Return the files that a numeric id could also mean, and that no record names."""
+        found = self._by_number.get(number_in(PurePath(record.name).name) or "", [])
+        return [path for path in found if path not in self._paths] if len(found) > 1 else []
+
     def splits_of(self, path: Path) -> set[str]:
         """Return the splits that the folders between the root and a file are named for."""
         folders = path.parts[len(self.root.parts) : -1]
         return set(filter(None, map(split_in_name, folders)))
+
+    def _settled(self, record: Record) -> Path | None:
+        """Return the image's path if that takes no search."""
+        location = Path(record.location) if record.location else None
+        if location and (container_of(location) or (not self._is_explicit and is_file(location))):
+            return location
+        return expected if is_file(expected := self.root / record.name) else None
+
+    def _numbered(self, name: PurePath) -> list[Path]:
+        """Return the files whose name is the same number, written in another way."""
+        if has_lost_digits(name.name):
+            raise DatasetError(
+                f"The image id {name} has been rounded, as a spreadsheet does with a long number. "
+                "Format the column as text, and enter or import the ids again."
+            )
+        folders = _folded_parts(str(name))[:-1]
+        return [
+            path
+            for path in self._by_number.get(number_in(name.name) or "", [])
+            if _folded_parts(str(path))[-1 - len(folders) : -1] == folders
+            # `01` is not the `1.jpg` that another row names.
+            and not (name.name.startswith("0") and path in self._paths)
+        ]
 
     def _candidates(self, name: PurePath, expected: Path) -> list[Path]:
         parts = _folded_parts(str(name))

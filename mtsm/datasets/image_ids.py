@@ -1,16 +1,14 @@
 """Match predictions to reference images, whether the ids are numbers, strings or file names."""
 
 import collections
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 
 from mtsm.datasets.dataset import ImageId
+from mtsm.datasets.image_numbers import number_in
 from mtsm.datasets.tables.table import is_image_name
 from mtsm.errors import DatasetError
 from mtsm.images.loading import IMAGE_SUFFIXES
-
-_NUMBER = re.compile(r"(?:coco_[a-z-]+\d{4}_)?(\d++)(?:\.0)?")
 
 
 def match_ids(
@@ -67,8 +65,8 @@ def _forms(image_id: ImageId) -> Iterator[str]:
     stem, dot, suffix = parts[-1].rpartition(".")
     stem = stem if dot + suffix in IMAGE_SUFFIXES else parts[-1]
     yield stem
-    if number := _NUMBER.fullmatch(stem):
-        yield number[1].lstrip("0") or "0"
+    if number := number_in(stem):
+        yield number
 
 
 def _same_file(first: ImageId, second: ImageId) -> bool:

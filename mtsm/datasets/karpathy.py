@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from mtsm.datasets.dataset import Record
-from mtsm.datasets.reading import clean_captions, field
+from mtsm.datasets.json_files import field
+from mtsm.datasets.reading import clean_captions
 from mtsm.datasets.splits import canonical_split
 from mtsm.errors import DatasetError
 

@@ -3,39 +3,48 @@
 import collections
 import dataclasses
 import logging
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from mtsm.datasets.caption_file import CaptionFile
 from mtsm.datasets.dataset import Dataset, Example, Record
 from mtsm.datasets.discovery import read_caption_files
-from mtsm.datasets.formats import CaptionFile
 from mtsm.datasets.image_finder import ImageFinder, default_roots
 from mtsm.datasets.image_names import portable
+from mtsm.datasets.image_numbers import number_in
+from mtsm.datasets.in_memory import write_table
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
 from mtsm.datasets.splits import seeded_splits
 from mtsm.errors import DatasetError
 from mtsm.utils.collector import collector_paused
-from mtsm.utils.files import PathLike, is_file
+from mtsm.utils.files import PathLike, is_file, local_path
 
 logger = logging.getLogger(__name__)
 
 
 @collector_paused()
 def load_dataset(
-    path: PathLike, images: PathLike | None = None, *, seed: int = 0, **options: Any
+    path: PathLike | Iterable[Any], images: PathLike | None = None, *, seed: int = 0, **options: Any
 ) -> Dataset:
     """Read a folder or a caption file in any known format. No image is decoded.
 
     Args:
-        path: The data set's folder, or its caption file.
+        path: The data set's folder, or its caption file. Or a pandas DataFrame, or an iterable of
+            (image, caption) pairs, whose images that are not files are written to the cache.
         images: The folder of images, if they are not beside or under the caption file.
         seed: Decides the split, if the data set defines none.
         **options: Overrides for the detection: `image_column`, `caption_columns`,
-            `split_column`, `group_column`, `separator`, `encoding` and `sheet`.
+            `split_column`, `group_column`, `separator`, `encoding`, `sheet` and `list_items`.
     """
-    source, reading = Path(path), ReadOptions(**options)
-    if images is not None and not Path(images).is_dir():
+    reading = ReadOptions(**options)
+    if images is not None and not local_path(images).is_dir():
         raise DatasetError(f"The image folder {images} does not exist.")
+    if not isinstance(path, str | os.PathLike):
+        path, images, column = write_table(path, images and Path(images), reading.image_column)
+        reading = dataclasses.replace(reading, image_column=column)
+    source = local_path(path)
     files = read_caption_files(source, reading)
     first = files[0]
     if reading.for_tables and not first.columns:
@@ -54,6 +63,8 @@ def load_dataset(
         roots = [source]
     finder = ImageFinder(roots, records, is_explicit=images is not None)
     paths = list(map(finder.find, records))
+    if is_custom:
+        records, paths = _with_restored_ids(records, paths, finder)
     if reading.split_column == NO_COLUMN:
         records = [dataclasses.replace(record, split=None) for record in records]
     elif not any(record.split for record in records):
@@ -85,6 +96,33 @@ def records_of(files: list[CaptionFile]) -> list[Record]:
             record = dataclasses.replace(known, captions=known.captions + record.captions)
         merged[key] = record
     return list(merged.values())
+
+
+def _with_restored_ids(
+    records: list[Record], paths: list[Path], finder: ImageFinder
+) -> tuple[list[Record], list[Path]]:
+    """Name `7.0` as its file `0007.jpg` is named, so that it is split as in an intact table."""
+    merged: dict[tuple[str, str | None], tuple[Record, Path]] = {}
+    doubtful = []
+    for record, path in zip(records, paths, strict=True):
+        folder, slash, base = record.name.rpartition("/")
+        if (number := number_in(base)) and path.name != base and is_file(path):
+            doubtful += [(record.name, path, twin) for twin in finder.twins(record) if twin != path]
+            if path.stem.casefold() != base.casefold():
+                image_id = folder + slash + number
+                record = dataclasses.replace(
+                    record, name=folder + slash + path.stem, image_id=image_id
+                )
+        if known := merged.get((record.name, record.split)):
+            record = dataclasses.replace(known[0], captions=known[0].captions + record.captions)
+        merged[record.name, record.split] = record, path
+    if doubtful:
+        logger.warning(
+            "The id %s is taken for %s, but may be %s without its zeros. Such ids: %d. To be sure, "
+            "give the files' whole names.",
+            *(*doubtful[0], len(doubtful)),
+        )
+    return [record for record, _ in merged.values()], [path for _, path in merged.values()]
 
 
 def _with_seeded_splits(records: list[Record], seed: int) -> list[Record]:

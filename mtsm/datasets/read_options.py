@@ -22,7 +22,8 @@ class ReadOptions:
         group_column: Images with the same value here stay in the same split. Or "none".
         separator: One character, or "tab".
         encoding: A name that Python knows, such as "cp1252".
-        sheet: Of a workbook.
+        sheet: Of a workbook, or the key of a list in a JSON object.
+        list_items: "captions" or "words": what the items of a list in a cell are.
     """
 
     image_column: str | int | None = None
@@ -32,6 +33,7 @@ class ReadOptions:
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    list_items: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.caption_columns, str | int):
@@ -41,6 +43,8 @@ class ReadOptions:
             if len(separator) != 1 or separator in '"\r\n':
                 raise SettingsError(f"--separator is one character or `tab`, not {separator!r}.")
             object.__setattr__(self, "separator", separator)
+        if self.list_items not in (None, "captions", "words"):
+            raise SettingsError(f"--list-items is captions or words, not {self.list_items!r}.")
         try:
             "text".encode(self.encoding or "utf-8")
         except (LookupError, ValueError):
@@ -68,4 +72,4 @@ class ReadOptions:
 
 def flag(name: str) -> str:
     """Return an option's name on the command line."""
-    return "--" + name.removesuffix("s").replace("_", "-")
+    return "--" + name.replace("columns", "column").replace("_", "-")

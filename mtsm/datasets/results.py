@@ -7,9 +7,9 @@ from typing import Any
 from mtsm.datasets import coco, formats
 from mtsm.datasets.dataset import ImageId, Record
 from mtsm.datasets.discovery import read_caption_files
+from mtsm.datasets.json_files import Repeated, each_pair, field, read_json
 from mtsm.datasets.loading import records_of
 from mtsm.datasets.read_options import ReadOptions
-from mtsm.datasets.reading import field, read_json
 from mtsm.errors import DatasetError
 from mtsm.utils.files import write_json
 
@@ -26,8 +26,10 @@ def read_results(path: Path) -> dict[ImageId, str]:
     document = read_json(path)
     if isinstance(document, dict) and "caption" in document:
         document = [document]  # One line of `mtsm caption --json`.
-    elif isinstance(document, dict) and all(isinstance(v, str | None) for v in document.values()):
-        document = [{"image_id": key, "caption": text} for key, text in document.items()]
+    elif isinstance(document, dict) and all(
+        isinstance(value, str | Repeated | None) for value in document.values()
+    ):
+        document = [{"image_id": key, "caption": text} for key, text in each_pair(document)]
     if not isinstance(document, list):
         raise DatasetError(
             f'{path} is not a COCO results file, which is a list of {{"image_id", "caption"}}. '

@@ -8,7 +8,7 @@ from mtsm.datasets.dataset import Record
 from mtsm.datasets.reading import clean_captions, read_text
 from mtsm.images.loading import IMAGE_SUFFIXES, is_image_file, walk_files
 
-_SUFFIXES = (".txt", ".caption")
+TEXT_SUFFIXES = (".txt", ".caption")
 
 logger = logging.getLogger(__name__)
 
@@ -16,11 +16,13 @@ logger = logging.getLogger(__name__)
 def pair_up(paths: Iterable[Path]) -> dict[Path, Path]:
     """Return the text file of each image that has one: `dog.jpg.txt`, or else `dog.txt`."""
     paths = list(paths)
-    texts = {(path.parent, path.stem): path for path in paths if path.suffix.lower() in _SUFFIXES}
+    texts = {
+        (path.parent, path.stem): path for path in paths if path.suffix.lower() in TEXT_SUFFIXES
+    }
     pairs = {}
     for path in paths if texts else ():
         text = texts.get((path.parent, path.name)) or texts.get((path.parent, path.stem))
-        if text and path.suffix.lower() not in _SUFFIXES and is_image_file(path):
+        if text and path.suffix.lower() not in TEXT_SUFFIXES and is_image_file(path):
             pairs[path] = text
     return pairs
 

@@ -4,7 +4,6 @@ import collections
 import itertools
 import logging
 import math
-import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.settings.groups import Settings, TextSettings
 from mtsm.text.normalization import tokenize
 from mtsm.text.tokenizer import build_tokenizer, counts_words
+from mtsm.utils.scripts import are_unspaced
 
 _FEW_CAPTIONS = 1000
 _MAX_UNKNOWN_FRACTION = 0.1
@@ -19,10 +19,6 @@ _MIN_STEPS_PER_EPOCH = 8
 _MAX_EPOCHS = 30
 _MAX_TOKENS = 200
 _FEW_VALIDATION_IMAGES = 20
-# Thai, Lao, Myanmar, Khmer, kana and Han, in a run that is too long for a word.
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{12}|[\u3040-\u30ff\u3400-\u9fff]{5}"
-)
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +50,7 @@ def adaptations(
             settings = settings.override({name: value})
 
     captions, has_words = training.captions, counts_words(settings.text)
-    if 2 * sum(bool(_UNSPACED.search(caption)) for caption in captions) > len(captions):
+    if are_unspaced(captions):
         change("text.characters", True, "most captions are written without spaces")
         if has_words and not settings.text.characters:
             logger.warning("Without text.characters, a sentence with no spaces is one word.")

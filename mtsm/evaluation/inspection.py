@@ -8,11 +8,10 @@ from typing import Any
 from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError, ImageError
 from mtsm.evaluation.adaptation import adaptations
-from mtsm.images.loading import load_image
+from mtsm.images.loading import image_exists, load_image
 from mtsm.settings.groups import Settings, TextSettings
 from mtsm.text.normalization import tokenize
 from mtsm.text.tokenizer import build_tokenizer, counts_words
-from mtsm.utils.files import is_file
 from mtsm.utils.progress import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -83,13 +82,13 @@ def _inspect_images(dataset: Dataset, progress: bool) -> dict[str, list[Any]]:
     names: dict[str, list[Any]] = {"missing_images": [], "unreadable_images": []}
     by_key: dict[str, list[Example]] = collections.defaultdict(list)
     with progress_bar(len(dataset), "Reading", "image", progress) as bar:
-        for example in dataset:
+        for example in dataset.in_reading_order():
             try:
                 load_image(example.path)
                 by_key[example.key()].append(example)
             except ImageError as error:
                 logger.warning("%s It is passed over.", error)
-                kind = "unreadable_images" if is_file(example.path) else "missing_images"
+                kind = "unreadable_images" if image_exists(example.path) else "missing_images"
                 names[kind].append(example.name)
             bar.update()
     return names | {

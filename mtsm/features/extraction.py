@@ -146,7 +146,7 @@ def _find_missing(dataset: Dataset, store: FeatureStore, progress: bool) -> list
     examples: dict[str, Example] = {}
     errors = []
     with progress_bar(len(dataset), "Checking", "image", progress) as bar:
-        for example in dataset:
+        for example in dataset.in_reading_order():
             try:
                 examples.setdefault(key := example.key(), example)
                 store.verify([key])

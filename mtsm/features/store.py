@@ -5,18 +5,17 @@ import copy
 import hashlib
 import json
 import logging
-import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 
 import filelock
-import platformdirs
 
 from mtsm.datasets.dataset import Example
 from mtsm.errors import ImageError, StoreError
 from mtsm.features.shard import Shard
 from mtsm.settings.groups import FeatureSettings, differences
+from mtsm.utils.cache import cache_folder
 from mtsm.utils.files import PathLike, is_vacant, read_manifest, write_json
 from mtsm.vision.regions import Regions
 
@@ -197,5 +196,4 @@ def default_store_path(settings: FeatureSettings) -> Path:
     """Return the store in the user's cache that all runs with these settings share."""
     # Defaults are left out of the name, so that a setting added later does not move the store.
     identity = json.dumps(settings.model_dump(exclude_defaults=True), sort_keys=True)
-    cache = os.environ.get("MTSM_CACHE") or platformdirs.user_cache_dir("mtsm")
-    return Path(cache, "features", hashlib.sha256(identity.encode()).hexdigest()[:16])
+    return cache_folder() / "features" / hashlib.sha256(identity.encode()).hexdigest()[:16]

@@ -15,7 +15,8 @@ import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from mtsm.errors import ImageError
-from mtsm.utils.files import PathLike
+from mtsm.images.containers import container_of, find_member, read_member
+from mtsm.utils.files import PathLike, is_file
 
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
 
@@ -55,6 +56,8 @@ def load_image(source: ImageSource) -> np.ndarray:
     if isinstance(source, bytes):
         return _decode(io.BytesIO(source), "The image")
     if isinstance(source, str | os.PathLike):
+        if container_of(Path(source)):
+            return _decode(io.BytesIO(read_file(source)), os.fspath(source))
         with _as_image_errors(source):
             file = Path(source).open("rb")  # noqa: SIM115
         with file:
@@ -65,12 +68,37 @@ def load_image(source: ImageSource) -> np.ndarray:
 def read_file(path: PathLike) -> bytes:
     """Return an image file's bytes."""
     with _as_image_errors(path):
-        return Path(path).read_bytes()
+        container = container_of(path := Path(path))
+        return read_member(container, path) if container else path.read_bytes()
+
+
+def as_file_bytes(source: bytes | Image.Image | np.ndarray) -> bytes:
+    """Return encoded bytes as they are, and pixels as a PNG file."""
+    if isinstance(source, bytes):
+        return source
+    buffer = io.BytesIO()
+    Image.fromarray(load_image(source)).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def image_exists(path: Path) -> bool:
+    """Say whether the path is a file's, or leads into a Parquet or tar file."""
+    return is_file(path) or container_of(path) is not None
+
+
+def reading_position(path: Path) -> tuple[str, int]:
+    """Return a sort key that keeps files in their order, and a container's images in its own."""
+    with contextlib.suppress(OSError):
+        if container := container_of(path):
+            return str(container), find_member(container, path).position
+    return "", 0
 
 
 def image_key(path: Path) -> str:
     """Return the hash of a file's bytes, under which a feature store keeps its regions."""
     with _as_image_errors(path):
+        if container := container_of(path):
+            return find_member(container, path).key
         status = path.stat()
         return _hash_file(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 

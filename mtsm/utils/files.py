@@ -12,12 +12,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mtsm.errors import MtsmError, NoRoomError
+from mtsm.errors import MtsmError, NoRoomError, SettingsError
 
 PathLike = str | os.PathLike[str]
 
 _SCRATCH_PREFIX = ".writing-"
+_ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+]+):/")  # A Path keeps one of the two slashes.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def local_path(path: PathLike) -> Path:
+    """Return the path, unless it is an address: `gs://bucket` must not become a folder `gs:`."""
+    if address := _ADDRESS.match(os.fspath(path)):
+        raise SettingsError(
+            f"{path} is an address, and mtsm takes only a local path here. Mount the storage, or "
+            f"copy the files. For a folder that is called {address[1]}:, begin with ./"
+        )
+    return Path(path)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mtsm
-from mtsm.datasets import reading
+from mtsm.datasets import json_files, reading
 from mtsm.errors import DatasetError
 
 
@@ -18,12 +18,12 @@ def test_the_limit_on_nesting_counts_no_bracket_in_a_string(tmp_path_factory, de
     path = tmp_path_factory.mktemp("deep") / "c.json"
     path.write_text(json.dumps(value))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reading, "_BLOCK", block)
+        patch.setattr(json_files, "_BLOCK", block)
         if depth <= 100:
-            assert reading.read_json(path) == value
+            assert json_files.read_json(path) == value
         else:
             with pytest.raises(DatasetError, match="limit is 100 levels"):
-                reading.read_json(path)
+                json_files.read_json(path)
 
 
 def test_a_file_over_the_limit_is_not_read(tmp_path):
@@ -44,4 +44,4 @@ def test_a_workbook_counts_as_it_unpacks(tmp_path, monkeypatch):
 def test_a_broken_line_of_json_lines_is_named(tmp_path):
     (tmp_path / "c.jsonl").write_text('{"a": 1}\n\n{"a": \n')
     with pytest.raises(DatasetError, match="line 3"):
-        reading.read_json(tmp_path / "c.jsonl")
+        json_files.read_json(tmp_path / "c.jsonl")

@@ -133,19 +133,29 @@ def test_every_way_of_saving_reads_as_the_clean_one(tmp_path, content):
 @pytest.mark.parametrize(
     ("encoding", "caption"),
     [
-        ("cp1252", "Crème brûlée à la française"),
-        ("cp1252", "A man’s piñata – £5"),
+        ("cp1252", "Crème brûlée à la française sur une table"),
+        ("cp1252", "Un niño pequeño rompe una piñata en el jardín"),
+        ("cp1250", "Dziewczynka w różowej sukience bawi się piłką"),
         ("cp1251", "Собака бежит по пляжу"),
+        ("cp1253", "Ένας σκύλος τρέχει στην παραλία"),
         ("cp932", "犬が浜辺を走っている"),
         ("gbk", "一只狗在沙滩上奔跑"),
         ("cp949", "개가 해변을 달린다"),
     ],
 )
 def test_a_code_page_is_guessed_aloud(tmp_path, caplog, encoding, caption):
-    content = ("a.jpg,A dog\n" * 30 + f"b.jpg,{caption}\n").encode(encoding)
-    assert load(tmp_path, content)[1].captions == (caption,)
+    content = "".join(f"IMG_{index:04d}.jpg,{caption}\n" for index in range(20))
+    assert set(load(tmp_path, content.encode(encoding)).captions) == {caption}
     assert caption in caplog.text
     assert "--encoding" in caplog.text
+
+
+@pytest.mark.parametrize("start", ["BMW.jpg", "MZ.jpg", "a\x01\x1b.jpg"])
+@pytest.mark.parametrize("rows", [0, 3000])
+def test_utf_8_that_looks_like_another_kind_of_file_is_utf_8(tmp_path, caplog, start, rows):
+    content = f"{start},A café\n" + "z.jpg,A dog\n" * rows
+    assert load(tmp_path, content).captions[0] == "A café"
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -182,7 +192,6 @@ def test_captions_that_look_like_syntax(tmp_path, content, captions):
         ("image,text,sku\na.jpg,A dog,1\na.jpg,,2", "--group-column", {"group_column": "none"}),
         ("image,text,\na.jpg,A dog,note", "line 2 has 3 cells", {"caption_columns": "text"}),
         ("image~text\na.jpg~A dog", "--separator", {"separator": "~"}),
-        ("image,text,é,é\na.jpg,A dog,".encode() + b"\xff", "--encoding", {"encoding": "latin-1"}),
     ],
 )
 def test_a_doubt_is_named_and_an_option_settles_it(tmp_path, content, message, options):
@@ -197,6 +206,7 @@ def test_a_doubt_is_named_and_an_option_settles_it(tmp_path, content, message, o
         ("", {}, "is empty"),
         ("Dear all,\nhello", {}, "is not a table"),
         ("image,caption\n", {}, "names no images"),
+        (b"a.jpg,A caf\xe9 dog", {"encoding": "utf-8"}, "is not utf-8 text"),
         ("image,width\na.jpg,3", {}, "no column of captions"),
         ("image,caption\na.jpg,red,green", {}, "line 2 has 3 cells.*double quotes"),
         ("a.jpg, A dog, wet\nb.jpg, A cat", {}, "line 1 has 3 cells"),

@@ -8,12 +8,16 @@ from typing import NamedTuple
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
 from mtsm.datasets.splits import canonical_split
 from mtsm.datasets.tables.cells import value_in
+from mtsm.datasets.tables.language import is_code, is_machine_text, is_mostly, is_sentence
 from mtsm.datasets.tables.table import (
+    ANSWER_NAMES,
     CAPTION_NAMES,
     IMAGE_NAMES,
+    QUESTION_NAMES,
     SAMPLE_ROWS,
     Row,
     Table,
+    best_named,
     is_image_name,
     normalize_name,
 )
@@ -60,7 +64,9 @@ def choose_columns(table: Table, options: ReadOptions) -> Columns | None:
         group = finder.group(_GROUP_NAMES if chosen else _GROUP_NAMES[:-1])
     if chosen and not options.caption_columns:
         finder.warn_of_unused()
-    return Columns(image, chosen or finder.guess_captions(), split, group)
+    chosen = chosen or finder.guess_captions()
+    finder.warn_of_no_language(chosen)
+    return Columns(image, chosen, split, group)
 
 
 def column_title(table: Table, column: int) -> str:
@@ -91,6 +97,7 @@ class _Finder:
         matches = matches or [
             i for i, name in enumerate(self.names) if name and name == normalize_name(text)
         ]
+        matches = matches or self._nested(text, IMAGE_NAMES if "image" in option else CAPTION_NAMES)
         if not matches and text.isdecimal() and 1 <= int(text) <= self.width:
             matches = [int(text) - 1]
         if not matches:
@@ -123,10 +130,14 @@ class _Finder:
         return self._take_one(matches, "could name the image", "--image-column")
 
     def named_captions(self) -> list[int]:
-        text_columns = [i for i in self.free if not self._is_numeric(i)]
-        matches = self._named(CAPTION_NAMES, text_columns)
-        if not matches and not text_columns:  # A caption may be a number, as on a sign.
-            matches = self._named([CAPTION_NAMES[0], "text"], self.free)
+        texts = [i for i in self.free if not self._is_numeric(i)]
+        answers = ANSWER_NAMES if self._named(QUESTION_NAMES, texts) else ()
+        tiers = *CAPTION_NAMES[:-1], *answers, CAPTION_NAMES[-1]
+        language = [i for i in texts if not self._lacks_language(i)]
+        # A caption may be a code or a number, as on a sign, if its column says so plainly.
+        matches = self._named(CAPTION_NAMES[:1], texts) or self._named(tiers, language)
+        if not matches and not self._mostly(is_sentence, language):
+            matches = self._named([CAPTION_NAMES[0], "text"], texts or self.free)
         if len({self.names[index].rstrip("0123456789") for index in matches}) > 1:
             raise self._ambiguous(matches, "could hold the captions", "--caption-column")
         # Ordered by the number in the name, not by position.
@@ -141,21 +152,23 @@ class _Finder:
 
     def guess_captions(self) -> list[int]:
         texts = [index for index in self.free if self.values[index] and not self._is_numeric(index)]
-        sentences = self._mostly(lambda text: " " in text or not text.isascii(), texts)
-        if not texts:
+        machine = self._mostly(is_machine_text, texts)
+        sentences = self._mostly(is_sentence, [i for i in texts if i not in machine])
+        if texts == machine:
+            cause = f" There are ids or addresses in {self._titles(machine)}." if machine else ""
             raise NoCaptionsError(
                 f"{self.table.source} has no column of captions: it has "
-                f"{self._titles(range(self.width))}. Name one with --caption-column, or give "
-                "the --separator."
+                f"{self._titles(range(self.width))}.{cause} Name one with --caption-column, or "
+                "give the --separator."
             )
         stems = {name.rstrip("0123456789") for i, name in enumerate(self.names) if i in sentences}
         if len(stems) > 1 or (not sentences and len(texts) > 1):
             raise self._ambiguous(sentences or texts, "could hold the captions", "--caption-column")
-        if len(texts) > 1:
+        if len(texts) > 1 or not sentences:
             logger.warning(
                 "%s does not say where its captions are. They are read from %s. To change that, "
                 "give --caption-column, and --group-column for a column of groups.",
-                *(self.table.source, self._titles(sentences)),
+                *(self.table.source, self._titles(sentences or texts)),
             )
         return self._take(sentences or texts)
 
@@ -163,7 +176,7 @@ class _Finder:
         """Warn of unused columns of sentences whose name is empty or caption-like."""
         names = dict(enumerate(self.names))
         caption_like = [
-            i for i in self.free if re.search("caption|description|^$", names.get(i, ""))
+            i for i in self.free if re.search("caption|description|answer|^$", names.get(i, ""))
         ]
         if unused := self._mostly(lambda text: " " in text, caption_like):
             logger.warning(
@@ -171,15 +184,31 @@ class _Finder:
                 *(self.table.source, self._titles(unused)),
             )
 
+    def warn_of_no_language(self, columns: list[int]) -> None:
+        for column in filter(self._lacks_language, columns):
+            logger.warning(
+                "In %s, the captions in %s look like ids, numbers or addresses: %.80r. If they are "
+                "elsewhere, give --caption-column.",
+                *(self.table.source, self._titles([column]), self.values[column][0]),
+            )
+
+    def _nested(self, key: str, tiers: Sequence[str]) -> list[int]:
+        """Return the columns under a key of nested objects, or those that name the role best."""
+        paths = [name.split(".") for name in self.table.header or ()]
+        under = [index for index, path in enumerate(paths) if key in path]
+        best = best_named((paths[index][-1] for index in under), tiers)
+        return [index for index in under if not best or paths[index][-1] in best]
+
+    def _lacks_language(self, column: int) -> bool:
+        return is_mostly(lambda text: is_machine_text(text) or is_code(text), self.values[column])
+
     def _named(self, tiers: Sequence[str], among: Iterable[int]) -> list[int]:
         named = [index for index in among if index < len(self.names)]
         matches = ([i for i in named if re.fullmatch(tier, self.names[i])] for tier in tiers)
         return next(filter(None, matches), [])
 
     def _mostly(self, test: Callable[[str], object], among: Iterable[int]) -> list[int]:
-        return [
-            i for i in among if 2 * sum(map(bool, map(test, self.values[i]))) > len(self.values[i])
-        ]
+        return [index for index in among if is_mostly(test, self.values[index])]
 
     def _is_numeric(self, column: int) -> bool:
         values = self.values[column]

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.tables.table import (
     SAMPLE_ROWS,
     SUFFIX_PATTERN,
+    TAGS_PATTERN,
     Row,
     Table,
     find_header,
@@ -23,7 +25,9 @@ _SEPARATORS = "\t|;, "  # On a tie, the one that is rarer in sentences wins.
 _MAX_LINES = 100  # That one quoted row may span.
 _MAX_COLUMNS = 16_384  # Excel's limit.
 _EXCEL_SEP_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_NAME_THEN_TEXT = re.compile(rf"(.+?{SUFFIX_PATTERN}(?:#\d+)?)(?::| [-–:])? (.*)")
+_NAME_THEN_TEXT = re.compile(rf"(.+?{SUFFIX_PATTERN}(?:{TAGS_PATTERN})?)(?::| [-–:])?\s(.*)")
+
+logger = logging.getLogger(__name__)
 
 
 def read(text: str, path: Path, options: ReadOptions) -> Table:
@@ -50,7 +54,18 @@ def read(text: str, path: Path, options: ReadOptions) -> Table:
     table = with_header(str(path), "line", list(_rows(lines, separator)), given, full_separator)
     if too_wide := next((row for row in table.rows if len(row.cells) > _MAX_COLUMNS), None):
         raise DatasetError(f"{table.locate(too_wide)} has more than {_MAX_COLUMNS:,} columns.")
+    unclosed = [row for row in table.rows if _has_open_quote(row, lines[row.number - 1], separator)]
+    if unclosed:
+        logger.warning(
+            "Rows with a quote that is never closed, which is kept as text: %d, from %s.",
+            *(len(unclosed), table.locate(unclosed[0])),
+        )
     return table
+
+
+def _has_open_quote(row: Row, line: str, separator: str) -> bool:
+    is_opened = line.count('"') % 2 and any(cell.lstrip()[:1] == '"' for cell in row.cells)
+    return bool(is_opened) and separator.join(row.cells) == line
 
 
 def _is_spaced(lines: list[str], separator: str) -> bool:
@@ -96,11 +111,23 @@ def _unquote(
         return (line[1:-1].split(f'"{separator}"'), 1) if is_all_quoted else None
     cells, count = parsed
     # A quote that is never closed must not swallow the rows up to the next one.
-    for cell in cells if count > 1 else ():
-        inner = [line.split(separator) for line in cell.split("\n")]
-        if any(len(parts) > 1 and any(map(is_image_name, parts)) for parts in inner):
-            return None
-    return parsed
+    spanned = lines[start : start + count]
+    return None if count > 1 and _are_rows(spanned, cells, separator, is_spaced) else parsed
+
+
+def _are_rows(lines: list[str], cells: list[str], separator: str, is_spaced: bool) -> bool:
+    """Say whether the lines that would make up one row's `cells` are rows themselves."""
+    boundary = re.escape(separator) + ("" if is_spaced else "(?! )")  # Prose has a space after it.
+    lines = [line for line in lines if line.strip()]
+
+    def names_an_image(line: str, column: int) -> bool:
+        cell = Row(0, line.split(separator)).cell(column)
+        is_cell = re.search(boundary, line) or (separator in line and " " not in cell)
+        return bool(is_cell) and is_image_name(cell)
+
+    if images := [column for column, cell in enumerate(cells) if is_image_name(cell)]:
+        return any(sum(names_an_image(line, column) for line in lines) > 1 for column in images)
+    return all(len(re.split(boundary, line)) >= len(cells) > 1 for line in lines)
 
 
 def _parse(lines: Iterable[str], separator: str, is_spaced: bool) -> tuple[list[str], int] | None:

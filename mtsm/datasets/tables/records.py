@@ -4,12 +4,14 @@ import logging
 import unicodedata
 
 from mtsm.datasets.dataset import Record
+from mtsm.datasets.flags import is_flag_name, is_flagged, warn_of_flagged
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.splits import canonical_split
-from mtsm.datasets.tables.cells import captions_in, name_in, value_in
+from mtsm.datasets.tables.cells import captions_in, is_broken_list, lists_in, name_in, value_in
 from mtsm.datasets.tables.columns import Columns, choose_columns, column_title, has_image_column
+from mtsm.datasets.tables.language import has_lists_of_words
 from mtsm.datasets.tables.stray_separators import repair_rows
-from mtsm.datasets.tables.table import Row, Table, header_score, is_image_name
+from mtsm.datasets.tables.table import SAMPLE_ROWS, Row, Table, header_score, is_image_name
 from mtsm.errors import DatasetError
 
 logger = logging.getLogger(__name__)
@@ -35,21 +37,45 @@ def read(table: Table, options: ReadOptions) -> tuple[list[Record], dict[str, st
         for role, index in columns._asdict().items()
         if index is not None
     }
-    return _records(table, columns), titles
+    return _records(table, columns, _lists_are_words(table, columns, options)), titles
 
 
-def _records(table: Table, columns: Columns) -> list[Record]:
+def _lists_are_words(table: Table, columns: Columns, options: ReadOptions) -> bool:
+    if options.list_items:
+        return options.list_items == "words"
+    cells = [row.cell(column) for row in table.rows[:SAMPLE_ROWS] for column in columns.captions]
+    if are_words := has_lists_of_words(cells):
+        logger.warning(
+            "In %s, each list is read as the words of one caption: %.80s. If every item is a "
+            "caption, give --list-items captions.",
+            *(table.source, next(filter(lists_in, cells))),
+        )
+    return are_words
+
+
+def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Record]:
     entries: list[tuple[str, str | None, list[str]]] = []
     splits: dict[str, str] = {}
     groups: dict[str, str] = {}
     without_image, without_caption, heading = [], [], Row(0, table.header or []).cell(columns.image)
+    flags = [(name, column) for column, name in enumerate(table.header or ()) if is_flag_name(name)]
+    flagged, broken, with_several = [], [], []
     for row in table.rows:
-        name = name_in(row.cell(columns.image))
+        names = captions_in(cell) if lists_in(cell := row.shown(columns.image)) else [cell]
+        if len(names) != 1:
+            with_several.append(row)
+            continue
+        name = name_in(names[0])
         if name and name == heading:  # The second row of a merged two-row header.
             continue
-        cells = [row.cell(column) for column in columns.captions]
+        if is_flagged((flag, row.cell(column)) for flag, column in flags):
+            flagged.append(table.locate(row))
+            continue
+        cells = [row.shown(column) for column in columns.captions]
         cells = list(map(value_in, cells)) if len(cells) > 1 else cells
-        captions = [text for cell in cells for text in captions_in(cell)]
+        captions = [text for cell in cells for text in captions_in(cell, lists_are_words)]
+        if any(map(is_broken_list, cells)):
+            broken.append(row)
         if not name or not (captions or is_image_name(name)):
             without_image.append(row)
             continue
@@ -64,7 +90,10 @@ def _records(table: Table, columns: Columns) -> list[Record]:
                 f"{groups[name]!r}. Give it one group, or use --group-column none."
             )
         entries.append((name, split, captions))
+    warn_of_flagged(flagged)
     for rows, problem in (
+        (with_several, "several images, which are passed over"),
+        (broken, "a list that is cut short or malformed, which is read as one caption"),
         (without_image, "no image, which are passed over"),
         (without_caption, "no caption"),
     ):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from mtsm.images.loading import IMAGE_SUFFIXES
@@ -23,15 +23,31 @@ CAPTION_NAMES = (
     r"(text|sentences?|desc|alt|alttext|raw|annotation)\d*|.*description.*",
     r"(comment|prompt)\d*",
 )
+# In a table of prompts and their answers, the answers are the captions.
+QUESTION_NAMES = ("prompt|question|query|instruction|user|prefix",)
+ANSWER_NAMES = ("response|answer|completion|output|assistant|suffix",)
 
-_IMAGE = re.compile(rf"[^\n]*{SUFFIX_PATTERN}(#\d+|\")?|https?://[^?\s]*{SUFFIX_PATTERN}\?\S*")
+TAGS_PATTERN = r"(?:#[\w-]+)+"  # As in `dog.jpg#0` or `dog.jpg#en#0`.
+
+_IMAGE = re.compile(
+    rf"[^\n]*{SUFFIX_PATTERN}({TAGS_PATTERN}|\")?|https?://[^?\s]*{SUFFIX_PATTERN}\?\S*"
+)
 
 
 class Row(NamedTuple):
-    """A row that is not empty, and its number in the file."""
+    """A row that is not empty, and its number in the file.
+
+    Attributes:
+        formatted: By column, what a spreadsheet shows where that is not what it stores.
+    """
 
     number: int
     cells: list[str]
+    formatted: Mapping[int, str] = {}
+
+    def shown(self, column: int) -> str:
+        """Return a cell as the person who typed it sees it."""
+        return self.formatted.get(column, self.cell(column))
 
     def cell(self, column: int | None) -> str:
         """Return a cell stripped of whitespace, or an empty string past the end of the row."""
@@ -66,6 +82,15 @@ def is_image_name(cell: str) -> bool:
 def normalize_name(name: str) -> str:
     """Return a column's name without letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def best_named(names: Iterable[str], tiers: Sequence[str]) -> list[str]:
+    """Return the names that match the first tier that any of them matches."""
+    normalized = {name: normalize_name(name) for name in names}
+    by_tier = (
+        [n for n, plain in normalized.items() if re.fullmatch(tier, plain)] for tier in tiers
+    )
+    return next(filter(None, by_tier), [])
 
 
 def is_caption_name(name: str) -> bool:

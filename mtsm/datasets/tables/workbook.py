@@ -11,6 +11,7 @@ from typing import Any
 
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import int_if_integral, read_bytes, require_size
+from mtsm.datasets.tables.number_formats import shown
 from mtsm.datasets.tables.table import Row, Table, is_caption_name, with_header
 from mtsm.errors import DatasetError
 
@@ -66,20 +67,26 @@ def _rows(sheet: Any) -> Iterator[Row]:
             merged.setdefault(int(top), {})[first - 1] = min(last, _MAX_COLUMNS), int(bottom)
 
     sheet.reset_dimensions()  # Some programs write a wrong size.
-    carried: dict[int, tuple[int, str]] = {}
-    for number, values in enumerate(itertools.islice(sheet.values, _MAX_ROWS), 1):
-        cells = [_text(value) for value in values[:_MAX_COLUMNS]]
+    carried: dict[int, tuple[int, str, str | None]] = {}
+    for number, row in enumerate(itertools.islice(sheet.rows, _MAX_ROWS), 1):
+        cells = [_text(cell.value) for cell in row[:_MAX_COLUMNS]]
+        formatted = dict(enumerate(map(_formatted, row[:_MAX_COLUMNS])))
         for column, (end, bottom) in merged.get(number, {}).items():
             if column < len(cells):
-                carried[column] = bottom, cells[column]
+                carried[column] = bottom, cells[column], formatted[column]
                 if column and is_caption_name(cells[column]):  # One heading over several columns.
                     cells[column:end] = [cells[column]] * (end - column)
         if any(map(str.strip, cells)):
-            for column, (bottom, text) in carried.items():
+            for column, (bottom, text, as_shown) in carried.items():
                 if number <= bottom:
                     cells += [""] * (column + 1 - len(cells))
-                    cells[column] = text
-            yield Row(number, cells)
+                    cells[column], formatted[column] = text, as_shown
+            yield Row(number, cells, {column: text for column, text in formatted.items() if text})
+
+
+def _formatted(cell: Any) -> str | None:
+    is_plain = cell.value is None or (cell.data_type == "s" and cell.number_format == "General")
+    return None if is_plain else _text(shown(cell.value, cell.number_format)).strip()
 
 
 def _text(value: Any) -> str:

@@ -1,0 +1,23 @@
+"""What every reader returns."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from mtsm.datasets.dataset import Record
+
+
+class CaptionFile(NamedTuple):
+    """A parsed caption file. For a table, `columns` maps each role to its column's title."""
+
+    path: Path
+    format: str
+    records: list[Record]
+    columns: Mapping[str, str] = {}
+
+    def in_split(self, split: str | None) -> "CaptionFile":
+        """Assign the file's images to `split`, unless the file already gives splits."""
+        if any(record.split for record in self.records):
+            return self
+        return self._replace(records=[dataclasses.replace(r, split=split) for r in self.records])

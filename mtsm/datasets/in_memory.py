@@ -1,0 +1,121 @@
+"""A DataFrame, or (image, caption) pairs, written to the cache as a caption file.
+
+A run can then name its data, and the commands can resume it and report on it.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mtsm.datasets.json_files import as_object, require_depth
+from mtsm.datasets.reading import require_size
+from mtsm.datasets.tables.table import IMAGE_NAMES, best_named
+from mtsm.errors import DatasetError, ImageError
+from mtsm.images.containers import content_key
+from mtsm.images.loading import as_file_bytes
+from mtsm.utils.cache import cache_folder
+from mtsm.utils.files import atomic_path, is_file
+
+_NAME = "The data"
+
+
+def write_table(
+    data: Any, images: Path | None, image_column: str | int | None
+) -> tuple[Path, Path | None, str | int | None]:
+    """Return the caption file, the folder that its names are relative to, and its image column."""
+    spool, root = cache_folder() / "spool", (images or Path()).absolute()
+    entries, spooled, size = [], set(), 0
+    for number, row in enumerate(_rows(data), 1):
+        pictures = [key for key, value in row.items() if _is_picture(value)]
+        chosen = [key for key in pictures if key == image_column] or (
+            best_named(pictures, IMAGE_NAMES) or pictures
+        )
+        if len(chosen) > 1:
+            raise DatasetError(f"{', '.join(chosen)} could hold the image. Give `image_column`.")
+        entry = {key: _plain(value) for key, value in row.items() if key not in pictures}
+        for key in chosen:
+            entry[key] = str(_spool(row[key], spool, number))
+            spooled.add(key)
+        require_size(_NAME, size := size + len(json.dumps(entry)))
+        entries.append(entry)
+    if not entries:
+        raise DatasetError(f"{_NAME} has no rows.")
+    for entry in entries:
+        for key in spooled:  # The others must not depend on a folder either.
+            if isinstance(entry.get(key), str) and is_file(root / entry[key]):
+                entry[key] = str(root / entry[key])
+    text = "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+    table = _write_once(spool / content_key(text) / "captions.jsonl", text)
+    if spooled:
+        return table, None, min(spooled)
+    texts = (value for value in entries[0].values() if isinstance(value, str))
+    is_absolute = any(Path(text).is_absolute() and is_file(text) for text in texts)
+    return table, None if is_absolute and images is None else root, image_column
+
+
+def _rows(data: Any) -> Iterator[dict[str, Any]]:
+    if hasattr(data, "itertuples"):  # A DataFrame, without importing pandas.
+        is_counting = data.index.name is None and data.index.dtype.kind in "iu"
+        frame = data if is_counting else data.reset_index(allow_duplicates=True)
+        frame = frame.astype(object).where(frame.notna(), None)
+        names = list(map(str, frame.columns))
+        for values in frame.itertuples(index=False, name=None):
+            yield as_object(list(zip(names, values, strict=True)))
+        return
+    if not isinstance(data, Iterable) or isinstance(data, bytes):
+        raise DatasetError(
+            f"A data set is a path, a DataFrame or pairs, not {type(data).__name__}."
+        )
+    for number, item in enumerate(data.items() if hasattr(data, "items") else data, 1):
+        if isinstance(item, Mapping):
+            yield {str(key): value for key, value in item.items()}
+        elif isinstance(item, tuple | list) and len(item) == 2 and _is_caption(item[1]):
+            yield {"image": item[0], "caption": item[1]}
+        else:
+            raise DatasetError(f"Item {number} is not an (image, caption) pair: {item!r:.80}")
+
+
+def _is_caption(value: Any) -> bool:
+    many = isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1
+    return all(isinstance(text, str | None) for text in (value if many else [value]))
+
+
+def _is_picture(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 1 and value.dtype.kind in "buif" and min(value.shape[:2]) > 4
+    return isinstance(value.get("bytes") if isinstance(value, dict) else value, bytes | Image.Image)
+
+
+def _spool(picture: Any, folder: Path, number: int) -> Path:
+    try:
+        data = as_file_bytes(picture["bytes"] if isinstance(picture, dict) else picture)
+    except ImageError as error:
+        raise DatasetError(f"Row {number}: {error}") from None
+    suffix = ".jpg" if data.startswith(b"\xff\xd8") else ".png"  # Reading goes by the content.
+    return _write_once(folder / "images" / f"{content_key(data)}{suffix}", data)
+
+
+def _write_once(path: Path, data: bytes) -> Path:
+    if not path.is_file():
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(data)
+    return path
+
+
+def _plain(value: Any, depth: int = 1) -> Any:
+    """Return a value as JSON can hold it."""
+    require_depth(_NAME, depth)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value if isinstance(value, str | int | float | None) else str(value)

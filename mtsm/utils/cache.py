@@ -1,0 +1,11 @@
+"""The folder for what mtsm can make again."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """Return `MTSM_CACHE`, or else mtsm's folder in the user's cache."""
+    return Path(os.environ.get("MTSM_CACHE") or platformdirs.user_cache_dir("mtsm")).absolute()

@@ -1,0 +1,31 @@
+"""Small inputs beside the sample data, each with its right result in `expected.json`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import call, json_lines
+
+
+def test_each_case_gives_its_expected_result(sample_data, subtests, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    cases = sorted((sample_data.parent / "cases").glob("*/expected.json"))
+    if not cases:
+        pytest.skip("there are no cases beside the sample data")
+    for path in cases:
+        with subtests.test(path.parent.name):
+            expected, data = json.loads(path.read_text()), path.with_name("data")
+            if "scores" in expected:
+                files = data / "predictions.json", data / "references.json"
+                (scores,) = json_lines(call("score", *files, "--json"))
+                scores = {name: scores[name] for name in expected["scores"]}
+                assert scores == pytest.approx(expected["scores"], abs=0.05)
+                continue
+            source, options = data / expected.get("file", ""), expected.get("options", [])
+            result = call("inspect", source, "--records", *options)
+            records = {Path(record["image"]).stem: record for record in json_lines(result)}
+            assert "does not exist" not in result.stderr
+            for key, field in ("captions", "captions"), ("splits", "split"):
+                found = {stem: record[field] for stem, record in records.items()}
+                assert found == expected.get(key, found)
