@@ -1,7 +1,9 @@
 """Caption a split and score it."""
 
 import dataclasses
+import functools
 import logging
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +11,20 @@ from mtsm.datasets.dataset import Dataset, ImageId
 from mtsm.errors import DatasetError
 from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
-from mtsm.metrics.scoring import Scores, score
+from mtsm.metrics.scoring import Scores, score_with, usable_metrics
+from mtsm.metrics.tokenizer import tokenize as scoring_tokens
 from mtsm.models.generator import Generator
 from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions
+from mtsm.settings.groups import TextSettings
 from mtsm.settings.seams import METRICS
+from mtsm.text.normalization import tokenize
+from mtsm.text.tokenizer import counts_words
 from mtsm.utils.files import PathLike
 from mtsm.utils.iteration import chunked
 from mtsm.utils.progress import progress_bar
+
+_SPELLING_SAMPLE = 2000
+_MAX_MISSPELT = 0.15  # Hyphens and apostrophes make it under a tenth in COCO and Flickr8k.
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +42,9 @@ def evaluate(
     Regions come from the store `features`, by default the one in the user's cache, and any that
     are missing are extracted first. `decoding` goes to `Captioner.generate`.
     """
+    tokenizer = captioner.model.vocabulary
+    metrics = usable_metrics(use_java=True) if dataset.captions else []
+    _warn_of_spelling(tokenizer.settings, dataset.captions)
     store = extract_features(dataset, captioner.extractor, features, progress=progress)
     captions = caption_dataset(captioner.model, dataset, store, progress=progress, **decoding)
     references = references_of(dataset)
@@ -42,7 +54,8 @@ def evaluate(
         return Scores(dict.fromkeys(METRICS), {}, captions)
     if len(scored) < len(captions):
         logger.warning("%d images have no references to score.", len(captions) - len(scored))
-    scores = score(scored, references, characters=captioner.model.vocabulary.settings.characters)
+    characters = tokenizer.settings.characters
+    scores = score_with(metrics, scored, references, None, characters, True, logger.warning)
     return dataclasses.replace(scores, captions=captions)
 
 
@@ -59,7 +72,32 @@ def quick_scores(
     captions = caption_dataset(model, dataset, store, progress=progress)
     characters |= model.vocabulary.settings.characters
     references = references_of(dataset) if references is None else references
-    return score(captions, references, characters=characters, use_java=False)
+    metrics = usable_metrics(use_java=False)
+    return score_with(metrics, captions, references, None, characters, False, _note_once)
+
+
+@functools.cache  # Validation would say it after every epoch.
+def _note_once(message: str) -> None:
+    logger.warning("%s", message)
+
+
+def _warn_of_spelling(settings: TextSettings, references: list[str]) -> None:
+    """Warn if many references would not match the vocabulary's own spelling of them."""
+    if not counts_words(settings) or settings.verbatim or settings.characters:
+        return
+    sample = references[:: len(references) // _SPELLING_SAMPLE + 1]
+    spellings = (" ".join(words) for words in tokenize(sample, settings))
+    differing = [
+        (reference, spelling)
+        for reference, spelling in zip(sample, spellings, strict=True)
+        if scoring_tokens(unicodedata.normalize("NFC", reference)) != scoring_tokens(spelling)
+    ]
+    if len(differing) > _MAX_MISSPELT * len(sample):
+        logger.warning(
+            "The model's vocabulary cannot spell %.0f%% of the references, which lowers its "
+            "scores: for %.200r it would write %.200r. Train with --set text.verbatim=true.",
+            *(100 * len(differing) / len(sample), *differing[0]),
+        )
 
 
 def caption_dataset(

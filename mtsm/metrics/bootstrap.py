@@ -56,7 +56,8 @@ def compare(
     values, baseline_values = map(_metrics, np.hsplit(np.array([both.mean(axis=0), *resampled]), 2))
     differences = values - baseline_values  # Row 0 is the observed one.
     lows, highs = np.percentile(differences[1:], [2.5, 97.5], axis=0).tolist()
-    return dict(zip(COMPARED, map(Difference, differences[0].tolist(), lows, highs), strict=True))
+    found = zip(COMPARED, map(Difference, differences[0].tolist(), lows, highs), strict=True)
+    return {name: difference for name, difference in found if scores[name] is not None}
 
 
 def _statistics(scores: Scores, images: Sequence[ImageId]) -> np.ndarray:

@@ -7,6 +7,7 @@ from pycocoevalcap.bleu.bleu_scorer import BleuScorer
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
+from mtsm.errors import ScoringError
 from mtsm.metrics import java, token_metrics
 from mtsm.metrics.metric import Corpus, Metric, Result, RewardFunction, TrainingCaptions
 
@@ -61,6 +62,10 @@ class RougeL(Metric):
 
 class CiderD(Metric):
     def score(self, corpus: Corpus) -> Result:
+        if len(corpus.captions) < 2:
+            raise ScoringError(
+                "it weighs words by how few images have them, which is undefined for one image"
+            )
         return Cider().compute_score(*_by_index(corpus))
 
     def reward(self, training: TrainingCaptions) -> RewardFunction:
@@ -76,6 +81,9 @@ class Meteor(Metric):
 
 class Spice(Metric):
     needs_java = True
+
+    def check(self) -> None:
+        java.check_spice()
 
     def score(self, corpus: Corpus) -> Result:
         return java.spice(corpus.captions, corpus.references)

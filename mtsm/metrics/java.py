@@ -6,6 +6,7 @@ standard output and ignore Java's exit status.
 
 import contextlib
 import json
+import re
 import shutil
 import subprocess
 import tempfile
@@ -18,6 +19,8 @@ from mtsm.errors import ScoringError
 from mtsm.metrics.metric import Result
 
 _PACKAGE = Path(ptbtokenizer.__file__).parents[1]
+_SPICE = _PACKAGE / "spice"
+_LAST_JAVA_FOR_SPICE = 14
 # METEOR cannot read its own numbers in a locale with a decimal comma.
 _OPTIONS = (
     *("-Duser.language=en", "-Duser.language.format=en"),
@@ -76,25 +79,42 @@ def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Resu
     return overall, per_image
 
 
-def spice(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Result:
-    """Return SPICE for tokenised captions, if the user has downloaded its parser."""
-    folder = _PACKAGE / "spice"
-    if not any(folder.glob("lib/stanford-corenlp-*-models.jar")):
-        raise ScoringError(
-            "it needs Stanford CoreNLP, which "
-            "`python -m pycocoevalcap.spice.get_stanford_models` downloads"
+def check_spice() -> None:
+    """Raise unless SPICE has its parser, and a Java with the JavaScript engine that it calls."""
+    needs = []
+    if shutil.which("java") and (version := _java_version()) > _LAST_JAVA_FOR_SPICE:
+        needs.append(f"Java 8 to {_LAST_JAVA_FOR_SPICE} first on the PATH, and not Java {version}")
+    if not any(_SPICE.glob("lib/stanford-corenlp-*-models.jar")):
+        needs.append(
+            "Stanford CoreNLP, which `python -m pycocoevalcap.spice.get_stanford_models` downloads"
         )
+    if needs:
+        raise ScoringError("it needs " + "; and ".join(needs))
+
+
+def spice(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Result:
+    """Return SPICE for tokenised captions."""
     pairs = enumerate(zip(captions, references, strict=True))
     items = [{"image_id": i, "test": caption, "refs": refs} for i, (caption, refs) in pairs]
     with tempfile.TemporaryDirectory() as scratch:
         source, target = Path(scratch, "in.json"), Path(scratch, "out.json")
         source.write_text(json.dumps(items), encoding="utf-8")
-        program = ["-Xmx8G", "-jar", str(folder / "spice-1.0.jar"), str(source)]
-        _run([*program, "-cache", scratch, "-out", str(target), "-subset", "-silent"])
+        program = ["-Xmx8G", "-jar", str(_SPICE / "spice-1.0.jar"), str(source)]
+        # Its `-cache` fails on newer Javas, and one run has nothing to reuse.
+        _run([*program, "-out", str(target), "-subset", "-silent"])
         results = json.loads(target.read_text(encoding="utf-8"))
     scores = {int(item["image_id"]): float(item["scores"]["All"]["f"] or 0) for item in results}
     per_image = [scores[index] for index in range(len(items))]
     return sum(per_image) / len(per_image), per_image
+
+
+def _java_version() -> int:
+    """Return the major version, or 0 if Java does not say. Java 8 calls itself 1.8."""
+    with contextlib.suppress(OSError):
+        said = subprocess.run(_command(["-version"]), capture_output=True).stderr
+        if match := re.search(rb'version "(?:1\.)?(\d+)', said):
+            return int(match[1])
+    return 0
 
 
 def _command(arguments: list[str]) -> list[str]:

@@ -63,6 +63,9 @@ class Metric:
 
     needs_java = False
 
+    def check(self) -> None:
+        """Raise a ScoringError if it cannot run on this machine. This comes before any work."""
+
     def score(self, corpus: Corpus) -> Result:
         """Return the corpus's score and each image's. A ScoringError makes them null."""
         raise NotImplementedError

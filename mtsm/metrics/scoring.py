@@ -1,10 +1,9 @@
 """Score captions against references."""
 
 import dataclasses
-import itertools
 import logging
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from mtsm.datasets.dataset import ImageId
 from mtsm.datasets.image_ids import match_ids
@@ -12,6 +11,7 @@ from mtsm.errors import DatasetError, ScoringError
 from mtsm.metrics import java, tokenizer
 from mtsm.metrics.coco import bleu_statistics
 from mtsm.metrics.metric import Corpus, Result, get_metric
+from mtsm.metrics.units import Unit, choose_units
 from mtsm.settings.seams import METRICS
 
 logger = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ class Scores(Mapping[str, float | None]):
         captions: The caption of each image id.
         bleu_counts: For `mtsm.compare`: each scored image's matching 1- to 4-grams, all its 1- to
             4-grams, and the length of the nearest reference.
+        by_characters: Whether captions were compared by their characters, and not by words.
     """
 
     overall: dict[str, float | None]
@@ -35,6 +36,7 @@ class Scores(Mapping[str, float | None]):
     bleu_counts: dict[ImageId, list[int]] = dataclasses.field(
         default_factory=dict, repr=False, compare=False
     )
+    by_characters: bool = dataclasses.field(default=False, repr=False, compare=False)
 
     def __getitem__(self, metric: str) -> float | None:
         return self.overall[metric]
@@ -60,9 +62,37 @@ def score(
         captions: By an id of `references`, as a number or as text, or by the image's file name.
         references: The captions of each image id.
         names: The file name of each image id, where that is not the id itself.
-        characters: Compare characters, for a language that is written without spaces.
+        characters: Compare characters in any script. One without spaces always is.
         use_java: Without it, METEOR and SPICE are None, and mtsm's own tokeniser is used.
     """
+    metrics = usable_metrics(use_java)
+    return score_with(metrics, captions, references, names, characters, use_java, logger.warning)
+
+
+def usable_metrics(use_java: bool) -> list[str]:
+    """Return the names of the metrics that can run here, and warn of the others."""
+    usable = []
+    for name in METRICS:
+        if (metric := get_metric(name)).needs_java and not use_java:
+            continue
+        try:
+            metric.check()
+            usable.append(name)
+        except ScoringError as error:
+            logger.warning("%s is null: %s.", name, error)
+    return usable
+
+
+def score_with(
+    metrics: Sequence[str],
+    captions: Mapping[ImageId, str],
+    references: Mapping[ImageId, Sequence[str]],
+    names: Mapping[ImageId, str] | None,
+    characters: bool,
+    use_java: bool,
+    note: Callable[[str], object],
+) -> Scores:
+    """Do what `score` does, with these metrics. `note` gets what a reader of the scores needs."""
     if not captions:
         raise DatasetError("There are no captions to score.")
     references = {key: [own] if isinstance(own, str) else own for key, own in references.items()}
@@ -74,18 +104,18 @@ def score(
         )
     groups = [[caption, *references[ids[key]]] for key, caption in captions.items()]
     # Java cannot be sent a lone surrogate, and é must match é however it was typed.
-    flat = (text.encode(errors="replace").decode() for group in groups for text in group)
-    plain = [unicodedata.normalize("NFC", text) for text in flat]
-    texts: Iterator[str]
-    if characters:
-        texts = map(tokenizer.split_characters, plain)
-    else:
-        texts, use_java = _tokenize(plain, use_java)
-    groups = [list(itertools.islice(texts, len(group))) for group in groups]
+    groups = [
+        [unicodedata.normalize("NFC", text.encode(errors="replace").decode()) for text in group]
+        for group in groups
+    ]
+    units = [Unit.CHARACTERS] * len(groups) if characters else choose_units(groups)
+    if (by_characters := Unit.CHARACTERS in units) and not characters:
+        note("Captions in a script without spaces are compared by characters, and not by words.")
+    groups, use_java = _tokenize(groups, units, use_java)
     corpus = Corpus([group[0] for group in groups], [group[1:] for group in groups])
     if not any(map(any, corpus.references)):
         raise DatasetError("The references have no words.")
-    results, reported = dict(_results(corpus, use_java)), list(METRICS)
+    results, reported = dict(_results(metrics, corpus, use_java, note)), list(METRICS)
 
     def row(index: int | None) -> dict[str, float | None]:
         values = {
@@ -96,32 +126,46 @@ def score(
 
     per_image = {image_id: row(index) for index, image_id in enumerate(captions)}
     counts = dict(zip(captions, bleu_statistics(corpus).counts, strict=True))
-    return Scores(row(None), per_image, dict(captions), counts)
+    return Scores(row(None), per_image, dict(captions), counts, by_characters)
 
 
-def _tokenize(texts: list[str], use_java: bool) -> tuple[Iterator[str], bool]:
-    if use_java:
+def _tokenize(
+    groups: list[list[str]], units: list[Unit], use_java: bool
+) -> tuple[list[list[str]], bool]:
+    """Return each text as tokens joined by spaces, and whether Java can be used."""
+    pairs = list(zip(groups, units, strict=True))
+    latin = [text for group, unit in pairs if unit is Unit.LATIN_WORDS for text in group]
+    tokenized: Iterator[str] = map(tokenizer.tokenize, latin)
+    if use_java and latin:
         try:
-            return iter(java.tokenize(texts)), True
+            tokenized = iter(java.tokenize(latin))
         except ScoringError as error:
             logger.warning(
                 "%s, so METEOR and SPICE are null and the other scores use mtsm's own tokeniser. "
                 "They can differ slightly from COCO's; install Java for scores to publish.",
                 error,
             )
-    return map(tokenizer.tokenize, texts), False
+            use_java = False
+    by_unit: dict[Unit, Callable[[str], str]] = {
+        Unit.LATIN_WORDS: lambda _: next(tokenized),
+        Unit.OTHER_WORDS: tokenizer.tokenize,
+        Unit.CHARACTERS: tokenizer.split_characters,
+    }
+    return [list(map(by_unit[unit], group)) for group, unit in pairs], use_java
 
 
-def _results(corpus: Corpus, use_java: bool) -> Iterator[tuple[str, Result]]:
+def _results(
+    metrics: Sequence[str], corpus: Corpus, use_java: bool, note: Callable[[str], object]
+) -> Iterator[tuple[str, Result]]:
     """Yield the name and the result of each metric that can run."""
-    for name in METRICS:
+    for name in metrics:
         metric = get_metric(name)
         if metric.needs_java and not use_java:
             continue
         try:
             overall, per_image = metric.score(corpus)
         except ScoringError as error:
-            logger.warning("%s is null: %s.", name, error)
+            note(f"{name} is null: {error}.")
             continue
         if len(per_image) != len(corpus.captions):
             raise ScoringError(

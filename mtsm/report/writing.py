@@ -114,7 +114,7 @@ def _results(
         "source": dataset.source.name or dataset.source.resolve().name,
         "splits": " and ".join(dataset.splits),
         "images": len(dataset),
-        "metrics": COMPARED[::-1],
+        "metrics": [name for name in COMPARED[::-1] if scores[0][name] is not None],
         "scores": scores,
         "differences": [compare(run_scores, scores[0]) for run_scores in scores[1:]],
         "groups": {
@@ -159,9 +159,8 @@ def _cards(
 ) -> list[Card]:
     cards = []
     for example, *captions in zip(examples, *(run.explain(examples) for run in runs), strict=True):
-        ciders = (
-            f"CIDEr {run_scores.per_image[example.image_id]['CIDEr']:.0f}" for run_scores in scores
-        )
+        values = (run_scores.per_image[example.image_id]["CIDEr"] for run_scores in scores)
+        ciders = ("" if value is None else f"CIDEr {value:.0f}" for value in values)
         lines = list(map(Line, captions, range(len(runs)), ciders))
         cards.append(Card(example.name, thumbnail_url(example.path), lines, example.captions))
     return cards

@@ -64,8 +64,8 @@ def train_self_critical(run: RunFolder, job: Job, cluster: Cluster, progress: bo
         start.decoding = settings.decode
         scorer = ValidationScores(validation, store, progress)
         before = scorer.measure(start)
-        scores = before["val_BLEU-4"], before["val_CIDEr"]
-        logger.info("Before SCST: val_BLEU-4 %.1f, val_CIDEr %.1f", *scores)
+        shown = (name for name in ("val_BLEU-4", "val_CIDEr") if name in before)
+        logger.info("Before SCST: %s", ", ".join(f"{name} {before[name]:.1f}" for name in shown))
         size = job.validation_batch_size(cluster)
         batches = make_batches(validation, store, model.vocabulary, size, shuffle=False)
         callbacks = [scorer, ValidationLoss(batches), *callbacks]
