@@ -142,18 +142,25 @@ def encoded(image, kind="PNG", **options):
     return buffer.getvalue()
 
 
+def _png(header, rows):
+    chunks = b"IHDR" + header, b"IDAT" + rows, b"IEND"
+    framed = (struct.pack(">I", len(x) - 4) + x + struct.pack(">I", zlib.crc32(x)) for x in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def png_of_16_bits(values):
+    """Pillow writes no such colour. `values` is (height, width, 1 to 4 channels)."""
+    height, width, channels = values.shape
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    colour_type = [0, 4, 2, 6][channels - 1]
+    return _png(struct.pack(">IIBB3x", width, height, 16, colour_type), zlib.compress(rows))
+
+
 def png_of_size(width, height):
     """A valid black PNG of one bit a pixel, made without holding its pixels."""
-
-    def chunk(kind, data):
-        return (
-            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-        )
-
     packer, row = zlib.compressobj(1), bytes(1 + -(-width // 8))
     rows = b"".join(packer.compress(row) for _ in range(height)) + packer.flush()
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 1, 0, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    return _png(struct.pack(">IIBB3x", width, height, 1, 0), rows)
 
 
 def write_colours(folder):

@@ -206,3 +206,12 @@ def test_the_settings_page_has_every_key():
 def test_a_wrong_command_is_caught(line):
     with pytest.raises((click.UsageError, SettingsError)):
         check_call(mtsm_arguments(next(split_commands(line))))
+
+
+def test_each_message_on_the_page_of_guesses_is_in_the_source():
+    sources = " ".join(path.read_text() for path in ROOT.glob("mtsm/**/*.py"))
+    sources = re.sub(r'"\s+f?"', "", sources)  # A long message is written in parts.
+    rows = re.findall(r"(?m)^\|.*", markdown(ROOT / "docs/reference/detection.md"))
+    messages = [quote for row in rows for quote in re.findall(r'"(.+?)"', row)]
+    assert len(messages) > 30
+    assert [message for message in messages if message not in sources] == []

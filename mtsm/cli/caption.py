@@ -3,7 +3,6 @@
 import functools
 import itertools
 import json
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -16,7 +15,7 @@ from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.errors import ImageError
 from mtsm.utils.collector import collector_paused
-from mtsm.utils.files import PathLike
+from mtsm.utils.files import PathLike, one_line
 from mtsm.utils.iteration import chunked
 
 Result: TypeAlias = "mtsm.Caption | ImageError"
@@ -62,6 +61,13 @@ _GENERAL_HINT = (
 @options.as_json
 @click.option("--html", type=options.FILE, help="Also write a gallery that shows the attention.")
 @click.option("--csv", type=options.FILE, help="Also write a table for a spreadsheet.")
+@click.option("--sidecars", is_flag=True, help="Also write dog.txt beside dog.jpg, if it has none.")
+@click.option(
+    "--skip-existing",
+    is_flag=True,
+    help="Leave alone the images that have a sidecar, or a caption in the --csv file.",
+)
+@options.progress
 def command(
     paths: tuple[str, ...],
     runs: tuple[PathLike, ...],
@@ -75,10 +81,14 @@ def command(
     as_json: bool,
     html: Path | None,
     csv: Path | None,
+    sidecars: bool,
+    skip_existing: bool,
+    progress: bool,
     **decoding: Any,
 ) -> None:
     """Caption images, and the images under folders."""
     from mtsm.report.collecting import collecting
+    from mtsm.report.library import Job
     from mtsm.runs.folder import PACKAGED
 
     client_options: dict[str, Any] = {
@@ -108,28 +118,12 @@ def command(
         )
         with_candidates = decoding["num_captions"] is not None or settings.decode.num_captions > 1
 
-    entries, lookahead = itertools.tee(_walk(paths))
-    results, failed = caption_each(name for name, error in lookahead if error is None), False
-    with collecting(html, csv) as collect:
-        for name, error in entries:
-            result = error or next(results)
-            failed |= isinstance(result, ImageError)
-            collect(name, result)
-            _print(name, result, as_json, with_candidates)
-    if failed:
+    show = functools.partial(_print, as_json=as_json, with_candidates=with_candidates)
+    with collecting(html, csv, continues=skip_existing) as collect:
+        job = Job(paths, collect, write_sidecars=sidecars, skip_existing=skip_existing)
+        job.run(caption_each, show, progress)
+    if collect.failed:
         raise SystemExit(1)
-
-
-def _walk(paths: tuple[str, ...]) -> Iterator[tuple[str, ImageError | None]]:
-    """Yield each image's name, or an error for a folder that has no images."""
-    from mtsm.images.loading import walk_images
-
-    for path in paths:
-        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path raises for a name that is too long.)
-        names = list(map(str, walk_images(Path(path)))) if is_folder else [path]
-        if not names:
-            yield path, ImageError(f"{path} has no images in it.")
-        yield from ((name, None) for name in names)
 
 
 def _caption_locally(
@@ -190,16 +184,16 @@ def _caption(
 
 def _print(name: str, result: Result, as_json: bool, with_candidates: bool) -> None:
     if isinstance(result, ImageError):
-        click.echo(f"Error: {result}", err=True)
+        click.echo(f"Error: {one_line(str(result))}", err=True)
         if as_json:
             click.echo(json.dumps({"image": name, "error": str(result)}))
     elif as_json:
         click.echo(json.dumps({"image": name} | _describe(result, with_candidates)))
     elif with_candidates:
         for text, score in result.candidates:
-            click.echo(f"{click.format_filename(name)}\t{text}\t{score:.3f}")
+            click.echo(f"{one_line(name)}\t{one_line(text)}\t{score:.3f}")
     else:
-        click.echo(f"{click.format_filename(name)}\t{result.text}")
+        click.echo(f"{one_line(name)}\t{one_line(result.text)}")
 
 
 def _describe(caption: "mtsm.Caption", with_candidates: bool) -> dict[str, Any]:

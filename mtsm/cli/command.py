@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from mtsm.errors import MtsmError, SettingsError
+from mtsm.utils.files import no_room_as_error
 from mtsm.utils.signals import sigterm_as_ctrl_c
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
@@ -31,10 +32,13 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         # TensorFlow's notes on drivers and instruction sets would bury the messages that matter.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        # Without it, TensorFlow takes nearly all of a GPU's memory, and a second process fails.
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         with _logging_to_stderr(), sigterm_as_ctrl_c(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # mtsm reports bad images itself.
             try:
-                return super().invoke(ctx)
+                with no_room_as_error("the output"):
+                    return super().invoke(ctx)
             except SettingsError as error:
                 raise click.UsageError(str(error), ctx) from error
             except BrokenPipeError:

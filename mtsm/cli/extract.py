@@ -9,6 +9,7 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
+from mtsm.utils.devices import log_devices
 
 
 @click.command("extract", cls=Command, context_settings={"ignore_unknown_options": True})
@@ -39,6 +40,7 @@ def command(
     _check_beam_options(beam_options, runner)
     settings = options.settings_from(preset, changes)
     dataset = mtsm.load_dataset(source, images, **reading)
+    log_devices()
     extractor = mtsm.RegionExtractor(settings.features)
     beam = None if runner is None else [f"--runner={runner}", *beam_options]
     store = mtsm.extract_features(dataset, extractor, out, beam_options=beam, progress=progress)

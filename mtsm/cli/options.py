@@ -10,21 +10,38 @@ import click
 import mtsm
 from mtsm.datasets.read_options import flag
 from mtsm.errors import RunError, SettingsError
-from mtsm.utils.files import PathLike
-
-EXISTING = click.Path(exists=True, path_type=Path)
-EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-FOLDER = click.Path(file_okay=False, path_type=Path)
-FILE = click.Path(dir_okay=False, path_type=Path)
+from mtsm.utils.devices import log_devices
+from mtsm.utils.files import PathLike, local_path
 
 
-class _Run(click.Path):
+class _Local(click.Path):
+    """A path, and not an address such as gs://bucket/model."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            path = local_path(value)
+        except SettingsError as error:
+            self.fail(str(error), param, ctx)
+        super().convert(value, param, ctx)
+        return path
+
+
+EXISTING = _Local(exists=True)
+EXISTING_FILE = _Local(exists=True, dir_okay=False)
+EXISTING_FOLDER = _Local(exists=True, file_okay=False)
+FOLDER = _Local(file_okay=False)
+FILE = _Local(dir_okay=False)
+
+
+class _Run(_Local):
     """A folder that exists, a shipped captioner's name, or an address on the Hub."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             if mtsm.RunFolder.find(value).is_read_only:
                 return value
+        except SettingsError as error:
+            self.fail(str(error), param, ctx)
         except RunError as error:
             raise click.ClickException(str(error)) from error
         path: Any = super().convert(value, param, ctx)
@@ -32,7 +49,7 @@ class _Run(click.Path):
         return path.absolute() if mtsm.RunFolder.find(path).is_packaged else path
 
 
-RUN = _Run(exists=True, file_okay=False, path_type=Path)
+RUN = _Run(exists=True, file_okay=False)
 
 _READING = (
     ("image_column", "COLUMN", "A table's column of images: its name, or its number from 1."),
@@ -66,6 +83,7 @@ def load_runs(
     """Load a run, or several as an ensemble, decoding as `--set` and the `decode` flags say."""
     changes = decode_changes(changes, **flags)
     captioner: mtsm.ImageCaptioner[Any]
+    log_devices()
     if len(runs) == 1:
         captioner = mtsm.load(runs[0], precision=precision)
     else:

@@ -12,7 +12,7 @@ from mtsm.cli.command import Command
 
 
 @click.command("score", cls=Command)
-@click.argument("predictions", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("predictions", type=options.EXISTING_FILE)
 @click.argument("references", type=options.EXISTING)
 @click.option("--characters", is_flag=True, help="Compare characters, where words have no spaces.")
 @options.reading

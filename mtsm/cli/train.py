@@ -13,6 +13,7 @@ from mtsm.cli import options
 from mtsm.cli.command import ARGUMENTS, Command
 from mtsm.cli.report import default_split
 from mtsm.errors import ClusterError, MtsmError
+from mtsm.utils.devices import log_devices
 from mtsm.utils.files import PathLike, quoted
 
 _RESTARTS_VARIABLE, _MAX_RESTARTS = "MTSM_RESTARTS", 5
@@ -98,6 +99,7 @@ def command(
         dataset = mtsm.demo_dataset()
     else:
         dataset = options.load_dataset(source, images, reading, base_run)
+    log_devices()
     try:
         mtsm.train(
             dataset,

@@ -19,16 +19,16 @@ from mtsm.errors import DatasetError, ImageError
 from mtsm.images.containers import content_key
 from mtsm.images.loading import as_file_bytes
 from mtsm.utils.cache import cache_folder
-from mtsm.utils.files import atomic_path, is_file
+from mtsm.utils.files import PathLike, atomic_path, is_file
 
 _NAME = "The data"
 
 
 def write_table(
-    data: Any, images: Path | None, image_column: str | int | None
+    data: Any, images: PathLike | None, image_column: str | int | None
 ) -> tuple[Path, Path | None, str | int | None]:
     """Return the caption file, the folder that its names are relative to, and its image column."""
-    spool, root = cache_folder() / "spool", (images or Path()).absolute()
+    spool, root = cache_folder() / "spool", Path(images or "").absolute()
     entries, spooled, size = [], set(), 0
     for number, row in enumerate(_rows(data), 1):
         pictures = [key for key, value in row.items() if _is_picture(value)]

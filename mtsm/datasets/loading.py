@@ -42,7 +42,7 @@ def load_dataset(
     if images is not None and not local_path(images).is_dir():
         raise DatasetError(f"The image folder {images} does not exist.")
     if not isinstance(path, str | os.PathLike):
-        path, images, column = write_table(path, images and Path(images), reading.image_column)
+        path, images, column = write_table(path, images, reading.image_column)
         reading = dataclasses.replace(reading, image_column=column)
     source = local_path(path)
     files = read_caption_files(source, reading)

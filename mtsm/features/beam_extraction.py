@@ -1,6 +1,7 @@
 """Extraction as an Apache Beam pipeline, whose workers write straight into one store."""
 
 import dataclasses
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +12,12 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 from apache_beam.runners import create_runner
 from apache_beam.utils.shared import Shared
 
+from mtsm.datasets.dataset import Example
 from mtsm.errors import SettingsError, StoreError
 from mtsm.features.filling import Chunk, ShardWriter
 from mtsm.features.store import FeatureStore
 from mtsm.settings.groups import FeatureSettings
+from mtsm.utils.files import scratch_folder, write_text
 from mtsm.vision.region_extractor import RegionExtractor
 
 logger = logging.getLogger(__name__)
@@ -37,22 +40,39 @@ def parse_options(arguments: Sequence[str]) -> PipelineOptions:
 
 def run_pipeline(chunks: list[Chunk], store: FeatureStore, options: PipelineOptions) -> None:
     """Extract the chunks on the runner's workers, and wait for them."""
-    elements = [
-        {
-            key: dataclasses.replace(example, captions=(), path=example.path.absolute())
-            for key, example in items
-        }
-        for items in (chunk.items() for chunk in chunks if chunk)
-    ]
     try:
-        with beam.Pipeline(options=options) as pipeline:
-            extract = Extract(store.path.absolute(), store.settings)
-            pipeline | beam.Create(elements) | beam.ParDo(extract)
+        # The list goes by file: in the job's graph, a large one outgrows a remote runner's limit.
+        with scratch_folder(store.path.absolute()) as folder:
+            write_chunks(chunks, folder / "chunks.jsonl")
+            with beam.Pipeline(options=options) as pipeline:
+                add_extraction(pipeline, folder / "chunks.jsonl", store)
     except Exception as error:  # Each runner wraps a worker's error in a type of its own.
         cause = str(error).strip().rpartition("\n")[2]
         raise StoreError(
             f"The pipeline failed: {cause}\nIts output is kept, so the same command resumes it."
         ) from error
+
+
+def write_chunks(chunks: list[Chunk], path: Path) -> None:
+    """Write a line for each chunk that has images: their paths, by key."""
+    paths = ({key: str(one.path.absolute()) for key, one in chunk.items()} for chunk in chunks)
+    write_text(path, "".join(json.dumps(chunk) + "\n" for chunk in paths if chunk))
+
+
+def add_extraction(pipeline: beam.Pipeline, chunks: Path, store: FeatureStore) -> None:
+    """Add the steps that read the file of chunks, spread them over the workers and extract them."""
+    lines = pipeline | beam.Create([str(chunks)]) | beam.FlatMap(_read_lines) | beam.Reshuffle()
+    lines | beam.ParDo(Extract(store.path.absolute(), store.settings))
+
+
+def _read_lines(path: str) -> list[str]:
+    _require_mounted(Path(path).parents[1])
+    return Path(path).read_text(encoding="utf-8").splitlines()
+
+
+def _require_mounted(store: Path) -> None:
+    if not store.is_dir():
+        raise StoreError(f"A worker cannot see {store}. Mount it on all, at that path.")
 
 
 @dataclasses.dataclass
@@ -78,15 +98,16 @@ class Extract(beam.DoFn):
     def start_bundle(self) -> None:
         self.writer = ShardWriter(self.worker.store)
 
-    def process(self, chunk: Chunk, *args: Any, **kwargs: Any) -> None:
+    def process(self, line: str, *args: Any, **kwargs: Any) -> None:
+        paths = json.loads(line).items()
+        chunk = {key: Example(path, path, None, (), Path(path)) for key, path in paths}
         self.writer.extract([chunk], self.worker.extractor)
 
     def finish_bundle(self) -> None:
         self.writer.flush()
 
     def _load(self) -> _Worker:
-        if not self.path.is_dir():
-            raise StoreError(f"A worker cannot see {self.path}. Mount it on all, at that path.")
+        _require_mounted(self.path)
         logger.info("Loading the networks.")
         extractor = RegionExtractor(self.settings)
         extractor.graph  # noqa: B018 (Trace now, before two threads race to do it.)

@@ -16,7 +16,7 @@ from mtsm.errors import ImageError, StoreError
 from mtsm.features.shard import Shard
 from mtsm.settings.groups import FeatureSettings, differences
 from mtsm.utils.cache import cache_folder
-from mtsm.utils.files import PathLike, is_vacant, read_manifest, write_json
+from mtsm.utils.files import PathLike, is_vacant, local_path, read_manifest, write_json
 from mtsm.vision.regions import Regions
 
 FORMAT_VERSION = 1
@@ -44,7 +44,7 @@ class FeatureStore:
     """
 
     def __init__(self, path: PathLike, settings: FeatureSettings | None = None) -> None:
-        self.path = Path(path)
+        self.path = local_path(path)
         if settings is not None and is_vacant(self.path):
             self._create(settings)
         stored = stored_settings(self.path)
@@ -182,7 +182,7 @@ def source_ids(example: Example) -> list[str]:
 
 def stored_settings(path: PathLike) -> FeatureSettings | None:
     """Return the settings of the store at `path`, if there is one."""
-    manifest = Path(path, _MANIFEST)
+    manifest = local_path(path) / _MANIFEST
     if not manifest.is_file():
         return None
     stored = read_manifest(manifest, FORMAT_VERSION, StoreError).get("settings")

@@ -9,14 +9,15 @@ import re
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from mtsm.errors import ImageError
 from mtsm.images.containers import container_of, find_member, read_member
-from mtsm.utils.files import PathLike, is_file
+from mtsm.images.depth import from_16_bits, from_any_range, low_byte_mode
+from mtsm.utils.files import PathLike, is_address, is_file
 
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
 
@@ -146,6 +147,8 @@ def _as_image_errors(path: PathLike) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
+        if is_address(path):
+            raise ImageError(f"{path} is an address. Download the image first.") from None
         raise ImageError(f"{path} does not exist.") from None
     except (OSError, ValueError) as error:
         raise ImageError(f"{path} cannot be read: {error}.") from None
@@ -166,9 +169,10 @@ def _decode(file: BinaryIO, name: str) -> np.ndarray:
         with Image.open(file, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.load()
-            with contextlib.suppress(*_BROKEN_EXIF):  # Broken EXIF leaves the pixels intact.
-                ImageOps.exif_transpose(image, in_place=True)
+            raw_modes = list(map(_raw_mode, image.tile))
+            _load_upright(image)
+            if raw_modes and all(map(low_byte_mode, raw_modes)) and _is_dark(image):
+                return _to_rgb(_with_low_bytes(image, file, raw_modes[0]))
             return _to_rgb(image)
     except ImageError:
         raise
@@ -181,6 +185,41 @@ def _decode(file: BinaryIO, name: str) -> np.ndarray:
         raise ImageError(
             f"{name} cannot be decoded: {str(error).strip() or repr(error)}."
         ) from None
+
+
+def _load_upright(image: Image.Image) -> None:
+    image.load()
+    with contextlib.suppress(*_BROKEN_EXIF):  # Broken EXIF leaves the pixels intact.
+        ImageOps.exif_transpose(image, in_place=True)
+
+
+def _raw_mode(tile: Any) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+
+
+def _is_dark(image: Image.Image) -> bool:
+    pixels = np.asarray(image)
+    return bool(pixels[..., :3].max(initial=0, where=_is_visible(pixels)) < 64)
+
+
+def _is_visible(pixels: np.ndarray) -> np.ndarray | bool:
+    return pixels[..., 3:] > 0 if pixels.shape[2:] == (4,) else True
+
+
+def _with_low_bytes(image: Image.Image, file: BinaryIO, raw_mode: str) -> Image.Image:
+    """Read 16-bit colour again: Pillow keeps the high bytes, which 10 or 12 bits barely reach."""
+    mode = low_byte_mode(raw_mode)
+    with Image.open(file, formats=_FORMATS) as again:
+        again.tile = [
+            tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+            for tile in again.tile
+        ]
+        _load_upright(again)
+        low = np.asarray(again)[..., [1] if mode == "RGBA" else [0, 1, 2]]
+    pixels = np.array(image)
+    values = pixels[..., :3].astype(np.uint16) << 8 | low
+    pixels[..., :3] = from_16_bits(values, _is_visible(pixels))
+    return Image.fromarray(pixels)
 
 
 @functools.cache
@@ -199,7 +238,9 @@ def _from_array(array: np.ndarray) -> Image.Image:
             f"An image array is (height, width) with 1, 3 or 4 channels last, not {array.shape}."
         )
     if array.dtype == np.uint16:
-        array = array >> 8
+        colours = np.s_[..., :3] if array.ndim == 3 else np.s_[...]
+        deep, array = array, array >> 8
+        array[colours] = from_16_bits(deep[colours], _is_visible(deep))
     elif array.dtype != np.uint8:
         maximum = 1 if array.dtype.kind in "fb" else 255
         if not (array.min() >= 0 and array.max() <= maximum):
@@ -209,16 +250,13 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode == "F":  # Float images do not declare their range.
-        values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
-        white = next((maximum for maximum in (1, 255) if values.max() <= 1.5 * maximum), 65535)
-        image = Image.fromarray(np.round((values / white).clip(0, 1) * 255).astype(np.uint8))
-    if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
-        # Pillow's own conversion clips 16-bit grey at 255, which turns a photo white.
+    if image.mode in ("F", "I") or image.mode.startswith("I;16"):
+        # Pillow's own conversion clips at 255, which turns a photo white.
         grey = np.asarray(image)
-        if "transparency" in image.info:
-            grey = np.where(grey == image.info["transparency"], 65535, grey)
-        image = Image.fromarray((np.clip(grey, 0, 65535) >> 8).astype(np.uint8))
+        is_visible = grey != image.info.get("transparency", np.nan)
+        is_16_bits = image.mode != "F" and grey.min() >= 0 and grey.max() < 2**16
+        grey = from_16_bits(grey, is_visible) if is_16_bits else from_any_range(grey)
+        image = Image.fromarray(np.where(is_visible, grey, np.uint8(255)))
     if image.has_transparency_data:
         background = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(background, image.convert("RGBA"))

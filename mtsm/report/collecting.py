@@ -3,44 +3,82 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from mtsm.errors import ImageError, SettingsError
 from mtsm.models.caption import Result
 from mtsm.report.outputs import PAGE_MARK, TABLE_MARK, check_output
-from mtsm.report.spreadsheet import write_csv
+from mtsm.report.spreadsheet import CaptionTable
+from mtsm.utils.signals import uninterrupted
 
 _LARGE_GALLERY = 2000
+_SAVE_SECONDS = 30  # The most that a killed job loses.
 
 logger = logging.getLogger(__name__)
 
 
-@contextlib.contextmanager
-def collecting(html: Path | None, csv: Path | None) -> Iterator[Callable[[str, Result], None]]:
-    """Yield a function that takes each result. The files are written even after a failure."""
-    if html and csv and html.resolve() == csv.resolve():
-        raise SettingsError(f"{html} cannot be both the gallery and the table. Name two files.")
-    for out, mark in (html, PAGE_MARK), (csv, TABLE_MARK):
-        if out:
-            check_output(out, mark)
-    kept: list[tuple[str, Result]] = []
+class Collector:
+    """Takes each image's result. The files stay as they were until an image has a caption.
 
-    def collect(name: str, result: Result) -> None:
-        if html or csv:
-            kept.append((name, _without_features(result)))
-        if html and len(kept) == _LARGE_GALLERY:
-            logger.warning("A gallery takes 50 kB an image, so %s may be slow to open.", html)
+    Args:
+        continues: Whether the table keeps its rows, whoever saved it last.
+    """
 
-    try:
-        yield collect
-    finally:
-        if kept and csv:
-            write_csv(kept, csv)
-        if kept and html:
+    def __init__(self, html: Path | None, csv: Path | None, continues: bool) -> None:
+        if html and csv and html.resolve() == csv.resolve():
+            raise SettingsError(f"{html} cannot be both the gallery and the table. Name two files.")
+        for out, mark in (html, PAGE_MARK), (csv, b"" if continues else TABLE_MARK):
+            if out:
+                check_output(out, mark)
+        self.html, self.table = html, CaptionTable(csv) if csv else None
+        if self.table:
+            self.table.read()
+        self.captioned = self.failed = 0
+        self._cards: list[tuple[str, Result]] = []
+        self._saved_at = time.monotonic()
+
+    def __call__(self, name: str, result: Result) -> None:
+        self.failed += isinstance(result, ImageError)
+        self.captioned += not isinstance(result, ImageError)
+        if self.html:
+            self._cards.append((name, _without_features(result)))
+            if len(self._cards) == _LARGE_GALLERY:
+                logger.warning("A gallery takes 50 kB an image, so %s may be slow.", self.html)
+        if self.table:
+            self.table.add(name, result)
+            if self.captioned and time.monotonic() > self._saved_at + _SAVE_SECONDS:
+                self.table.write(keep_earlier=True)
+                self._saved_at = time.monotonic()
+
+    def writes(self, path: Path) -> bool:
+        """Say whether the file is the gallery or the table."""
+        outputs = self.html, self.table.path if self.table else None
+        return any(
+            out and out.name == path.name and out.resolve() == path.resolve() for out in outputs
+        )
+
+    def write(self, keep_earlier: bool) -> None:
+        """Write the table and the gallery."""
+        if self.captioned and self.table:
+            with uninterrupted():
+                self.table.write(keep_earlier)
+        if self.captioned and self.html:
             from mtsm.report.gallery import write_gallery  # Jinja2 would slow every start.
 
-            write_gallery(kept, html)
+            write_gallery(self._cards, self.html)
+
+
+@contextlib.contextmanager
+def collecting(html: Path | None, csv: Path | None, continues: bool = False) -> Iterator[Collector]:
+    """Yield a collector. Only a job that ends with no failure drops a table's earlier rows."""
+    collector, is_whole = Collector(html, csv, continues), False
+    try:
+        yield collector
+        is_whole = not collector.failed
+    finally:
+        collector.write(keep_earlier=continues or not is_whole)
 
 
 def _without_features(result: Result) -> Result:

@@ -13,7 +13,7 @@ from mtsm.images.loading import load_image
 from mtsm.models.caption import Caption, Result
 from mtsm.report.outputs import PAGE_MARK, check_output
 from mtsm.report.page import write_page
-from mtsm.utils.files import PathLike
+from mtsm.utils.files import PathLike, local_path
 
 _SIDE = 480
 
@@ -55,12 +55,12 @@ def write_gallery(results: Iterable[tuple[str, Result]], out: PathLike) -> Path:
     mtsm.write_gallery(zip(names, captioner.caption(names, attention=True)), "captions.html")
     ```
     """
-    check_output(Path(out), PAGE_MARK)
+    check_output(out := local_path(out), PAGE_MARK)
     cards = [
         Card(str(name), error=str(result))
         if isinstance(result, ImageError)
         else Card(str(name), thumbnail_url(result.image or Path(name)), [Line(result)])
         for name, result in results
     ]
-    write_page(Path(out), "gallery.html", cards=cards)
-    return Path(out)
+    write_page(out, "gallery.html", cards=cards)
+    return out

@@ -1,31 +1,142 @@
-"""Captions as a CSV file in which no text is evaluated as a formula."""
+"""Captions as a CSV file, in which no text is evaluated as a formula and no earlier row is lost."""
 
 import csv
+import io
+import os
+import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from mtsm.errors import ImageError
+from mtsm.datasets.reading import read_text
+from mtsm.errors import DatasetError, ImageError, SettingsError
 from mtsm.models.caption import Result
 from mtsm.utils.files import atomic_path, printable
 
+COLUMNS = ("image", "caption", "score", "error")
+
 _FORMULA = (*"=+-@", *"＝＋－＠")
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?")
+
+Row = list[str | float]
+
+
+class CaptionTable:
+    """The rows that a file had, as a spreadsheet may have saved them again, and this job's."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._separator, self._header = path, ",", list(COLUMNS)
+        self._earlier: list[tuple[str, Row]] = []
+        self._captioned: set[str] = set()
+        self._rows: list[tuple[str, Row]] = []
+
+    def read(self) -> None:
+        """Take in the file's rows, if it has any, with the columns that a person has added."""
+        if not (self.path.is_file() and self.path.stat().st_size):
+            return
+        try:
+            self._separator, header, rows = _parse(read_text(self.path))
+        except (csv.Error, DatasetError) as error:
+            raise SettingsError(f"{self.path} cannot be continued: {error}") from None
+        names = list(map(_column_name, header))
+        width = max([len(header), *map(len, rows)])
+        self._header = (
+            header + [""] * (width - len(header)) + [n for n in COLUMNS if n not in names]
+        )
+        image, caption, score, _ = self._columns()
+        for cells in rows:
+            row: Row = [*cells, *[""] * (len(self._header) - len(cells))]
+            if self._separator == "," and _NUMBER.fullmatch(text := str(row[score])):
+                row[score] = float(text.replace(",", "."))
+            self._earlier.append((key := _key(_without_guard(str(row[image]))), row))
+            if str(row[caption]).strip():
+                self._captioned.add(key)
+
+    def has_caption(self, name: str) -> bool:
+        """Say whether an earlier row has a caption for the image."""
+        return _key(name) in self._captioned
+
+    def add(self, name: str, result: Result) -> None:
+        """Add a row for each candidate, or one for the error."""
+        values: list[Row]
+        if isinstance(result, ImageError):
+            values = [[name, "", "", str(result)]]
+        else:
+            values = [[name, text, round(score, 3), ""] for text, score in result.candidates]
+        for own in values:
+            row: Row = [""] * len(self._header)
+            for column, value in zip(self._columns(), own, strict=True):
+                row[column] = _as_text(value) if isinstance(value, str) else value
+            self._rows.append((_key(name), row))
+
+    def write(self, keep_earlier: bool) -> None:
+        """Replace the file. With `keep_earlier`, only a new caption displaces an earlier row."""
+        rows = self._merged() if keep_earlier else [row for _, row in self._rows]
+        # Excel reads UTF-8 only after a byte-order mark.
+        with (
+            atomic_path(self.path) as path,
+            path.open("w", encoding="utf-8-sig", newline="") as file,
+        ):
+            writer = csv.writer(file, delimiter=self._separator, quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerow(map(_as_text, self._header))
+            writer.writerows(map(_kept_as_text, row) for row in rows)
+
+    def _merged(self) -> list[Row]:
+        own = self._columns()
+        new: dict[str, list[Row]] = {}
+        for key, row in self._rows:
+            if row[own[1]] or key not in self._captioned:
+                new.setdefault(key, []).append(row)
+        rows, replaced = [], set(new)
+        for key, row in self._earlier:
+            if key not in replaced:
+                rows.append(row)
+            elif found := new.pop(key, None):  # In its place, and with the cells that were added.
+                rows += [[x if i in own else row[i] for i, x in enumerate(one)] for one in found]
+        return rows + [row for found in new.values() for row in found]
+
+    def _columns(self) -> list[int]:
+        return list(map(list(map(_column_name, self._header)).index, COLUMNS))
 
 
 def write_csv(results: Iterable[tuple[str, Result]], out: Path) -> None:
     """Write `image`, `caption`, `score` and `error`: a row for each candidate, or each error."""
-    # Excel reads UTF-8 only after a byte-order mark.
-    with atomic_path(out) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(["image", "caption", "score", "error"])
-        for name, result in results:
-            if isinstance(result, ImageError):
-                writer.writerow([_as_text(name), "", "", _as_text(str(result))])
-            else:
-                for text, score in result.candidates:
-                    writer.writerow([_as_text(name), _as_text(text), round(score, 3), ""])
+    table = CaptionTable(out)
+    for name, result in results:
+        table.add(name, result)
+    table.write(keep_earlier=False)
+
+
+def _parse(text: str) -> tuple[str, list[str], list[list[str]]]:
+    """Return the separator, the header and the rows that are not blank."""
+    text = re.sub(r"(?i)^sep=.\n", "", text)
+    for separator in ",;\t":
+        header = next(csv.reader([text.partition("\n")[0]], delimiter=separator), [])
+        if {"image", "caption"} <= set(map(_column_name, header)):
+            _, *rows = csv.reader(io.StringIO(text), delimiter=separator, strict=True)
+            return separator, header, list(filter(any, rows))
+    raise DatasetError("its first line does not name the columns `image` and `caption`.")
+
+
+def _column_name(title: str) -> str:
+    return title.strip().lower()
+
+
+def _key(name: str) -> str:
+    """Return one text for every way of naming a file from this working directory."""
+    return unicodedata.normalize("NFC", printable(os.path.realpath(name.replace("\0", ""))))
 
 
 def _as_text(text: str) -> str:
     """Escape text that starts like a formula, which a spreadsheet evaluates even in quotes."""
     is_formula = text.lstrip().startswith(_FORMULA) or text.startswith(("\t", "\r", "\n"))
     return printable(f"'{text}" if is_formula else text)
+
+
+def _kept_as_text(cell: str | float) -> str | float:
+    """A spreadsheet may have saved a cell without its guard. A negative number needs none."""
+    return _as_text(cell) if isinstance(cell, str) and not _NUMBER.fullmatch(cell) else cell
+
+
+def _without_guard(text: str) -> str:
+    return text[1:] if _as_text(text[1:]) == text else text

@@ -20,7 +20,7 @@ from mtsm.report.page import write_page
 from mtsm.report.scored_run import ScoredRun
 from mtsm.runs.folder import SCST, Record, RunFolder
 from mtsm.settings.groups import FeatureSettings
-from mtsm.utils.files import PathLike
+from mtsm.utils.files import PathLike, local_path
 
 _IMAGES_PER_GROUP = 6
 
@@ -52,7 +52,7 @@ def write_report(
     names = [os.fspath(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     if not names:
         raise SettingsError("A report needs at least one run.")
-    check_output(Path(out), PAGE_MARK)
+    check_output(out := local_path(out), PAGE_MARK)
     folders = list(map(RunFolder.find, names))
     settings, histories = list(map(_settings, folders)), list(map(_history, folders))
     summaries = [
@@ -67,7 +67,7 @@ def write_report(
     ]
     rows = {name: [run_settings[name] for run_settings in settings] for name in settings[0]}
     write_page(
-        Path(out),
+        out,
         "report.html",
         runs=summaries,
         curves=draw_curves(histories),
@@ -75,7 +75,7 @@ def write_report(
         differing={name: values for name, values in rows.items() if len({*values} - {""}) > 1},
         results=None if dataset is None else _results(folders, dataset, features, progress),
     )
-    return Path(out)
+    return out
 
 
 def _settings(run: RunFolder) -> dict[str, str]:

@@ -21,6 +21,7 @@ from mtsm.utils.files import (
     PathLike,
     atomic_path,
     clear_scratch,
+    local_path,
     quoted,
     read_manifest,
     write_json,
@@ -57,7 +58,7 @@ class RunFolder:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = local_path(path)
         self.manifest = self.path / "run.json"
         self.model = self.path / "model.keras"
         self.extractor_weights = self.path / "extractor.safetensors"
@@ -68,6 +69,7 @@ class RunFolder:
         self.logs = self.path / "logs"
         self.results = self.path / "results"
         self.report = self.path / "report.html"
+        self.card = self.path / "README.md"
         self._hub_address: str | None = None
 
     @classmethod

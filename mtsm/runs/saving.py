@@ -6,6 +6,7 @@ from mtsm.errors import RunError, SettingsError
 from mtsm.models.captioner import Captioner
 from mtsm.models.ensemble import Ensemble
 from mtsm.models.image_captioner import ImageCaptioner
+from mtsm.runs.card import write_card
 from mtsm.runs.folder import PACKAGED, RunFolder
 from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import Settings, differences
@@ -33,6 +34,7 @@ def save(captioner: ImageCaptioner[Captioner], path: PathLike) -> None:
         run.write_model(model)
         run.write_extractor_weights(weights)
         run.save_manifest(Manifest(settings=settings, extractor_weights=digest(weights)))
+        write_card(run)
 
 
 def _require_replaceable(run: RunFolder) -> None:

@@ -13,11 +13,19 @@ from mtsm.models.captioner import Captioner
 from mtsm.models.ensemble import Ensemble
 from mtsm.models.image_captioner import ImageCaptioner, check_request
 from mtsm.serving.checking import check_export
+from mtsm.serving.deployment import write_deployment
 from mtsm.serving.graph import trace_signatures
 from mtsm.serving.protocol import DEFAULT_FOLDER, MAX_PIXELS, MAX_SIDE
 from mtsm.serving.warmup import write_warmup
 from mtsm.settings.groups import DecodeSettings
-from mtsm.utils.files import PathLike, publish_numbered, scratch_folder, write_json
+from mtsm.utils.files import (
+    PathLike,
+    local_path,
+    no_room_as_error,
+    publish_numbered,
+    scratch_folder,
+    write_json,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +52,7 @@ def export(
     ```
     """
     check_request(captioner.model, None, **decoding)
-    out, settings = Path(out), captioner.model.decoding_with(**decoding)
+    out, settings = local_path(out), captioner.model.decoding_with(**decoding)
     if settings.is_sampling:
         raise SettingsError(
             "An export gives each image its best caption, so it cannot draw at random. Set "
@@ -58,7 +66,7 @@ def export(
     precision = "mixed_float16" if float16 else "float32"
     served = _as_served(captioner, settings, precision)
 
-    with scratch_folder(out) as scratch:
+    with no_room_as_error(f"an export in {out}"), scratch_folder(out) as scratch:
         logger.info("Tracing and saving the graph.")
         folder, signatures = scratch / "version", trace_signatures(served)
         # Only the variables are tracked: with the layers, Keras would store them a second time.
@@ -71,6 +79,7 @@ def export(
         extras = folder / "assets.extra"
         write_json(extras / "mtsm.json", _describe(served, list(signatures), precision))
         write_warmup(extras, signatures, served.model.feature_width)
+        write_deployment(extras)
         logger.info("Checking it against the Keras model.")
         is_approximate = float16 or bool(tf.config.get_visible_devices("GPU"))
         check_export(folder, served, is_approximate)

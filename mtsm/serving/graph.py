@@ -21,7 +21,8 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
     model, extractor = captioner.model, captioner.extractor
 
     def from_features(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor) -> Outputs:
-        outputs = search(features, boxes, num_regions)
+        with tf.control_dependencies([_check_regions(features, boxes, num_regions)]):
+            outputs = search(*map(tf.identity, (features, boxes, num_regions)))
         return {name: outputs[name] for name in ("caption", "score")}
 
     region_specs = (
@@ -69,6 +70,22 @@ def _trace(function: Any, *specs: tf.TensorSpec) -> Any:
     return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
+def _check_regions(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor) -> Any:
+    """Refuse other shapes than the signature's, which TF Serving does not hold a request to."""
+    width, (images, regions) = features.shape[-1], tf.unstack(tf.shape(features, tf.int64)[:2])
+    # Sizes, because TensorFlow would take a last axis from the signature, and drop the check.
+    sizes = [tf.size(tensor, tf.int64) for tensor in (features, boxes, num_regions)]
+    fits = tf.reduce_all(
+        tf.stack(sizes) == [images * regions * width, images * regions * 4, images]
+    )
+    message = (
+        f"from_features takes features (images, regions, {width}), boxes (images, regions, 4) and "
+        "num_regions (images). The request has other shapes."
+    )
+    with tf.device("/CPU:0"):
+        return tf.raw_ops.Assert(condition=fits, data=[message])
+
+
 def _extract_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outputs:
     """Return the extractor's outputs, with no regions for a bad image, and each `outcome`."""
     slots, width = extractor.num_slots, extractor.backbone.width
@@ -96,7 +113,6 @@ def _extract_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outp
 
     with tf.device("/CPU:0"):
         count = tf.size(image_bytes)
-    # Padding would change DETR's output, so the images are processed one at a time.
     return tf.map_fn(
         one_image,
         tf.range(count),

@@ -25,6 +25,7 @@ class Checkpoint(NamedTuple):
     network: Target
     revision: str
     width: int
+    licence: str | None = None
 
 
 class Table(Mapping[str, Entry]):
@@ -64,24 +65,26 @@ class Table(Mapping[str, Entry]):
 
 
 _RESNET, _DINOV2 = "mtsm.vision.backbones.resnet:ResNet", "mtsm.vision.backbones.dinov2:Dinov2"
+APACHE = "Apache 2.0"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 BACKBONES = Table(
     "backbone",
     {
         "microsoft/resnet-50": Checkpoint(
-            _RESNET, "34c2154c194f829b11125337b98c8f5f9965ff19", 2048
+            _RESNET, "34c2154c194f829b11125337b98c8f5f9965ff19", 2048, APACHE
         ),
         "facebook/dinov2-small": Checkpoint(
-            _DINOV2, "ed25f3a31f01632728cabb09d1542f84ab7b0056", 384
+            _DINOV2, "ed25f3a31f01632728cabb09d1542f84ab7b0056", 384, APACHE
         ),
         "facebook/dinov2-base": Checkpoint(
-            _DINOV2, "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768
+            _DINOV2, "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768, APACHE
         ),
         SMOLVLM: Checkpoint(
             "mtsm.vision.backbones.smolvlm:SmolVlmTower",
             "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
             576,
+            APACHE,
         ),
     },
 )

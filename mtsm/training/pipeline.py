@@ -11,6 +11,7 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.errors import RunError, SettingsError
 from mtsm.features.store import FeatureStore
 from mtsm.models.archive import Blueprint
+from mtsm.runs.card import write_card
 from mtsm.runs.folder import Record, RunFolder
 from mtsm.settings.groups import Settings
 from mtsm.settings.presets import DEFAULT_PRESET, get_preset
@@ -100,6 +101,7 @@ def run_plan(plan: Plan, cluster: Cluster, progress: bool) -> list[Record]:
                 keep_model_before_scst(run)
         if settings.scst.epochs:
             train_self_critical(run, job, cluster, progress)
+        write_card(run, request.dataset)
         return run.read_history()
 
 

@@ -17,18 +17,39 @@ from mtsm.errors import MtsmError, NoRoomError, SettingsError
 PathLike = str | os.PathLike[str]
 
 _SCRATCH_PREFIX = ".writing-"
-_ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+]+):/")  # A Path keeps one of the two slashes.
+_ADDRESS = re.compile(r"[A-Za-z][A-Za-z0-9+]+:/")  # A Path keeps one of the two slashes.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def is_address(path: PathLike) -> bool:
+    """Say whether it begins as `gs://` or `https://` does."""
+    return bool(_ADDRESS.match(os.fspath(path)))
 
 
 def local_path(path: PathLike) -> Path:
     """Return the path, unless it is an address: `gs://bucket` must not become a folder `gs:`."""
-    if address := _ADDRESS.match(os.fspath(path)):
+    if is_address(path):
         raise SettingsError(
             f"{path} is an address, and mtsm takes only a local path here. Mount the storage, or "
-            f"copy the files. For a folder that is called {address[1]}:, begin with ./"
+            "copy the files. For a folder that has this name, begin with ./"
         )
-    return Path(path)
+    return Path(path).absolute() if is_address(Path(path)) else Path(path)
+
+
+@contextlib.contextmanager
+def no_room_as_error(what: object) -> Iterator[None]:
+    """Turn a full disk into a NoRoomError, whichever library met it."""
+    try:
+        yield
+    except NoRoomError:
+        raise
+    except Exception as error:  # TensorFlow, h5py and safetensors give only the system's words.
+        if not (cause := next((x for x in map(os.strerror, _NO_ROOM) if x in str(error)), None)):
+            raise
+        raise NoRoomError(
+            f"Cannot write {what}: {cause}. What was saved before is whole. Free some space and "
+            "try again."
+        ) from error
 
 
 @contextlib.contextmanager
@@ -46,18 +67,10 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, and rename it to `path` if all goes well."""
     # A scratch folder lets the name stay as it is: Keras picks its format by the suffix.
-    try:
-        with scratch_folder(path.parent) as folder:
-            yield folder / path.name
-            _flush(folder)
-            (folder / path.name).replace(path)
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        raise NoRoomError(
-            f"Cannot write {path}: {error.strerror}. What was saved before is whole. Free some "
-            "space and try again."
-        ) from error
+    with no_room_as_error(path), scratch_folder(path.parent) as folder:
+        yield folder / path.name
+        _flush(folder)
+        (folder / path.name).replace(path)
 
 
 def clear_scratch(parent: Path) -> None:
@@ -113,6 +126,11 @@ def quoted(path: PathLike) -> str:
 def printable(text: str) -> str:
     """Replace what UTF-8 cannot encode, such as the surrogates for a file name's invalid bytes."""
     return re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def one_line(text: str) -> str:
+    """Escape the tabs, line ends and other controls that would break a line of columns."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda x: ascii(x[0])[1:-1], printable(text))
 
 
 def is_file(path: PathLike) -> bool:

@@ -8,16 +8,18 @@ import numpy as np
 from keras import ops
 
 from mtsm.layers.base import Tensor, dense, layer_norm
-from mtsm.layers.heads import attend, split_heads
+from mtsm.layers.heads import attend, mask_to_bias, split_heads
 from mtsm.vision.backbones.resnet import ResNet
+from mtsm.vision.padding import Extent
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
 class Detr(keras.layers.Layer):
     """A detector that gives a class distribution and a box for each of its queries.
 
-    It takes normalised pixels (images, height, width, 3) and no padding mask, because padding
-    changes its output even when masked. It returns float32 `probabilities` (images, queries,
+    It takes normalised pixels (images, height, width, 3), and their `extent` if they are padded
+    with zeros. The padding is masked in every convolution too, and not only in attention as in the
+    original, so it changes nothing. It returns float32 `probabilities` (images, queries,
     classes + 1), "no object" last, and `boxes` (images, queries, 4) as centre and size in 0…1.
 
     Example:
@@ -61,18 +63,20 @@ class Detr(keras.layers.Layer):
             self.backbone.build(input_shape)
         self.queries = self.add_weight(shape=(self.num_queries, self.width), initializer="zeros")
 
-    def call(self, pixels: Tensor) -> dict[str, Tensor]:
-        grid = self.projection(self.backbone(pixels))
+    def call(self, pixels: Tensor, extent: Extent | None = None) -> dict[str, Tensor]:
+        grid = self.projection(self.backbone(pixels, extent=extent))
+        extent = extent.strided(self.backbone.stride) if extent else Extent.of(grid)
         images, rows, columns, _ = ops.shape(grid)
         memory = ops.reshape(grid, (images, rows * columns, self.width))
-        positions = ops.cast(grid_positions(rows, columns, self.width), self.compute_dtype)
+        positions = ops.cast(grid_positions(rows, columns, self.width, extent), self.compute_dtype)
+        is_real = ops.reshape(extent.mask(grid), (images, rows * columns))
         for block in self.encoder:
-            memory = block(memory, positions)
+            memory = block(memory, positions, is_real)
 
         x = ops.zeros((images, self.num_queries, self.width), self.compute_dtype)
         queries = ops.expand_dims(self.queries, 0)
         for block in self.decoder:
-            x = block(x, queries, memory + positions, memory)
+            x = block(x, queries, is_real, memory + positions, memory)
         x = boxes = self.norm(x)
         for layer in self.box_head:
             boxes = layer(boxes)
@@ -113,12 +117,20 @@ class DetrBlock(keras.layers.Layer):
         self.built = True
 
     def call(
-        self, x: Tensor, positions: Tensor, keys: Tensor | None = None, values: Tensor | None = None
+        self,
+        x: Tensor,
+        positions: Tensor,
+        is_real: Tensor,
+        keys: Tensor | None = None,
+        values: Tensor | None = None,
     ) -> Tensor:
+        """`is_real` (images, cells) marks the grid's cells: `x` itself, or else the `keys`."""
         placed = x + positions
-        x = self.self_attention(x, placed, placed, x)
-        if self.cross_attention is not None:
-            x = self.cross_attention(x, x + positions, keys, values)
+        if self.cross_attention is None:
+            x = self.self_attention(x, placed, placed, x, is_real)
+        else:
+            x = self.self_attention(x, placed, placed, x)
+            x = self.cross_attention(x, x + positions, keys, values, is_real)
         return self.norm(x + self.outer(self.inner(x)))
 
 
@@ -134,29 +146,39 @@ class DetrAttention(keras.layers.Layer):
         self.norm = layer_norm(width, self.dtype_policy, rank=3)
         self.built = True
 
-    def call(self, x: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def call(
+        self,
+        x: Tensor,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        is_real: Tensor | None = None,
+    ) -> Tensor:
         projected = self.query(queries), self.key(keys), self.value(values)
-        mixed = attend(*(split_heads(part, self.num_heads) for part in projected))
+        query, key, value = (split_heads(part, self.num_heads) for part in projected)
+        bias = None if is_real is None else mask_to_bias(is_real[:, None, None])
+        mixed = attend(query, key, value, bias)
         return self.norm(x + self.combine(mixed))
 
 
-def grid_positions(rows: Tensor, columns: Tensor, width: int) -> Tensor:
-    """Return DETR's sine code of each cell, (1, rows × columns, width), rows' half first."""
-    half = width // 2
+def grid_positions(rows: Tensor, columns: Tensor, width: int, extent: Extent) -> Tensor:
+    """Return DETR's sine code of each cell, (images, rows × columns, width), rows' half first."""
+    half, images = width // 2, ops.shape(extent.rows)[0]
     wavelengths = (10000.0 ** (np.arange(0, half, 2) / half)).astype("float32")
 
-    def encode(count: Tensor) -> Tensor:
+    def encode(count: Tensor, real: Tensor) -> Tensor:
         # The checkpoint was trained with this epsilon, and a rare query magnifies it 1,000 times.
-        coordinates = ops.cast(ops.arange(1, count + 1), "float32") / (
-            ops.cast(count, "float32") + 1e-6
-        )
-        angles = (coordinates * (2 * math.pi))[:, None] / wavelengths
-        return ops.reshape(ops.stack([ops.sin(angles), ops.cos(angles)], axis=-1), (count, half))
+        total = ops.cast(real, "float32")[:, None] + 1e-6
+        coordinates = ops.cast(ops.arange(1, count + 1), "float32") / total
+        angles = (coordinates * (2 * math.pi))[..., None] / wavelengths
+        code = ops.stack([ops.sin(angles), ops.cos(angles)], axis=-1)
+        return ops.reshape(code, (images, count, half))
 
-    shape = (rows, columns, half)
-    by_row = ops.broadcast_to(encode(rows)[:, None], shape)
-    by_column = ops.broadcast_to(encode(columns)[None], shape)
-    return ops.reshape(ops.concatenate([by_row, by_column], axis=-1), (1, rows * columns, width))
+    shape = (images, rows, columns, half)
+    by_row = ops.broadcast_to(encode(rows, extent.rows)[:, :, None], shape)
+    by_column = ops.broadcast_to(encode(columns, extent.columns)[:, None], shape)
+    code = ops.concatenate([by_row, by_column], axis=-1)
+    return ops.reshape(code, (images, rows * columns, width))
 
 
 def _dense(inputs: int, units: int, dtype: Any, activation: str | None = None) -> keras.Layer:

@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from mtsm.vision.padding import round_up
+
 
 def detector_pixels(images: tf.Tensor, size: int, max_size: int) -> tf.Tensor:
     """Resize images so that the shorter side is `size`, and the longer at most `max_size`."""
@@ -12,6 +14,12 @@ def detector_pixels(images: tf.Tensor, size: int, max_size: int) -> tf.Tensor:
     sides = tf.where(long * size > short * max_size, capped, sides * size // short)
     sides = tf.cast(tf.maximum(sides, 1), tf.int32)
     return tf.image.resize(images, sides, "bilinear", antialias=True)
+
+
+def pad_sides(images: tf.Tensor, lengths: list[int]) -> tf.Tensor:
+    """Add zeros below and to the right, until each side has one of these lengths."""
+    extra = [[0, round_up(side, lengths) - side] for side in tf.unstack(tf.shape(images)[1:3])]
+    return tf.ensure_shape(tf.pad(images, [[0, 0], *extra, [0, 0]]), (None, None, None, 3))
 
 
 def crop_pixels(

@@ -26,8 +26,9 @@ from mtsm.vision.layout import (
     regions_without_boxes,
     select_regions,
 )
+from mtsm.vision.padding import Extent, padded_sides, round_up
 from mtsm.vision.pooling import pool_boxes
-from mtsm.vision.preprocessing import crop_pixels, detector_pixels, square_images
+from mtsm.vision.preprocessing import crop_pixels, detector_pixels, pad_sides, square_images
 from mtsm.vision.regions import GRID_CELL, WHOLE_IMAGE, Regions
 from mtsm.vision.weights_digest import Weights, digest
 
@@ -37,6 +38,7 @@ IMAGES_AT_ONCE = 16  # Decoded photos held in memory, among which equal sizes ar
 _CPU_PIXELS = 4 * 320 * 320
 _GPU_PIXELS = 4 * 800 * 800
 _BATCHES_AT_ONCE = 2  # One's convolutions use the cores that the other's small ops leave idle.
+_CROP_COUNTS = [0, 1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
@@ -174,10 +176,10 @@ class RegionExtractor(keras.layers.Layer):
         settings = self.settings
         if not settings.boxes:
             return regions_without_boxes(tf.shape(images)[0], settings)
-        pixels = detector_pixels(images, settings.detector_size, settings.detector_max_size)
-        return select_regions(
-            **self.detector(self.detector.backbone.normalize(pixels)), settings=settings
-        )
+        sizes = settings.detector_size, settings.detector_max_size
+        pixels = self.detector.backbone.normalize(detector_pixels(images, *sizes))
+        padded = pad_sides(pixels, padded_sides(*sizes))
+        return select_regions(**self.detector(padded, extent=Extent.of(pixels)), settings=settings)
 
     def _from_one_pass(self, images: tf.Tensor, regions: dict[str, tf.Tensor]) -> tf.Tensor:
         pixels = self.backbone.normalize(self._square(images))
@@ -192,7 +194,11 @@ class RegionExtractor(keras.layers.Layer):
         sources = tf.cast(slots[:, 0], tf.int32)
         crops = crop_pixels(images, sources, tf.gather_nd(boxes, slots), self._whole_patches(size))
         crops, shape = self.backbone.normalize(crops), tf.shape(chosen, tf.int64)
-        return tf.scatter_nd(slots, self._pool(crops), [shape[0], shape[1], self.backbone.width])
+        count = tf.shape(crops)[0]
+        if _is_for_gpu(self.settings):  # On a CPU the extra crops would cost more than they save.
+            crops = tf.pad(crops, [[0, round_up(count, _CROP_COUNTS) - count], *[[0, 0]] * 3])
+        features = self._pool(crops)[:count]
+        return tf.scatter_nd(slots, features, [shape[0], shape[1], self.backbone.width])
 
     def _square(self, images: Any) -> tf.Tensor:
         return square_images(images, self._whole_patches(self.settings.image_size))
@@ -216,11 +222,14 @@ class RegionExtractor(keras.layers.Layer):
         return [found[index] for index in range(len(arrays))]
 
     def _batches(self, arrays: list[np.ndarray]) -> Iterator[list[int]]:
-        # Padding changes DETR's output, so only images of one size share a batch.
+        # Crops are cut from the whole images, so only images of one size share a batch.
         by_shape, settings = collections.defaultdict(list), self.settings
         for index, array in enumerate(arrays):
             by_shape[array.shape if settings.boxes else None].append(index)
-        budget = _GPU_PIXELS if tf.config.get_visible_devices("GPU") else _CPU_PIXELS
+        budget = _CPU_PIXELS
+        if tf.config.get_visible_devices("GPU"):
+            # With mixed sizes, each number of images in a batch would be one more shape to tune.
+            budget = _GPU_PIXELS if len(by_shape) == 1 else 0
         most = budget // (settings.detector_size if settings.boxes else settings.image_size) ** 2
         for indices in by_shape.values():
             yield from chunked(indices, max(1, min(most, IMAGES_AT_ONCE // _BATCHES_AT_ONCE)))
@@ -250,3 +259,8 @@ class RegionExtractor(keras.layers.Layer):
         # A function of its own, so that the backbone is traced once for both crop sizes.
         signature = [tf.TensorSpec((None, None, None, 3))]
         return tf.function(pool, input_signature=signature, autograph=False)
+
+
+def _is_for_gpu(settings: FeatureSettings) -> bool:
+    """An export in float16 is for a GPU, wherever it is made."""
+    return settings.precision == "mixed_float16" or bool(tf.config.get_visible_devices("GPU"))

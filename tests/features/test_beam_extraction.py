@@ -66,3 +66,19 @@ def test_a_wrong_option_is_refused_before_the_store_is_made(
     with pytest.raises(SettingsError, match=message):
         mtsm.extract_features(colours, extractor, tmp_path / "store", beam_options=[option])
     assert not (tmp_path / "store").exists()
+
+
+def test_the_job_for_100_000_images_is_small(colours, extractor, tmp_path, monkeypatch):
+    sizes = []
+
+    def measure(pipeline, *_):
+        (listed,) = tmp_path.glob("store/.writing-*/*")
+        sizes.extend([pipeline.to_runner_api().ByteSize(), listed.read_text().count(".png")])
+        return mock.Mock()
+
+    monkeypatch.setattr(beam_extraction.beam.Pipeline, "run", measure)
+    chunks = [{f"{chunk}-{i}": colours[i] for i in range(16)} for chunk in range(6250)]
+    store = mtsm.FeatureStore(tmp_path / "store", extractor.settings)
+    beam_extraction.run_pipeline(chunks, store, beam_extraction.parse_options([]))
+    assert sizes[0] < 100_000 == sizes[1]
+    assert not list(tmp_path.glob("store/.writing-*"))

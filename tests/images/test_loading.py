@@ -4,12 +4,13 @@ import os
 import numpy as np
 import pillow_heif
 import pytest
+import tifffile
 from PIL import Image
 
 from mtsm.errors import ImageError
 from mtsm.images.loading import image_key, load_image, walk_images
 from mtsm.utils.iteration import chunked
-from tests.helpers import encoded, noise_image, png_of_size
+from tests.helpers import encoded, noise_image, png_of_16_bits, png_of_size
 
 PIXELS = noise_image(0)
 
@@ -129,6 +130,35 @@ def test_an_ordinary_file_gives_its_picture(make):
 def test_a_float_tiff_is_scaled_by_its_range(white):
     data = encoded(Image.fromarray(white * np.float32([[0, 0.2, 1.02]])), "TIFF")
     assert load_image(data)[0, :, 0].tolist() == [0, 51, 255]
+
+
+def tiff(values, **options):
+    tifffile.imwrite(buffer := io.BytesIO(), values, **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_fewer_bits_in_a_16_bit_file_give_the_same_picture(bits, channels):
+    deep = PIXELS[..., :channels].astype("uint16") << (bits - 8)
+    opaque = np.dstack([deep, np.full(deep.shape[:2], 65535, "uint16")])
+    tiffs = [tiff(deep.squeeze(), **x) for x in ({}, {"byteorder": ">"}, {"compression": "zlib"})]
+    for source in deep, png_of_16_bits(deep), png_of_16_bits(opaque), *tiffs:
+        assert (load_image(source) == PIXELS[..., :channels]).all()
+
+
+@pytest.mark.parametrize(
+    ("black", "white", "dtype"),
+    [(0, 0.01, "f"), (0, 10, "f"), (0, 4095, "f"), (-1, 1, "f"), (-1000, 3000, "h"), (0, 1e6, "i")],
+)
+def test_any_other_range_is_stretched(black, white, dtype):
+    values = np.array([[black, black + (white - black) / 5, white]], dtype)
+    assert load_image(tiff(values))[0, :, 0].tolist() == [0, 51, 255]
+
+
+def test_gaps_in_a_float_image_do_not_set_its_range():
+    values = np.float32([[np.nan, -3.4e38, np.inf, 2, 10]])
+    assert load_image(tiff(values))[0, :, 0].tolist() == [0, 0, 0, 51, 255]
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

@@ -169,7 +169,8 @@ def test_empty_captions_score_zero():
 
 def test_characters_are_compared_where_words_have_no_spaces():
     pair = {1: "一只狗在跑"}, {1: ["一只猫在跑。"]}
-    assert mtsm.score(*pair, use_java=False)["ROUGE-L"] == 0
+    assert mtsm.score(*pair, use_java=False)["ROUGE-L"] == pytest.approx(80)
+    pair = {1: "a dogs"}, {1: ["a hogs"]}
     assert mtsm.score(*pair, characters=True, use_java=False)["ROUGE-L"] == pytest.approx(80)
 
 

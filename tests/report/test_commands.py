@@ -9,7 +9,6 @@ import pytest
 import mtsm
 from mtsm.errors import ImageError
 from mtsm.models.caption import Candidate
-from mtsm.report.collecting import collecting
 from mtsm.report.curves import draw_curves
 from mtsm.report.spreadsheet import write_csv
 from tests.helpers import call, rows_of, write_files
@@ -108,19 +107,6 @@ def test_a_users_file_is_not_replaced(options, message, trained_run, colours):
     assert message in result.stderr
     assert not result.stdout
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == files
-
-
-def test_what_was_captioned_before_a_failure_is_written_over_an_earlier_file():
-    def broken_off(name):
-        with collecting(Path("g.html"), Path("c.csv")) as collect:
-            collect(name, ImageError("bad"))
-            raise KeyboardInterrupt
-
-    for name in "first.jpg", "second.jpg":
-        with pytest.raises(KeyboardInterrupt):
-            broken_off(name)
-        assert read_csv("c.csv")[1][0] == name
-        assert name in Path("g.html").read_text()
 
 
 def test_a_named_data_set_is_split_as_the_run_that_was_trained_on_it_did(trained_run, colours):

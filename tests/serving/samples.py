@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from tests.helpers import COLOURS, encoded, noise_image
+from tests.helpers import COLOURS, encoded, noise_image, png_of_16_bits
 
 _RANDOM = np.random.default_rng(0)
 RGBA = Image.fromarray(_RANDOM.integers(0, 256, (21, 35, 4), "uint8"))
@@ -58,6 +58,13 @@ def _bmp(depth, masks=(), top_down=False, compression=None):
     return b"BM" + struct.pack("<I4xI", 0, start) + header + _RANDOM.bytes(5 * stride) + b"\0\0"
 
 
+def _deep(bits, channels):
+    values = np.random.default_rng(bits).integers(0, 2**bits, (9, 7, channels))
+    if channels % 2 == 0:
+        values[..., -1], values[0, 0] = 50_000, [65_535] * (channels - 1) + [0]
+    return values
+
+
 def _inset_gif(**options):
     data = encoded(RGB.quantize(16), "GIF", optimize=False, **options)
     frame = data.index(b",\0\0\0\0" + struct.pack("<HH", *RGB.size))
@@ -93,6 +100,10 @@ GOOD = {
     "png colour key": encoded(RGB, transparency=RGB.getpixel((1, 1))),
     "png 16-bit": encoded(Image.fromarray(_GREY_16)),
     "png 16-bit key": encoded(Image.fromarray(_GREY_16), transparency=int(_GREY_16[1, 1])),
+    **{
+        f"png {bits} bits of 16, {channels} channels": png_of_16_bits(_deep(bits, channels))
+        for bits, channels in [(10, 1), (12, 2), (12, 3), (14, 4), (16, 3)]
+    },
     "png animated": encoded(RGB, **_FRAMES),
     "png raw profile": _png_text("Raw profile type exif", _PROFILE),
     "png packed profile": _png_text("Raw profile type exif", _PROFILE, zip=True),

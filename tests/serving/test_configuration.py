@@ -80,3 +80,15 @@ def test_both_services_read_every_configuration_file():
         named = {flag.partition("=/models/")[2] for flag in service["command"]} - {""}
         assert named == {path.name for path in FOLDER.glob("*.config")}
         assert service["volumes"] == ["./:/models:ro"]
+
+
+def test_an_export_carries_the_same_configuration_and_mounts_its_own_versions(exported):
+    extras = exported / "assets.extra"
+    for path in FOLDER.glob("*.config"):
+        assert (extras / path.name).read_text() == path.read_text()
+    assert "docker compose up" in (extras / "README.md").read_text()
+    for service in yaml.safe_load((extras / "compose.yaml").read_text())["services"].values():
+        mounts = {inner: outer for outer, inner, _ in (x.split(":") for x in service["volumes"])}
+        assert (extras / mounts["/models/mtsm"]).resolve() == exported.parent
+        named = [Path(flag.partition("=")[2]) for flag in service["command"] if "_file=" in flag]
+        assert [(extras / mounts[str(x.parent)] / x.name).is_file() for x in named] == [True] * 3

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from click.testing import CliRunner
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 import mtsm
 from mtsm.cli.main import main
@@ -72,6 +73,25 @@ def test_one_clients_unusable_features_leave_anothers_alone(loaded):
     assert served["caption"][0] == ""
     assert served["caption"][2:].tolist() == clean["caption"][2:].tolist()
     np.testing.assert_allclose(served["score"][2:], clean["score"][2:], atol=1e-5)
+
+
+def test_from_features_refuses_other_shapes(exported):
+    """Through a session's callable, which like the server does not compare them with its own."""
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        graph = tf.compat.v1.saved_model.load(session, ["serve"], str(exported))
+        signature = graph.signature_def["from_features"]
+        feed = [signature.inputs[name].name for name in ("features", "boxes", "num_regions")]
+        options = CallableOptions(feed=feed, fetch=[signature.outputs["score"].name])
+        run = session._make_callable_from_options(options)
+
+        def scores(width=32, regions=3, images=2):
+            features, boxes = np.ones((2, 3, width), "f"), np.ones((2, regions, 4), "f")
+            return run(features, boxes, np.full(images, 3, "int32"))[0]
+
+        assert scores().shape == (2,)
+        for change in {"width": 64}, {"width": 16}, {"regions": 6}, {"images": 1}:
+            with pytest.raises(tf.errors.InvalidArgumentError, match=r"\(images, regions, 32\)"):
+                scores(**change)
 
 
 def test_the_networks_and_the_search_are_free_to_run_on_a_gpu(exported):

@@ -48,7 +48,11 @@ def test_only_changed_weights_are_saved_and_they_come_back(changed, settings, tm
     np.testing.assert_array_equal(features(rounded.with_precision("float32")), features(changed))
 
     mtsm.save(mtsm.ImageCaptioner(plain, model), tmp_path)
-    assert {path.name for path in tmp_path.glob("[!.]*")} == {"run.json", "model.keras"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {
+        "run.json",
+        "model.keras",
+        "README.md",
+    }
     assert not mtsm.load(tmp_path).extractor.changed_weights()
 
 

@@ -17,7 +17,7 @@ from mtsm.features.importing.conversion import in_pixels, to_regions
 from mtsm.features.importing.entry import Entry
 from mtsm.features.store import FeatureStore, stored_settings
 from mtsm.settings.groups import Settings
-from mtsm.utils.files import PathLike
+from mtsm.utils.files import PathLike, local_path
 from mtsm.utils.progress import progress_bar
 from mtsm.utils.signals import uninterrupted
 from mtsm.vision.regions import Regions
@@ -51,8 +51,8 @@ def import_features(
         name: What kind of features they are. A model takes only the kind that it was trained on.
         progress: Show a progress bar.
     """
-    paths = [Path(sources)] if isinstance(sources, str | os.PathLike) else list(map(Path, sources))
-    readers = [_read(path, Path(boxes) if boxes else None) for path in paths]
+    paths = list(map(local_path, [sources] if isinstance(sources, str | os.PathLike) else sources))
+    readers = [_read(path, local_path(boxes) if boxes else None) for path in paths]
     existing = stored_settings(store)
     name = name or (existing and existing.imported) or DEFAULT_NAME
     settings = Settings().override_group("features", {"imported": name, "max_regions": None})

@@ -1,6 +1,7 @@
 """ResNet with bottleneck blocks, for inference."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
@@ -11,6 +12,7 @@ from keras import ops
 from mtsm.layers.base import Tensor
 from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import Backbone
+from mtsm.vision.padding import Extent, zero_padding
 
 _BATCH_NORM_EPSILON = 1e-5
 
@@ -76,12 +78,19 @@ class ResNet(Backbone):
             block.build((None, None, None, channels))
             channels = block.width
 
-    def call(self, pixels: Tensor) -> Tensor:
-        x = self.stem(_pad(pixels, 3))
-        x = ops.max_pool(_pad(x, 1), 3, strides=2, data_format="channels_last")
+    def call(self, pixels: Tensor, extent: Extent | None = None) -> Tensor:
+        """With `extent`, the pixels beyond it are zeros that have no effect on the real cells."""
+        x, extent = self.stem(_pad(pixels, 3)), extent and extent.strided(2)
+        x = ops.max_pool(_pad(zero_padding(x, extent), 1), 3, 2, data_format="channels_last")
+        extent = extent and extent.strided(2)
         for block in self.blocks:
-            x = block(x)
+            x, extent = block(x, extent=extent), extent and extent.strided(block.stride)
         return x  # (images, height / 32, width / 32, channels)
+
+    @property
+    def stride(self) -> int:
+        """The pixels from one cell of the feature map to the next."""
+        return 4 * math.prod(block.stride for block in self.blocks)
 
     def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         feature_map = ops.cast(self(pixels), "float32")
@@ -115,8 +124,8 @@ class Bottleneck(keras.layers.Layer):
             self.shortcut = _convolution(self.width, 1, self.stride, None, policy, "shortcut")
             self.shortcut.build(input_shape)
 
-    def call(self, x: Tensor) -> Tensor:
-        y = self.reduce(x)
+    def call(self, x: Tensor, extent: Extent | None = None) -> Tensor:
+        y = zero_padding(self.reduce(x), extent)
         y = self.expand(self.spatial(y if self.stride == 1 else _pad(y, 1)))
         return ops.relu(y + (x if self.shortcut is None else self.shortcut(x)))
 
