@@ -27,5 +27,5 @@ sys.meta_path.append(MovedModules())  # Last, so that it never hides a real modu
 
 # `import keras, mtsm` is how one registers the classes that `keras.saving.load_model` looks for.
 if "keras" in sys.modules and "tensorflow" in sys.modules:
-    for _name in ("Captioner", "EpochDecay"):
+    for _name in ("Captioner", "EpochDecay", "TunedCaptioner"):
         __getattr__(_name)

@@ -4,6 +4,7 @@ from .datasets.demo import demo_dataset as demo_dataset
 from .datasets.loading import load_dataset as load_dataset
 from .decoding.stepping import Candidates as Candidates
 from .errors import MtsmError as MtsmError
+from .evaluation.matching import match as match
 from .evaluation.scoring import evaluate as evaluate
 from .features.batches import make_batches as make_batches
 from .features.batches import pad_regions as pad_regions
@@ -24,6 +25,7 @@ from .models.encoder import Encoder as Encoder
 from .models.ensemble import Ensemble as Ensemble
 from .models.image_captioner import ImageCaptioner as ImageCaptioner
 from .models.loss import CaptionLoss as CaptionLoss
+from .models.tuned_captioner import TunedCaptioner as TunedCaptioner
 from .report.gallery import write_gallery as write_gallery
 from .report.writing import write_report as write_report
 from .runs.folder import RunFolder as RunFolder

@@ -7,7 +7,7 @@ import hypothesis
 import pytest
 
 import mtsm
-from tests import helpers, tiny_smolvlm
+from tests import helpers, tiny_siglip, tiny_smolvlm
 
 pytest.register_assert_rewrite("tests.serving.checks")
 
@@ -101,6 +101,29 @@ def lm_settings(tmp_path_factory):
     changes |= dict.fromkeys(["model.width", "model.feature_width"], tiny_smolvlm.WIDTH)
     changes |= {"features.image_size": tiny_smolvlm.IMAGE_SIZE, "features.grid": tiny_smolvlm.GRID}
     return mtsm.get_preset("mtsm-lm").override(changes | {"decode.max_length": 12})
+
+
+@pytest.fixture(scope="session")
+def siglip_changes(tmp_path_factory, tiny_changes):
+    """What makes `mtsm-siglip` tiny."""
+    folder = tiny_siglip.write_tiny_siglip(tmp_path_factory.mktemp("networks") / "siglip")
+    changes = {key: value for key, value in tiny_changes.items() if "features." not in key}
+    changes |= {"features.backbone": str(folder), "features.image_size": tiny_siglip.IMAGE_SIZE}
+    return changes | {"features.grid": 2, "model.feature_width": tiny_siglip.WIDTH}
+
+
+@pytest.fixture(scope="session")
+def tiny_matcher(siglip_changes):
+    from mtsm.evaluation.matching import Matcher
+
+    return Matcher(mtsm.get_preset("mtsm-siglip").override(siglip_changes).features)
+
+
+@pytest.fixture
+def matcher(tiny_matcher, monkeypatch):
+    """Makes `mtsm.match` and `--check` use a tiny SigLIP."""
+    monkeypatch.setattr("mtsm.evaluation.matching.default_matcher", lambda: tiny_matcher)
+    return tiny_matcher
 
 
 @pytest.fixture(scope="session")

@@ -61,6 +61,11 @@ _GENERAL_HINT = (
 @options.as_json
 @click.option("--html", type=options.FILE, help="Also write a gallery that shows the attention.")
 @click.option("--csv", type=options.FILE, help="Also write a table for a spreadsheet.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Say how well each caption matches its image. --html is then a page for reviewing them.",
+)
 @click.option("--sidecars", is_flag=True, help="Also write dog.txt beside dog.jpg, if it has none.")
 @click.option(
     "--skip-existing",
@@ -81,12 +86,14 @@ def command(
     as_json: bool,
     html: Path | None,
     csv: Path | None,
+    check: bool,
     sidecars: bool,
     skip_existing: bool,
     progress: bool,
     **decoding: Any,
 ) -> None:
     """Caption images, and the images under folders."""
+    from mtsm.evaluation.checking import checked
     from mtsm.report.collecting import collecting
     from mtsm.report.library import Job
     from mtsm.runs.folder import PACKAGED
@@ -111,15 +118,19 @@ def command(
             click.echo(_GENERAL_HINT, err=True)
         runs, changes = runs or (PACKAGED,), options.decode_changes(changes, **decoding)
         settings, *_ = [mtsm.RunFolder.find(run).read_settings().override(changes) for run in runs]
+        with_candidates = decoding["num_captions"] is not None or settings.decode.num_captions > 1
+        if check and html and not (with_candidates or settings.decode.is_sampling):
+            changes["decode.num_captions"] = str(settings.decode.beam_size)  # For the reviewer.
         # TensorFlow takes seconds to load, so a bad image is reported without loading it.
         load = collector_paused()(lambda: options.load_runs(runs, changes, precision))
         caption_each = functools.partial(
-            _caption_locally, functools.cache(load), html is not None, prefix
+            _caption_locally, functools.cache(load), html is not None and not check, prefix
         )
-        with_candidates = decoding["num_captions"] is not None or settings.decode.num_captions > 1
+    if check:
+        caption_each = functools.partial(checked, caption_each)
 
     show = functools.partial(_print, as_json=as_json, with_candidates=with_candidates)
-    with collecting(html, csv, continues=skip_existing) as collect:
+    with collecting(html, csv, skip_existing, check, with_candidates) as collect:
         job = Job(paths, collect, write_sidecars=sidecars, skip_existing=skip_existing)
         job.run(caption_each, show, progress)
     if collect.failed:
@@ -189,21 +200,28 @@ def _print(name: str, result: Result, as_json: bool, with_candidates: bool) -> N
             click.echo(json.dumps({"image": name, "error": str(result)}))
     elif as_json:
         click.echo(json.dumps({"image": name} | _describe(result, with_candidates)))
-    elif with_candidates:
-        for text, score in result.candidates:
-            click.echo(f"{one_line(name)}\t{one_line(text)}\t{score:.3f}")
     else:
-        click.echo(f"{one_line(name)}\t{one_line(result.text)}")
+        verdict = (
+            [f"{result.match:.3f}", "review" if result.review else "ok"]
+            if result.match is not None
+            else []
+        )
+        for text, score in result.candidates if with_candidates else [(result.text, 0)]:
+            scored = [f"{score:.3f}"] * with_candidates
+            click.echo("\t".join(map(one_line, [name, text, *scored, *verdict])))
+            verdict = []  # It is the first caption's.
 
 
 def _describe(caption: "mtsm.Caption", with_candidates: bool) -> dict[str, Any]:
     regions = caption.regions
     rows = zip(regions.boxes.tolist(), regions.labels, regions.probabilities.tolist(), strict=True)
     candidates = [{"caption": text, "score": score} for text, score in caption.candidates]
+    checked = {} if caption.match is None else {"match": caption.match, "review": caption.review}
     return {
         "caption": caption.text,
         "score": caption.score,
         "truncated": caption.truncated,
+        **checked,
         "regions": [
             {"box": box, "label": label, "probability": probability}
             for box, label, probability in rows

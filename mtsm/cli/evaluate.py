@@ -33,6 +33,7 @@ from mtsm.utils.files import PathLike
 )
 @options.precision
 @options.beam_size
+@click.option("--check", is_flag=True, help="Also report how well the captions match the images.")
 @options.changes
 @options.as_json
 @options.progress
@@ -47,6 +48,7 @@ def command(
     out: Path | None,
     precision: str | None,
     beam_size: int | None,
+    check: bool,
     changes: dict[str, str],
     as_json: bool,
     progress: bool,
@@ -62,7 +64,7 @@ def command(
     if captioner.extractor.settings.imported:
         features = features or folder.stored_features()
     click.echo(f"Evaluating the {split} split: {len(dataset):,} images.", err=True)
-    scores = mtsm.evaluate(captioner, dataset, features, progress=progress)
+    scores = mtsm.evaluate(captioner, dataset, features, progress=progress, check=check)
     print_scores(scores, as_json)
 
     name = f"{options.short_name(source)}-{split}{'-ensemble' if ensemble else ''}.json"

@@ -11,9 +11,11 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
-from mtsm.utils.files import is_file
+from mtsm.utils.devices import log_devices
+from mtsm.utils.files import is_file, one_line
 
 _MAX_LISTED = 5
+_MAX_CAPTIONS_LISTED = 30
 
 
 @click.command("inspect", cls=Command)
@@ -24,6 +26,7 @@ _MAX_LISTED = 5
 @options.changes
 @options.as_json
 @click.option("--records", is_flag=True, help="Print a JSON line for each image, as it was read.")
+@click.option("--check", is_flag=True, help="List the captions that fit their images worst.")
 @options.progress
 def command(
     source: Path,
@@ -33,6 +36,7 @@ def command(
     changes: dict[str, str],
     as_json: bool,
     records: bool,
+    check: bool,
     progress: bool,
 ) -> None:
     """Show what training will see of a data set."""
@@ -40,23 +44,32 @@ def command(
         raise click.UsageError("Choose --json or --records, not both.")
     settings = options.settings_from(preset, changes)
     dataset = mtsm.load_dataset(source, images, **reading)
+    matches = None
+    if check:
+        from mtsm.evaluation.matching import match_dataset
+
+        log_devices()
+        matches = match_dataset(dataset, progress)
     if records:
         from mtsm.images.loading import image_exists
 
-        for example in dataset:
-            click.echo(json.dumps(_record(example)))
+        for index, example in enumerate(dataset):
+            checked = {} if matches is None else {"matches": matches[index]}
+            click.echo(json.dumps(_record(example) | checked))
             if not image_exists(example.path):
                 click.echo(f"Warning: {example.path} does not exist.", err=True)
         return
 
-    from mtsm.evaluation.inspection import inspect_dataset
+    from mtsm.evaluation.inspection import inspect_dataset, worst_captions
 
     summary = inspect_dataset(dataset, settings, keep=changes, progress=progress)
+    if matches is not None:
+        summary["worst_captions"] = worst_captions(dataset, matches)
     if as_json:
         click.echo(json.dumps(summary))
     else:
         for title, text in _rows(summary):
-            click.echo(f"{title:<12}{click.format_filename(text)}")
+            click.echo(f"{title:<12}{one_line(text)}")
     dataset.require_images(len(summary["missing_images"]) + len(summary["unreadable_images"]))
 
 
@@ -102,3 +115,6 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield from (("", name) for name in names[:_MAX_LISTED])
         if len(names) > _MAX_LISTED:
             yield "", "… --json lists them all"
+    if worst := summary.get("worst_captions", [])[:_MAX_CAPTIONS_LISTED]:
+        yield "worst fits", f"{len(worst)} captions; --json lists the worst tenth"
+        yield from (("", "{match:.3f}  {image}  {caption}".format(**one)) for one in worst)

@@ -1,8 +1,10 @@
 """What training will see of a data set."""
 
 import collections
+import heapq
 import logging
-from collections.abc import Collection
+import operator
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from mtsm.datasets.dataset import Dataset, Example
@@ -13,6 +15,8 @@ from mtsm.settings.groups import Settings, TextSettings
 from mtsm.text.normalization import tokenize
 from mtsm.text.tokenizer import build_tokenizer, counts_words
 from mtsm.utils.progress import progress_bar
+
+_MIN_WORST = 30
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +59,20 @@ def inspect_dataset(
         "vocabulary": _vocabulary(splits["train"], settings) if "train" in splits else None,
         "adapted_settings": [change._asdict() for change in adapted],
     } | images
+
+
+def worst_captions(
+    dataset: Dataset, matches: Sequence[Sequence[float | None]]
+) -> list[dict[str, Any]]:
+    """Return the tenth of the captions that match worst, or at least 30, the worst first."""
+    rows = [
+        {"image": example.name, "split": example.split, "caption": caption, "match": value}
+        for example, values in zip(dataset, matches, strict=True)
+        # A caption that an image has several times is listed once.
+        for caption, value in dict(zip(example.captions, values, strict=True)).items()
+        if value is not None
+    ]
+    return heapq.nsmallest(max(len(rows) // 10, _MIN_WORST), rows, operator.itemgetter("match"))
 
 
 def _lengths(captions: list[str], settings: TextSettings) -> tuple[str, list[int]]:

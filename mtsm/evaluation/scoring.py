@@ -11,12 +11,13 @@ from mtsm.datasets.dataset import Dataset, ImageId
 from mtsm.errors import DatasetError
 from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
+from mtsm.images.loading import image_exists
+from mtsm.metrics.metric import Corpus, get_metric, metric_names
 from mtsm.metrics.scoring import Scores, score_with, usable_metrics
 from mtsm.metrics.tokenizer import tokenize as scoring_tokens
 from mtsm.models.generator import Generator
 from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions
 from mtsm.settings.groups import TextSettings
-from mtsm.settings.seams import METRICS
 from mtsm.text.normalization import tokenize
 from mtsm.text.tokenizer import counts_words
 from mtsm.utils.files import PathLike
@@ -35,12 +36,14 @@ def evaluate(
     features: FeatureStore | PathLike | None = None,
     *,
     progress: bool = True,
+    check: bool = False,
     **decoding: Any,
 ) -> Scores:
     """Caption every image of `dataset`, and score those that have references.
 
     Regions come from the store `features`, by default the one in the user's cache, and any that
-    are missing are extracted first. `decoding` goes to `Captioner.generate`.
+    are missing are extracted first. `decoding` goes to `Captioner.generate`. With `check`, the
+    scores include `match`, which needs the images and no references.
     """
     tokenizer = captioner.model.vocabulary
     metrics = usable_metrics(use_java=True) if dataset.captions else []
@@ -50,13 +53,32 @@ def evaluate(
     references = references_of(dataset)
     scored = {key: caption for key, caption in captions.items() if references[key]}
     if not scored:
-        logger.warning("These images have no reference captions, so every score is null.")
-        return Scores(dict.fromkeys(METRICS), {}, captions)
+        logger.warning("These images have no reference captions, so COCO's scores are null.")
+        scores = Scores(dict.fromkeys(metric_names()), {}, captions)
+        return _with_image_metrics(scores, dataset) if check else scores
     if len(scored) < len(captions):
         logger.warning("%d images have no references to score.", len(captions) - len(scored))
     characters = tokenizer.settings.characters
     scores = score_with(metrics, scored, references, None, characters, True, logger.warning)
-    return dataclasses.replace(scores, captions=captions)
+    scores = dataclasses.replace(scores, captions=captions)
+    return _with_image_metrics(scores, dataset) if check else scores
+
+
+def _with_image_metrics(scores: Scores, dataset: Dataset) -> Scores:
+    """Add the metrics that look at each captioned image."""
+    images = dataset.filter(lambda one: one.image_id in scores.captions and image_exists(one.path))
+    if not images:
+        raise DatasetError(f"A check needs the image files, and {dataset.source} has none.")
+    texts = [scores.captions[example.image_id] for example in images]
+    references = [list(map(scoring_tokens, example.captions)) for example in images]
+    corpus = Corpus(list(map(scoring_tokens, texts)), references, texts, images)
+    overall, per_image = dict(scores.overall), dict(scores.per_image)
+    for name in metric_names(needs_images=True):
+        mean, each = get_metric(name).score(corpus)
+        overall[name] = 100 * mean
+        for example, value in zip(images, each, strict=True):
+            per_image[example.image_id] = per_image.get(example.image_id, {}) | {name: 100 * value}
+    return dataclasses.replace(scores, overall=overall, per_image=per_image)
 
 
 def quick_scores(

@@ -131,11 +131,11 @@ class FeatureStore:
         shard = self._index[key]
         if not shard.is_intact:
             raise StoreError(f"{shard.path} is damaged. Extract or import its images again.")
-        return shard.read(key, self.settings.max_regions)
+        return shard.read(key, self.settings.region_limit)
 
     def labels(self, key: str) -> tuple[str, ...]:
         """Return an image's labels from the index, without reading its features."""
-        return self._index[key].images[key][1][: self.settings.max_regions]
+        return self._index[key].images[key][1][: self.settings.region_limit]
 
     def add(self, regions: Mapping[str, Regions]) -> None:
         """Write one new shard that holds these images."""

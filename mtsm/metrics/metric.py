@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mtsm.datasets.dataset import Dataset
 from mtsm.metrics import tokenizer as plain
 from mtsm.metrics.references import References
 from mtsm.settings.seams import METRICS, resolve
@@ -22,10 +23,17 @@ RewardFunction = Callable[[np.ndarray, np.ndarray], Any]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Corpus:
-    """One caption and its references for each image, as lower-case tokens joined by spaces."""
+    """One caption and its references for each image, as lower-case tokens joined by spaces.
+
+    Attributes:
+        texts: The captions as they were written.
+        images: Their examples, in the same order, for a metric that `needs_images`.
+    """
 
     captions: list[str]
     references: list[list[str]]
+    texts: Sequence[str] = ()
+    images: Dataset | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,6 +42,7 @@ class TrainingCaptions:
 
     references: Sequence[Sequence[str]]
     tokenizer: Tokenizer
+    images: Dataset | None = None
 
     def on_token_ids(self, metric: Callable[..., np.ndarray]) -> RewardFunction:
         """Return the reward for a function of `token_metrics`."""
@@ -59,9 +68,11 @@ class Metric:
 
     Attributes:
         needs_java: Whether it is null where Java is not used, as in validation.
+        needs_images: Whether it looks at the images. Only `evaluate` reports it, with `check`.
     """
 
     needs_java = False
+    needs_images = False
 
     def check(self) -> None:
         """Raise a ScoringError if it cannot run on this machine. This comes before any work."""
@@ -84,6 +95,11 @@ class Metric:
             return self.score(Corpus(captions, references))[1]
 
         return reward
+
+
+def metric_names(needs_images: bool = False) -> list[str]:
+    """Return those that compare captions with references, or else those that look at images."""
+    return [name for name in METRICS if get_metric(name).needs_images == needs_images]
 
 
 def get_metric(name: str) -> Metric:

@@ -10,9 +10,8 @@ from mtsm.datasets.image_ids import match_ids
 from mtsm.errors import DatasetError, ScoringError
 from mtsm.metrics import java, tokenizer
 from mtsm.metrics.coco import bleu_statistics
-from mtsm.metrics.metric import Corpus, Result, get_metric
+from mtsm.metrics.metric import Corpus, Result, get_metric, metric_names
 from mtsm.metrics.units import Unit, choose_units
-from mtsm.settings.seams import METRICS
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +71,7 @@ def score(
 def usable_metrics(use_java: bool) -> list[str]:
     """Return the names of the metrics that can run here, and warn of the others."""
     usable = []
-    for name in METRICS:
+    for name in metric_names():
         if (metric := get_metric(name)).needs_java and not use_java:
             continue
         try:
@@ -112,10 +111,10 @@ def score_with(
     if (by_characters := Unit.CHARACTERS in units) and not characters:
         note("Captions in a script without spaces are compared by characters, and not by words.")
     groups, use_java = _tokenize(groups, units, use_java)
-    corpus = Corpus([group[0] for group in groups], [group[1:] for group in groups])
+    corpus = Corpus([one[0] for one in groups], [one[1:] for one in groups], [*captions.values()])
     if not any(map(any, corpus.references)):
         raise DatasetError("The references have no words.")
-    results, reported = dict(_results(metrics, corpus, use_java, note)), list(METRICS)
+    results, reported = dict(_results(metrics, corpus, use_java, note)), metric_names()
 
     def row(index: int | None) -> dict[str, float | None]:
         values = {

@@ -11,7 +11,7 @@ import h5py
 import keras
 
 from mtsm.errors import ModelError
-from mtsm.models import flat_layout
+from mtsm.models import flat_layout, tuned_captioner  # noqa: F401 (It registers its class.)
 from mtsm.models.captioner import Captioner
 from mtsm.models.subclassing import is_registered
 from mtsm.settings.seams import PLUGINS, import_plugins

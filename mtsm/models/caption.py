@@ -44,6 +44,7 @@ class Caption:
         attention: If `caption` was given `attention=True`.
         image: The image's file, or a small copy of one that had none.
         truncated: Whether the caption reached `decode.max_length`, and so was cut off.
+        match, review: After `mtsm caption --check`: `mtsm.match`, and whether a person should look.
     """
 
     text: str
@@ -53,6 +54,8 @@ class Caption:
     attention: Attention | None = dataclasses.field(default=None, repr=False, compare=False)
     image: Path | bytes | None = dataclasses.field(default=None, repr=False, compare=False)
     truncated: bool = dataclasses.field(default=False, repr=False)
+    match: float | None = dataclasses.field(default=None, repr=False)
+    review: bool | None = dataclasses.field(default=None, repr=False)
 
     def __str__(self) -> str:
         return self.text

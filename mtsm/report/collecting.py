@@ -24,15 +24,25 @@ class Collector:
 
     Args:
         continues: Whether the table keeps its rows, whoever saved it last.
+        is_checked: Whether results have a `match`. The gallery is then the review page.
+        with_candidates: Whether the table has a row for each candidate.
     """
 
-    def __init__(self, html: Path | None, csv: Path | None, continues: bool) -> None:
+    def __init__(
+        self,
+        html: Path | None,
+        csv: Path | None,
+        continues: bool,
+        is_checked: bool,
+        with_candidates: bool,
+    ) -> None:
         if html and csv and html.resolve() == csv.resolve():
             raise SettingsError(f"{html} cannot be both the gallery and the table. Name two files.")
         for out, mark in (html, PAGE_MARK), (csv, b"" if continues else TABLE_MARK):
             if out:
                 check_output(out, mark)
-        self.html, self.table = html, CaptionTable(csv) if csv else None
+        self.html, self.table = html, CaptionTable(csv, is_checked) if csv else None
+        self._is_checked, self._with_candidates = is_checked, with_candidates
         if self.table:
             self.table.read()
         self.captioned = self.failed = 0
@@ -44,10 +54,10 @@ class Collector:
         self.captioned += not isinstance(result, ImageError)
         if self.html:
             self._cards.append((name, _without_features(result)))
-            if len(self._cards) == _LARGE_GALLERY:
+            if len(self._cards) == _LARGE_GALLERY and not self._is_checked:
                 logger.warning("A gallery takes 50 kB an image, so %s may be slow.", self.html)
         if self.table:
-            self.table.add(name, result)
+            self.table.add(name, result, self._with_candidates)
             if self.captioned and time.monotonic() > self._saved_at + _SAVE_SECONDS:
                 self.table.write(keep_earlier=True)
                 self._saved_at = time.monotonic()
@@ -65,15 +75,24 @@ class Collector:
             with uninterrupted():
                 self.table.write(keep_earlier)
         if self.captioned and self.html:
-            from mtsm.report.gallery import write_gallery  # Jinja2 would slow every start.
+            # Jinja2 would slow every start.
+            from mtsm.report.gallery import write_gallery
+            from mtsm.report.review import write_review
 
-            write_gallery(self._cards, self.html)
+            (write_review if self._is_checked else write_gallery)(self._cards, self.html)
 
 
 @contextlib.contextmanager
-def collecting(html: Path | None, csv: Path | None, continues: bool = False) -> Iterator[Collector]:
+def collecting(
+    html: Path | None,
+    csv: Path | None,
+    continues: bool = False,
+    is_checked: bool = False,
+    with_candidates: bool = True,
+) -> Iterator[Collector]:
     """Yield a collector. Only a job that ends with no failure drops a table's earlier rows."""
-    collector, is_whole = Collector(html, csv, continues), False
+    collector = Collector(html, csv, continues, is_checked, with_candidates)
+    is_whole = False
     try:
         yield collector
         is_whole = not collector.failed

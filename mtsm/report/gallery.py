@@ -37,11 +37,11 @@ class Card:
     error: str = ""
 
 
-def thumbnail_url(image: Path | bytes | None) -> str:
+def thumbnail_url(image: Path | bytes | None, side: int = _SIDE) -> str:
     """Return a thumbnail as a data URL, or an empty string if it cannot be read."""
     with contextlib.suppress(ImageError):
         if image is not None:
-            data = base64.b64encode(preview(load_image(image), _SIDE))
+            data = base64.b64encode(preview(load_image(image), side))
             return f"data:image/jpeg;base64,{data.decode()}"
     return ""
 

@@ -14,10 +14,10 @@ from mtsm import __version__
 from mtsm.utils.files import printable, write_text
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, script_name: str = "pointing.js", **values: Any) -> None:
     """Write a page. Every value is escaped, unless it is `Markup`."""
     folder = importlib.resources.files("mtsm.report") / "templates"
-    style, script = ((folder / name).read_text("utf-8") for name in ("style.css", "pointing.js"))
+    style, script = ((folder / name).read_text("utf-8") for name in ("style.css", script_name))
     # The Content Security Policy allows only this script, so an injected one cannot run.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     assets = {"style": Markup(style), "script": Markup(script), "script_digest": digest}

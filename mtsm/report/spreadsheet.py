@@ -12,10 +12,11 @@ from mtsm.datasets.reading import read_text
 from mtsm.errors import DatasetError, ImageError, SettingsError
 from mtsm.models.caption import Result
 from mtsm.utils.files import atomic_path, printable
+from mtsm.utils.formulas import guarded, unguarded
 
 COLUMNS = ("image", "caption", "score", "error")
+CHECK_COLUMNS = ("match", "review")
 
-_FORMULA = (*"=+-@", *"＝＋－＠")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 Row = list[str | float]
@@ -24,8 +25,9 @@ Row = list[str | float]
 class CaptionTable:
     """The rows that a file had, as a spreadsheet may have saved them again, and this job's."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._separator, self._header = path, ",", list(COLUMNS)
+    def __init__(self, path: Path, is_checked: bool = False) -> None:
+        self._own = COLUMNS + CHECK_COLUMNS * is_checked
+        self.path, self._separator, self._header = path, ",", list(self._own)
         self._earlier: list[tuple[str, Row]] = []
         self._captioned: set[str] = set()
         self._rows: list[tuple[str, Row]] = []
@@ -41,14 +43,14 @@ class CaptionTable:
         names = list(map(_column_name, header))
         width = max([len(header), *map(len, rows)])
         self._header = (
-            header + [""] * (width - len(header)) + [n for n in COLUMNS if n not in names]
+            header + [""] * (width - len(header)) + [n for n in self._own if n not in names]
         )
-        image, caption, score, _ = self._columns()
+        image, caption, score, *_ = self._columns()
         for cells in rows:
             row: Row = [*cells, *[""] * (len(self._header) - len(cells))]
             if self._separator == "," and _NUMBER.fullmatch(text := str(row[score])):
                 row[score] = float(text.replace(",", "."))
-            self._earlier.append((key := _key(_without_guard(str(row[image]))), row))
+            self._earlier.append((key := _key(unguarded(str(row[image]))), row))
             if str(row[caption]).strip():
                 self._captioned.add(key)
 
@@ -56,16 +58,19 @@ class CaptionTable:
         """Say whether an earlier row has a caption for the image."""
         return _key(name) in self._captioned
 
-    def add(self, name: str, result: Result) -> None:
+    def add(self, name: str, result: Result, with_candidates: bool = True) -> None:
         """Add a row for each candidate, or one for the error."""
         values: list[Row]
         if isinstance(result, ImageError):
             values = [[name, "", "", str(result)]]
         else:
-            values = [[name, text, round(score, 3), ""] for text, score in result.candidates]
+            candidates = result.candidates if with_candidates else result.candidates[:1]
+            values = [[name, text, round(score, 3), ""] for text, score in candidates]
+            if result.match is not None:
+                values[0] += [round(result.match, 3), str(result.review).lower()]
         for own in values:
             row: Row = [""] * len(self._header)
-            for column, value in zip(self._columns(), own, strict=True):
+            for column, value in zip(self._columns(), own, strict=False):
                 row[column] = _as_text(value) if isinstance(value, str) else value
             self._rows.append((_key(name), row))
 
@@ -96,7 +101,7 @@ class CaptionTable:
         return rows + [row for found in new.values() for row in found]
 
     def _columns(self) -> list[int]:
-        return list(map(list(map(_column_name, self._header)).index, COLUMNS))
+        return list(map(list(map(_column_name, self._header)).index, self._own))
 
 
 def write_csv(results: Iterable[tuple[str, Result]], out: Path) -> None:
@@ -128,15 +133,9 @@ def _key(name: str) -> str:
 
 
 def _as_text(text: str) -> str:
-    """Escape text that starts like a formula, which a spreadsheet evaluates even in quotes."""
-    is_formula = text.lstrip().startswith(_FORMULA) or text.startswith(("\t", "\r", "\n"))
-    return printable(f"'{text}" if is_formula else text)
+    return printable(guarded(text))
 
 
 def _kept_as_text(cell: str | float) -> str | float:
     """A spreadsheet may have saved a cell without its guard. A negative number needs none."""
     return _as_text(cell) if isinstance(cell, str) and not _NUMBER.fullmatch(cell) else cell
-
-
-def _without_guard(text: str) -> str:
-    return text[1:] if _as_text(text[1:]) == text else text

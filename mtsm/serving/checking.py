@@ -21,7 +21,7 @@ def check_export(folder: Path, captioner: ImageCaptioner[Any], is_approximate: b
     With `is_approximate`, as in 16 bits or on a GPU, rounding may change one of the captions.
     """
     loaded, model = tf.saved_model.load(str(folder)), captioner.model
-    regions = sample_regions(model.feature_width)
+    regions = sample_regions(captioner)
     served = _pairs(loaded.signatures[FROM_FEATURES](**regions))
     mask = np.arange(regions["boxes"].shape[1]) < regions["num_regions"][:, None]
     token_ids, scores = (x.numpy()[:, 0] for x in model.generate(regions | {"region_mask": mask}))

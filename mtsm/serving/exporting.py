@@ -78,7 +78,7 @@ def export(
 
         extras = folder / "assets.extra"
         write_json(extras / "mtsm.json", _describe(served, list(signatures), precision))
-        write_warmup(extras, signatures, served.model.feature_width)
+        write_warmup(extras, signatures, served)
         write_deployment(extras)
         logger.info("Checking it against the Keras model.")
         is_approximate = float16 or bool(tf.config.get_visible_devices("GPU"))

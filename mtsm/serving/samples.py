@@ -1,9 +1,12 @@
 """Synthetic images and regions, for checking an export and warming up a server."""
 
 import io
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageDraw
+
+from mtsm.models.image_captioner import ImageCaptioner
 
 
 def sample_images() -> list[bytes]:
@@ -17,14 +20,16 @@ def sample_images() -> list[bytes]:
     ]
 
 
-def sample_regions(width: int) -> dict[str, np.ndarray]:
+def sample_regions(captioner: ImageCaptioner[Any]) -> dict[str, np.ndarray]:
     """Return the inputs of `from_features` for two images."""
-    random = np.random.default_rng(0)
-    corners = np.sort(random.random((2, 3, 2, 2), "float32"), axis=2)
+    extractor, random = captioner.extractor, np.random.default_rng(0)
+    # A tuned backbone takes all of its tokens, and any other model any number of regions.
+    counts = [extractor.num_slots] * 2 if extractor.settings.trained_layers else [3, 2]
+    corners = np.sort(random.random((2, counts[0], 2, 2), "float32"), axis=2)
     return {
-        "features": random.random((2, 3, width), "float32"),
-        "boxes": corners.reshape(2, 3, 4),
-        "num_regions": np.array([3, 2], "int32"),
+        "features": random.random((2, counts[0], captioner.model.feature_width), "float32"),
+        "boxes": corners.reshape(2, -1, 4),
+        "num_regions": np.array(counts, "int32"),
     }
 
 

@@ -7,19 +7,20 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
+from mtsm.models.image_captioner import ImageCaptioner
 from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
 from mtsm.serving.samples import sample_images, sample_regions
 
 FILE_NAME = "tf_serving_warmup_requests"
 
 
-def write_warmup(folder: Path, signatures: Collection[str], feature_width: int) -> None:
+def write_warmup(folder: Path, signatures: Collection[str], captioner: ImageCaptioner[Any]) -> None:
     """Write one request for each signature: the server prepares each graph separately."""
     images = sample_images()
     requests: dict[str, dict[str, Any]] = {
         CAPTIONS: {"image_bytes": images},
         WITH_REGIONS: {"image_bytes": images},
-        FROM_FEATURES: sample_regions(feature_width),
+        FROM_FEATURES: sample_regions(captioner),
     }
     with tf.io.TFRecordWriter(str(folder / FILE_NAME)) as writer:
         for signature in signatures:

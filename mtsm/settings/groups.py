@@ -39,6 +39,7 @@ class FeatureSettings(_Frozen):
     image_size: int = Field(default=224, ge=32)
     precision: Precision = "float32"
     imported: str | None = Field(default=None, min_length=1)
+    trained_layers: int = Field(default=0, ge=0)
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -61,6 +62,11 @@ class FeatureSettings(_Frozen):
                 f"grid of {self.grid}×{self.grid}"
             )
         return self
+
+    @property
+    def region_limit(self) -> int | None:
+        """The most regions that an image keeps. Blocks that are trained need every token."""
+        return None if self.trained_layers else self.max_regions
 
     def in_effect(self) -> dict[str, Any]:
         """Return the values that decide an image's regions."""
@@ -149,6 +155,8 @@ class TrainSettings(_Frozen):
     warmup: float = Field(default=0.0, ge=0, lt=1)
     weight_decay: float = Field(default=0.0, ge=0)
     clip_norm: float | None = Field(default=None, gt=0)
+    backbone_layers: int = Field(default=0, ge=0)
+    backbone_rate_factor: float = Field(default=0.05, gt=0)
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     patience: int | None = Field(default=5, ge=1)
     keep: Literal["best", "last"] = "best"
@@ -242,6 +250,8 @@ class Settings(_Frozen):
         if backbone != self.features.backbone and backbone in BACKBONES:
             del values["features"]["backbone_revision"]  # `FeatureSettings` fills it in.
             values["model"]["feature_width"] = BACKBONES[backbone].width
+        if "train.backbone_layers" in changes:  # The extractor stops below them.
+            values["features"]["trained_layers"] = changes["train.backbone_layers"]
         for name, value in changes.items():
             if name not in known:
                 close = difflib.get_close_matches(name, known, n=1)

@@ -4,7 +4,7 @@ from types import MappingProxyType
 
 from mtsm.errors import SettingsError
 from mtsm.settings.groups import Settings
-from mtsm.settings.seams import SMOLVLM
+from mtsm.settings.seams import SIGLIP, SMOLVLM
 
 DEFAULT_PRESET = "mtsm-small"
 
@@ -53,6 +53,8 @@ _FAST = _SMALL.override(
 _BEST = _FAST.override(
     {"features.backbone": "facebook/dinov2-base", "features.grid": 8, "features.image_size": 224}
 )
+
+_SIGLIP = _BEST.override({"features.backbone": SIGLIP, "features.grid": 7})
 
 _LM = _PAPER.override(
     {
@@ -120,6 +122,7 @@ PRESETS = MappingProxyType(
         "fc8": _fc(6, "normal", "deep"),
         "fc-sa": _fc(3, "normal", "attention").override({"model.encoder_mixer": "attention"}),
         "mtsm-lm": _LM,
+        "mtsm-siglip": _SIGLIP,
     }
 )
 

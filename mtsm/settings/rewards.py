@@ -19,8 +19,8 @@ def parse_reward(text: str) -> dict[str, float]:
             weight = math.nan
         if metric is None or not 0 < weight < math.inf:
             raise ValueError(
-                f"the reward cannot be {text!r}: use cider, bleu4, rouge, a metric that you have "
-                "registered, or a sum with weights above zero, such as cider+0.5*bleu4"
+                f"the reward cannot be {text!r}: use cider, bleu4, rouge, match, a metric that you "
+                "have registered, or a sum with weights above zero, such as cider+0.5*bleu4"
             )
         weights[metric] = weights.get(metric, 0) + weight
     return weights

@@ -66,6 +66,7 @@ class Table(Mapping[str, Entry]):
 
 _RESNET, _DINOV2 = "mtsm.vision.backbones.resnet:ResNet", "mtsm.vision.backbones.dinov2:Dinov2"
 APACHE = "Apache 2.0"
+SIGLIP = "google/siglip2-base-patch16-224"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 BACKBONES = Table(
@@ -79,6 +80,12 @@ BACKBONES = Table(
         ),
         "facebook/dinov2-base": Checkpoint(
             _DINOV2, "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768, APACHE
+        ),
+        SIGLIP: Checkpoint(
+            "mtsm.vision.backbones.siglip:Siglip",
+            "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+            768,
+            APACHE,
         ),
         SMOLVLM: Checkpoint(
             "mtsm.vision.backbones.smolvlm:SmolVlmTower",
@@ -111,6 +118,7 @@ METRICS = Table[Target](
         "ROUGE-L": "mtsm.metrics.coco:RougeL",
         "CIDEr": "mtsm.metrics.coco:CiderD",
         "SPICE": "mtsm.metrics.coco:Spice",
+        "match": "mtsm.evaluation.match_metric:Match",
     },
 )
 # The metrics that can be rewards, by each `spelling` that `scst.reward` may use.
@@ -120,6 +128,7 @@ REWARDS = Table(
         **dict.fromkeys(["cider", "ciderd"], "CIDEr"),
         **dict.fromkeys(["bleu", "bleu4"], "BLEU-4"),
         **dict.fromkeys(["rouge", "rougel"], "ROUGE-L"),
+        "match": "match",
     },
 )
 

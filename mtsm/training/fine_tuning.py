@@ -6,6 +6,7 @@ import numpy as np
 
 from mtsm.errors import SettingsError
 from mtsm.models.captioner import Captioner
+from mtsm.models.tuned_captioner import TunedCaptioner
 from mtsm.runs.folder import RunFolder
 from mtsm.settings.groups import Settings, differences
 from mtsm.training import resuming
@@ -42,7 +43,10 @@ def starting_model(
         for name, value in settings.flatten().items()
         if name.startswith(("features.", "text.", "model.")) and name not in _MAY_DIFFER
     }
-    if changed := differences(source.read_settings().flatten(), fixed):
+    earlier = source.read_settings()
+    if not earlier.features.trained_layers and settings.train.epochs:
+        del fixed["features.trained_layers"]  # A frozen backbone may begin to learn.
+    if changed := differences(earlier.flatten(), fixed):
         raise SettingsError(
             f"{source.path} has other settings: {changed}. A run that starts from another keeps "
             f"its features, text and model settings, other than {', '.join(_MAY_DIFFER)}."
@@ -57,8 +61,15 @@ def starting_model(
 
 def copy_weights(source: Captioner, target: Captioner) -> None:
     """Copy the weights into a model whose vocabulary may extend the source's."""
-    weights = []
-    for old, fresh in zip(source.get_weights(), target.get_weights(), strict=True):
+    weights, earlier = [], source.get_weights()
+    if isinstance(target, TunedCaptioner):  # Its changes to the top blocks are its last weights.
+        blocks = target.top_blocks
+        if isinstance(source, TunedCaptioner):
+            scale, count = source.top_blocks.rate_factor / blocks.rate_factor, len(blocks.weights)
+            earlier[-count:] = [scale * change for change in earlier[-count:]]
+        else:
+            earlier += blocks.get_weights()
+    for old, fresh in zip(earlier, target.get_weights(), strict=True):
         if old.shape != fresh.shape:
             axis = int(np.flatnonzero(np.subtract(old.shape, fresh.shape))[0])
             known, words = np.moveaxis(old, axis, 0), np.moveaxis(fresh, axis, 0)  # Views.

@@ -83,5 +83,6 @@ def _feature_width(store: FeatureStore, extractor: RegionExtractor) -> int | Non
         return store.width
     if known := BACKBONES.get(store.settings.backbone):
         return known.width  # No download yet: the images may turn out to be missing.
-    extractor.build(None)
+    if not extractor.built:
+        extractor.build(None)
     return int(extractor.backbone.width)

@@ -21,6 +21,7 @@ from mtsm.settings.rewards import CUSTOM_REWARD
 from mtsm.text.tokenizer import build_tokenizer
 from mtsm.training import resuming
 from mtsm.training.adapting import adapt
+from mtsm.training.backbone_tuning import check_extractor, tuned_blueprint, with_backbone_layers
 from mtsm.training.fine_tuning import starting_model
 from mtsm.training.job import captioned_splits
 from mtsm.training.stages.rewards import Reward, reward_name
@@ -91,6 +92,7 @@ def make_plan(request: Request) -> Plan:
         keeps_vocabulary=origin is not None,
     )
     settings, features = _for_imported(_for_reward(settings, request.reward), request.features)
+    settings = with_backbone_layers(settings)
     if settings.decode.prompt is not None:
         raise SettingsError(
             "Training takes no decode.prompt: the adapters learn your captions' style without one. "
@@ -100,10 +102,13 @@ def make_plan(request: Request) -> Plan:
 
     stored = resuming.stored_blueprint(run)
     start = starting_model(run, origin, settings, is_needed=stored is None)
-    blueprint = stored or _new_blueprint(dataset.split("train"), settings, start)
+    blueprint = stored or tuned_blueprint(
+        _new_blueprint(dataset.split("train"), settings, start), settings
+    )
     source = run if stored else origin
     weights = source.read_extractor_weights() if source else None
     extractor = RegionExtractor(settings.features, changed_weights=weights)
+    check_extractor(extractor, len(captioned_splits(dataset)))
     store = FeatureStore.open(features, extractor.store_settings())
     return Plan(request, settings, adapted, origin, start, blueprint, extractor, store)
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,11 @@ class Pretrained:
         if key not in self:
             raise WeightsError(f"{self.name} is not the expected network: it has no {key}.")
         return np.asarray(self._tensors.get_tensor(key), "float32")
+
+    def rows(self, key: str, indices: Iterable[int]) -> np.ndarray:
+        """Return some rows of a matrix, without reading the others."""
+        matrix = self._tensors.get_slice(key)
+        return np.concatenate([matrix[index : index + 1] for index in indices], dtype="float32")
 
     @functools.cached_property
     def _keys(self) -> frozenset[str]:

@@ -30,6 +30,7 @@ from mtsm.vision.padding import Extent, padded_sides, round_up
 from mtsm.vision.pooling import pool_boxes
 from mtsm.vision.preprocessing import crop_pixels, detector_pixels, pad_sides, square_images
 from mtsm.vision.regions import GRID_CELL, WHOLE_IMAGE, Regions
+from mtsm.vision.top_blocks import require_tunable, token_layout
 from mtsm.vision.weights_digest import Weights, digest
 
 IMAGES_AT_ONCE = 16  # Decoded photos held in memory, among which equal sizes are batched.
@@ -96,12 +97,17 @@ class RegionExtractor(keras.layers.Layer):
             self.detector = networks["detector"] = load_detr(self._detector_files, precision)
         self.backbone = networks["backbone"] = load_backbone(self._backbone_files, precision)
         self._check_sizes()
+        if self.settings.trained_layers:
+            require_tunable(self.settings, self.backbone)
         for network in networks.values():
             network.trainable = self.trainable
         self._changes.watch(networks)
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         settings, regions = self.settings, self._propose(images)
+        if settings.trained_layers:  # The model has the top blocks, and pools their output.
+            pixels = self.backbone.normalize(self._square(images))
+            return regions | {"features": self.backbone.lower(pixels, settings.trained_layers)}
         boxes, labels = regions["boxes"], regions["labels"]
         is_real = tf.sequence_mask(regions["num_regions"], tf.shape(labels)[1])
         is_box = is_real & (labels >= 0)
@@ -149,7 +155,7 @@ class RegionExtractor(keras.layers.Layer):
     @property
     def num_slots(self) -> int:
         """The length that a built extractor pads each image's regions to."""
-        return count_slots(self.detector.num_queries if self.settings.boxes else 0, self.settings)
+        return count_slots(self.detector.num_queries if self.settings.boxes else 0, self._layout)
 
     @property
     def label_ids(self) -> range:
@@ -165,6 +171,11 @@ class RegionExtractor(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"settings": self.settings.model_dump()}
 
+    @property
+    def _layout(self) -> FeatureSettings:
+        settings = self.settings
+        return token_layout(settings, self.backbone) if settings.trained_layers else settings
+
     def _check_sizes(self) -> None:
         settings, size = self.settings, self.backbone.image_size
         has_crops = settings.boxes and settings.box_features == "crops"
@@ -175,7 +186,7 @@ class RegionExtractor(keras.layers.Layer):
     def _propose(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         settings = self.settings
         if not settings.boxes:
-            return regions_without_boxes(tf.shape(images)[0], settings)
+            return regions_without_boxes(tf.shape(images)[0], self._layout)
         sizes = settings.detector_size, settings.detector_max_size
         pixels = self.detector.backbone.normalize(detector_pixels(images, *sizes))
         padded = pad_sides(pixels, padded_sides(*sizes))

@@ -11,7 +11,7 @@ from PIL import Image
 
 import mtsm
 from mtsm.datasets.results import read_results
-from mtsm.settings.seams import METRICS
+from mtsm.metrics.metric import metric_names
 from tests.helpers import COLOURS, call, json_lines, noise_image, soak
 
 
@@ -85,7 +85,7 @@ def test_evaluate_writes_results_that_score_reads(trained_run, colours_folder, t
     run = shutil.copytree(trained_run, tmp_path / "run")
     result = call("evaluate", run, colours_folder, "--json")
     (scores,) = json_lines(result)
-    assert list(scores) == list(METRICS)
+    assert list(scores) == metric_names()
     assert scores["BLEU-4"] == pytest.approx(100)
     assert scores["METEOR"] is None
     assert "the test split" in result.stderr
@@ -100,7 +100,7 @@ def test_evaluate_a_split_without_references(trained_run, colours, tmp_path):
     (tmp_path / "image_info_val.json").write_text(json.dumps({"images": images}))
     options = ["--images", colours[0].path.parent, "--out", "out.json", "--json"]
     result = call("evaluate", trained_run, "image_info_val.json", *options, status=1)
-    assert json_lines(result) == [dict.fromkeys(METRICS)]
+    assert json_lines(result) == [dict.fromkeys(metric_names())]
     assert "the val split" in result.stderr
     assert "missing.jpg does not exist" in result.stderr
     (entry,) = json.loads((tmp_path / "out.json").read_text())

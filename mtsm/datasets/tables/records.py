@@ -13,6 +13,7 @@ from mtsm.datasets.tables.language import has_lists_of_words
 from mtsm.datasets.tables.stray_separators import repair_rows
 from mtsm.datasets.tables.table import SAMPLE_ROWS, Row, Table, header_score, is_image_name
 from mtsm.errors import DatasetError
+from mtsm.utils.formulas import unguarded
 
 logger = logging.getLogger(__name__)
 
@@ -59,19 +60,20 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
     groups: dict[str, str] = {}
     without_image, without_caption, heading = [], [], Row(0, table.header or []).cell(columns.image)
     flags = [(name, column) for column, name in enumerate(table.header or ()) if is_flag_name(name)]
+    restore = str if table.unit == "entry" else unguarded  # JSON never meets a spreadsheet.
     flagged, broken, with_several = [], [], []
     for row in table.rows:
         names = captions_in(cell) if lists_in(cell := row.shown(columns.image)) else [cell]
         if len(names) != 1:
             with_several.append(row)
             continue
-        name = name_in(names[0])
+        name = name_in(restore(names[0]))
         if name and name == heading:  # The second row of a merged two-row header.
             continue
         if is_flagged((flag, row.cell(column)) for flag, column in flags):
             flagged.append(table.locate(row))
             continue
-        cells = [row.shown(column) for column in columns.captions]
+        cells = [restore(row.shown(column)) for column in columns.captions]
         cells = list(map(value_in, cells)) if len(cells) > 1 else cells
         captions = [text for cell in cells for text in captions_in(cell, lists_are_words)]
         if any(map(is_broken_list, cells)):

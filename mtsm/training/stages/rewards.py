@@ -66,7 +66,7 @@ def _parse(text: str) -> dict[str, float]:
 def _against_references(
     metrics: list[tuple[str, float]], dataset: Dataset, tokenizer: Tokenizer
 ) -> RewardFunction:
-    training = TrainingCaptions([example.captions for example in dataset], tokenizer)
+    training = TrainingCaptions([example.captions for example in dataset], tokenizer, dataset)
     functions = [(get_metric(name).reward(training), weight) for name, weight in metrics]
 
     def reward(token_ids: np.ndarray, images: np.ndarray) -> np.ndarray:

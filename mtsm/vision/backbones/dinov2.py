@@ -8,14 +8,13 @@ from keras import ops
 
 from mtsm.layers.base import Tensor
 from mtsm.utils.pretrained import Pretrained
-from mtsm.vision.backbones.backbone import Backbone
 from mtsm.vision.backbones.vit import (
     EPSILON,
+    VitBackbone,
     VitBlock,
     after_norm,
     dense_layer,
     patch_kernel,
-    standardize,
     to_patches,
     weight_and_bias,
 )
@@ -24,7 +23,7 @@ _CUBIC = -0.75  # PyTorch's bicubic kernel. TensorFlow's has -0.5, which gives o
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
-class Dinov2(Backbone):
+class Dinov2(VitBackbone):
     """A vision transformer, with its layer scales and normalisation gains folded into its kernels.
 
     It takes normalised pixels (images, height, width, 3), with sides that are multiples of
@@ -46,6 +45,7 @@ class Dinov2(Backbone):
     """
 
     model_type = "dinov2"
+    class_tokens = 1
 
     def __init__(
         self,
@@ -90,25 +90,17 @@ class Dinov2(Backbone):
         _load_weights(network, pretrained)
         return network
 
-    def call(self, pixels: Tensor) -> Tensor:
+    def embed(self, pixels: Tensor) -> Tensor:
         images, size = ops.shape(pixels)[0], self.patch_size
         rows, columns = (side // size for side in ops.shape(pixels)[1:3])
         patches = to_patches(pixels, size)
         x = ops.reshape(self.projection(patches), (images, rows * columns, self.width))
         x = ops.cast(x, "float32") + self._positions(rows, columns)
         first = ops.broadcast_to(ops.reshape(self.class_token, (1, 1, -1)), (images, 1, self.width))
-        # Rows alone, because only a matrix product of rank 2 is fused with its bias.
-        x = ops.reshape(ops.concatenate([first, x], axis=1), (-1, self.width))
-        for block in self.blocks:
-            x = block(x, length=rows * columns + 1)
-        x = standardize(x) * self.gain + self.bias
-        return ops.reshape(x, (images, rows * columns + 1, self.width))
+        return ops.concatenate([first, x], axis=1)
 
-    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        tokens = self(pixels)
-        images, height, width, _ = ops.shape(pixels)
-        shape = images, height // self.patch_size, width // self.patch_size, self.width
-        return tokens[:, 0], ops.reshape(tokens[:, 1:], shape)
+    def finish(self, tokens: Tensor) -> Tensor:
+        return tokens[:, 0]
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

@@ -6,16 +6,19 @@ import keras
 import numpy as np
 from keras import ops
 
-from mtsm.errors import WeightsError
 from mtsm.layers.base import Tensor
 from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import Backbone
+from mtsm.vision.backbones.siglip import (
+    embed_patches,
+    load_patches_and_blocks,
+    tanh_gelu,
+    tower_config,
+)
 from mtsm.vision.backbones.vit import (
-    EPSILON,
     VitBlock,
-    after_norm,
     dense_layer,
-    patch_kernel,
+    run_blocks,
     standardize,
     to_patches,
     weight_and_bias,
@@ -66,7 +69,7 @@ class SmolVlmTower(Backbone):
         self.projection = dense_layer(3 * patch_size**2, tower_width, policy)
         self.positions = self.add_weight((self.side**2, tower_width), "zeros", autocast=False)
         self.blocks = [
-            TowerBlock(tower_width, num_heads, inner_width, _tanh_gelu, dtype=policy)
+            TowerBlock(tower_width, num_heads, inner_width, tanh_gelu, dtype=policy)
             for _ in range(num_layers)
         ]
         self.connector = dense_layer(shuffle**2 * tower_width, width, policy)
@@ -75,9 +78,7 @@ class SmolVlmTower(Backbone):
     @classmethod
     def from_pretrained(cls, pretrained: Pretrained, dtype: Any = "float32") -> Self:
         """Return the backbone of a checkpoint in transformers' Idefics3 layout."""
-        config = pretrained.config["vision_config"]
-        if (config["hidden_act"], config["layer_norm_eps"]) != ("gelu_pytorch_tanh", EPSILON):
-            raise WeightsError(f"{pretrained.name} has a vision tower that is not SigLIP's.")
+        config = tower_config(pretrained, "vision_config")
         network = cls(
             pretrained.config["text_config"]["hidden_size"],
             tower_width=config["hidden_size"],
@@ -94,10 +95,7 @@ class SmolVlmTower(Backbone):
 
     def call(self, pixels: Tensor) -> Tensor:
         images, side, width = ops.shape(pixels)[0], self.side, self.tower_width
-        x = ops.cast(self.projection(to_patches(pixels, self.patch_size)), "float32")
-        x = ops.reshape(ops.reshape(x, (images, side**2, width)) + self.positions, (-1, width))
-        for block in self.blocks:
-            x = block(x, length=side**2)
+        x = run_blocks(self.blocks, embed_patches(self, pixels))
         x = to_patches(ops.reshape(standardize(x), (images, side, side, width)), self.shuffle)
         shape = images, side // self.shuffle, side // self.shuffle, self.width
         return ops.reshape(ops.cast(self.connector(x), "float32"), shape)
@@ -124,24 +122,8 @@ class TowerBlock(VitBlock):
         return ops.concatenate(list(map(super().attend, *heads)), axis=-1)
 
 
-def _tanh_gelu(x: Tensor) -> Tensor:
-    # (1 + tanh u) / 2 is sigmoid 2u, which takes half as many passes over the activations.
-    return x * ops.sigmoid(x * (1.5957691216 + 0.0713548163 * x * x))
-
-
 def _load_weights(network: SmolVlmTower, pretrained: Pretrained) -> None:
-    def linear(name: str) -> list[np.ndarray]:
-        return [part.T for part in weight_and_bias(pretrained, name)]
-
-    network.projection.set_weights(patch_kernel(pretrained, f"{_TOWER}.embeddings.patch_embedding"))
-    network.positions.assign(pretrained[f"{_TOWER}.embeddings.position_embedding.weight"])
-    for index, block in enumerate(network.blocks):
-        at = f"{_TOWER}.encoder.layers.{index}"
-        parts = [f"{at}.self_attn.{part}_proj" for part in "qkv"]
-        block.query_key_value.set_weights(after_norm(pretrained, f"{at}.layer_norm1", *parts))
-        block.combine.set_weights(linear(f"{at}.self_attn.out_proj"))
-        block.inner.set_weights(after_norm(pretrained, f"{at}.layer_norm2", f"{at}.mlp.fc1"))
-        block.outer.set_weights(linear(f"{at}.mlp.fc2"))
+    load_patches_and_blocks(network, pretrained, _TOWER)
     last_norm = weight_and_bias(pretrained, f"{_TOWER}.post_layernorm")
     gain, shift = (np.tile(part, network.shuffle**2) for part in last_norm)
     weight = pretrained["model.connector.modality_projection.proj.weight"]

@@ -1,5 +1,6 @@
 """What the vision transformers share. Normalisation gains are folded into the next kernel."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -9,6 +10,7 @@ from keras import ops
 from mtsm.layers.base import Tensor, dense
 from mtsm.layers.heads import attend
 from mtsm.utils.pretrained import Pretrained
+from mtsm.vision.backbones.backbone import Backbone
 
 EPSILON = 1e-6
 
@@ -38,6 +40,62 @@ class VitBlock(keras.layers.Layer):
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Take (images, heads, length, head width), and return (images, length, width)."""
         return attend(query, key, value)
+
+
+class VitBackbone(Backbone):
+    """A vision transformer that can be cut in two, so that its top blocks can be trained.
+
+    A subclass writes `embed` and `finish`. Its tokens are `class_tokens`, then the patches.
+    """
+
+    blocks: list[VitBlock]
+    gain: keras.Variable  # Of the last normalisation, like `bias`.
+    bias: keras.Variable
+    class_tokens = 0
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        """Return what the first block takes: (images, tokens, width), in float32."""
+        raise NotImplementedError
+
+    def finish(self, tokens: Tensor) -> Tensor:
+        """Return each whole image's feature, from the normalised tokens."""
+        raise NotImplementedError
+
+    def call(self, pixels: Tensor) -> Tensor:
+        return self.upper(self.lower(pixels, 0), 0)
+
+    def lower(self, pixels: Tensor, top: int) -> Tensor:
+        """Return the tokens that go into the `top` blocks."""
+        return run_blocks(self.blocks[: len(self.blocks) - top], self.embed(pixels))
+
+    def upper(self, tokens: Tensor, top: int) -> Tensor:
+        """Run the `top` blocks and the last normalisation."""
+        x = run_blocks(self.blocks[len(self.blocks) - top :], tokens)
+        return standardize(x) * self.gain + self.bias
+
+    def upper_weights(self, top: int) -> list[keras.Variable]:
+        """Return the weights that `upper` uses."""
+        blocks = self.blocks[len(self.blocks) - top :]
+        return [*(weight for block in blocks for weight in block.weights), self.gain, self.bias]
+
+    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        rows, columns = (side // self.patch_size for side in ops.shape(pixels)[1:3])
+        return self.describe_tokens(self(pixels), rows, columns)
+
+    def describe_tokens(self, tokens: Tensor, rows: Any, columns: Any) -> tuple[Tensor, Tensor]:
+        """Return what `describe` does, from what `upper` gave."""
+        shape = ops.shape(tokens)[0], rows, columns, self.width
+        return self.finish(tokens), ops.reshape(tokens[:, self.class_tokens :], shape)
+
+
+def run_blocks(blocks: Sequence[VitBlock], tokens: Tensor) -> Tensor:
+    """Pass (images, tokens, width) through the blocks."""
+    images, length, width = ops.shape(tokens)
+    # Rows alone, because only a matrix product of rank 2 is fused with its bias.
+    x = ops.reshape(tokens, (-1, width))
+    for block in blocks:
+        x = block(x, length=length)
+    return ops.reshape(x, (images, length, width))
 
 
 def standardize(x: Tensor) -> Tensor:

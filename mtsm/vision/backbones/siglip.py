@@ -1,0 +1,182 @@
+"""SigLIP 2's image tower (Tschannen et al., 2025), whose blocks SmolVLM's tower has too."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+from keras import ops
+
+from mtsm.errors import WeightsError
+from mtsm.layers.base import Tensor
+from mtsm.layers.heads import attend, split_heads
+from mtsm.utils.pretrained import Pretrained
+from mtsm.vision.backbones.vit import (
+    EPSILON,
+    VitBackbone,
+    VitBlock,
+    after_norm,
+    dense_layer,
+    patch_kernel,
+    standardize,
+    to_patches,
+    weight_and_bias,
+)
+
+# A configuration leaves out the values that are transformers' defaults.
+_DEFAULTS = {
+    "hidden_size": 768,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "intermediate_size": 3072,
+    "image_size": 224,
+    "patch_size": 16,
+    "hidden_act": "gelu_pytorch_tanh",
+    "layer_norm_eps": EPSILON,
+}
+
+
+@keras.saving.register_keras_serializable(package="mtsm")
+class Siglip(VitBackbone):
+    """A vision transformer whose whole-image feature is the embedding that texts are matched to.
+
+    It takes normalised pixels (images, `image_size`, `image_size`, 3), and returns float32 tokens,
+    the patches row by row.
+
+    Args:
+        width, num_layers, num_heads, inner_width: Of the transformer.
+        image_size, patch_size: In pixels.
+
+    Example:
+
+    ```python
+    Siglip()(np.zeros((1, 224, 224, 3), "float32")).shape  # (1, 196, 768)
+    ```
+    """
+
+    model_type = "siglip"
+    mean = deviation = (0.5, 0.5, 0.5)
+
+    def __init__(
+        self,
+        width: int = 768,
+        num_layers: int = 12,
+        num_heads: int = 12,
+        inner_width: int = 3072,
+        image_size: int = 224,
+        patch_size: int = 16,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.width, self.num_heads, self.inner_width = width, num_heads, inner_width
+        self.image_size, self.patch_size, policy = image_size, patch_size, self.dtype_policy
+        self.projection = dense_layer(3 * patch_size**2, width, policy)
+        patches = (image_size // patch_size) ** 2
+        self.positions = self.add_weight((patches, width), "zeros", autocast=False)
+        self.blocks = [
+            VitBlock(width, num_heads, inner_width, tanh_gelu, dtype=policy)
+            for _ in range(num_layers)
+        ]
+        self.gain = self.add_weight((width,), "ones", autocast=False)
+        self.bias = self.add_weight((width,), "zeros", autocast=False)
+        self.head = AttentionPooling(width, num_heads, inner_width, dtype=policy)
+        self.built = True
+
+    @classmethod
+    def from_pretrained(cls, pretrained: Pretrained, dtype: Any = "float32") -> Self:
+        """Return the backbone of a checkpoint in transformers' SigLIP layout."""
+        config = tower_config(pretrained, "vision_config")
+        names = "hidden_size num_hidden_layers num_attention_heads intermediate_size image_size"
+        network = cls(*(config[name] for name in [*names.split(), "patch_size"]), dtype=dtype)
+        load_patches_and_blocks(network, pretrained, "vision_model")
+        gain, bias = weight_and_bias(pretrained, "vision_model.post_layernorm")
+        network.gain.assign(gain)
+        network.bias.assign(bias)
+        network.head.load(pretrained, "vision_model.head")
+        return network
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        return embed_patches(self, pixels)
+
+    def finish(self, tokens: Tensor) -> Tensor:
+        return self.head(tokens)
+
+    def get_config(self) -> dict[str, Any]:
+        names = "width", "num_heads", "inner_width", "image_size", "patch_size"
+        sizes = {name: getattr(self, name) for name in names}
+        return super().get_config() | sizes | {"num_layers": len(self.blocks)}
+
+
+class AttentionPooling(keras.layers.Layer):
+    """One learnt query attends to the tokens, and a feed-forward layer follows."""
+
+    def __init__(self, width: int, num_heads: int, inner_width: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"autocast": False})
+        self.num_heads, policy = num_heads, self.dtype_policy
+        self.query = self.add_weight((1, 1, width), "zeros", autocast=False)
+        self.key_value = dense_layer(width, 2 * width, policy)
+        self.combine = dense_layer(width, width, policy)
+        self.inner = dense_layer(width, inner_width, policy, tanh_gelu)
+        self.outer = dense_layer(inner_width, width, policy)
+        self.built = True
+
+    def call(self, tokens: Tensor) -> Tensor:
+        images, length, width = ops.shape(tokens)
+        pairs = self.key_value(ops.reshape(tokens, (-1, width)))
+        key, value = ops.split(ops.reshape(pairs, (images, length, 2 * width)), 2, axis=-1)
+        query = ops.broadcast_to(ops.cast(self.query, key.dtype), (images, 1, width))
+        mixed = attend(*(split_heads(part, self.num_heads) for part in (query, key, value)))
+        x = ops.cast(self.combine(mixed[:, 0]), "float32")
+        return x + ops.cast(self.outer(self.inner(standardize(x))), "float32")
+
+    def load(self, pretrained: Pretrained, at: str) -> None:
+        """Set the weights. The probe never changes, so it is projected here, once."""
+        weight, bias = (pretrained[f"{at}.attention.in_proj_{x}"] for x in ("weight", "bias"))
+        width = weight.shape[1]
+        self.query.assign(pretrained[f"{at}.probe"] @ weight[:width].T + bias[:width])
+        self.key_value.set_weights([weight[width:].T, bias[width:]])
+        self.combine.set_weights(_linear(pretrained, f"{at}.attention.out_proj"))
+        self.inner.set_weights(after_norm(pretrained, f"{at}.layernorm", f"{at}.mlp.fc1"))
+        self.outer.set_weights(_linear(pretrained, f"{at}.mlp.fc2"))
+
+
+def tower_config(pretrained: Pretrained, key: str) -> dict[str, Any]:
+    """Return one tower's configuration, if the tower is SigLIP's."""
+    config: dict[str, Any] = _DEFAULTS | pretrained.config.get(key, {})
+    if any(config[name] != _DEFAULTS[name] for name in ("hidden_act", "layer_norm_eps")):
+        raise WeightsError(f"{pretrained.name} has a {key} that is not SigLIP's.")
+    return config
+
+
+def tanh_gelu(x: Tensor) -> Tensor:
+    """Return GELU's approximation with tanh."""
+    # (1 + tanh u) / 2 is sigmoid 2u, which takes half as many passes over the activations.
+    return x * ops.sigmoid(x * (1.5957691216 + 0.0713548163 * x * x))
+
+
+def embed_patches(tower: Any, pixels: Tensor) -> Tensor:
+    """Return a tower's projected patches with their positions: (images, patches, width)."""
+    x = ops.cast(tower.projection(to_patches(pixels, tower.patch_size)), "float32")
+    return ops.reshape(x, (ops.shape(pixels)[0], *tower.positions.shape)) + tower.positions
+
+
+def load_patches_and_blocks(tower: Any, pretrained: Pretrained, at: str) -> None:
+    """Set an image tower's `projection`, `positions` and `blocks`."""
+    tower.projection.set_weights(patch_kernel(pretrained, f"{at}.embeddings.patch_embedding"))
+    tower.positions.assign(pretrained[f"{at}.embeddings.position_embedding.weight"])
+    load_blocks(tower.blocks, pretrained, at)
+
+
+def load_blocks(blocks: Sequence[VitBlock], pretrained: Pretrained, tower: str) -> None:
+    """Set the blocks of an image tower or a text tower."""
+    for index, block in enumerate(blocks):
+        at = f"{tower}.encoder.layers.{index}"
+        parts = [f"{at}.self_attn.{part}_proj" for part in "qkv"]
+        block.query_key_value.set_weights(after_norm(pretrained, f"{at}.layer_norm1", *parts))
+        block.combine.set_weights(_linear(pretrained, f"{at}.self_attn.out_proj"))
+        block.inner.set_weights(after_norm(pretrained, f"{at}.layer_norm2", f"{at}.mlp.fc1"))
+        block.outer.set_weights(_linear(pretrained, f"{at}.mlp.fc2"))
+
+
+def _linear(pretrained: Pretrained, name: str) -> list[np.ndarray]:
+    return [part.T for part in weight_and_bias(pretrained, name)]

@@ -1,0 +1,25 @@
+"""SigLIP 2 against transformers' outputs, which tools/siglip_reference.py stored."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mtsm.evaluation.matching import default_matcher
+from tests import tiny_siglip
+from tools.parity import Parity
+
+REFERENCE = np.load(Path(__file__).with_name("siglip.npz"))
+
+
+@pytest.mark.parametrize("kind", ["tiny", pytest.param("real", marks=pytest.mark.slow)])
+def test_both_towers_agree(kind, tiny_matcher):
+    matcher = tiny_matcher if kind == "tiny" else default_matcher()
+    pixels, texts = tiny_siglip.inputs(kind)
+    matcher.extractor.graph  # noqa: B018 (It builds the backbone.)
+    images, tokens = map(np.asarray, matcher.extractor.backbone.describe(pixels.astype("float32")))
+    found = {"images": images, "tokens": tokens.reshape(len(pixels), -1)[:, ::97]}
+    found["texts"] = matcher.text_tower.embed([f" {text.title()}" for text in texts])
+    for name, ours in found.items():
+        references = REFERENCE[f"{kind}/{name}"], REFERENCE[f"{kind}/float64_{name}"]
+        assert (parity := Parity.of(ours, *references)).agrees, (name, parity)
