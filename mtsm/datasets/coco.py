@@ -10,6 +10,7 @@ from mtsm.datasets.flags import is_flagged, warn_of_flagged
 from mtsm.datasets.json_files import field
 from mtsm.datasets.reading import clean_captions, int_if_integral
 from mtsm.datasets.splits import split_in_name
+from mtsm.datasets.tables.table import CAPTION_NAMES, best_named
 from mtsm.errors import DatasetError
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,8 @@ def matches(document: Any) -> bool:
     annotations = document.get("annotations")
     if document["images"] and annotations and isinstance(annotations, list):
         return any(isinstance(entry, dict) and "caption" in entry for entry in annotations)
-    return any(isinstance(image, dict) and "file_name" in image for image in document["images"][:1])
+    first = next((image for image in document["images"][:1] if isinstance(image, dict)), {})
+    return "file_name" in first and not best_named(first, CAPTION_NAMES[:1])
 
 
 def read(document: Any, path: Path) -> list[Record]:

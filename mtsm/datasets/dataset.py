@@ -22,6 +22,7 @@ class Record:
     Attributes:
         group: Images of the same group stay in the same split.
         location: The full path that the caption file gives, if `name` is only part of it.
+        alias: What a workbook's cell stores, if it shows `name` in its place.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Record:
     captions: tuple[str, ...]
     group: str | None = None
     location: str | None = None
+    alias: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

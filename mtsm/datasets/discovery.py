@@ -76,12 +76,12 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
     files = first_that_read(_candidates(folder, options))
     if not files and (records := sidecars.read(folder, options.encoding)):
         files = [CaptionFile(folder, "text files", records)]
+    documents = (_with_suffix(folder.glob(pattern), (".json",)) for pattern in ("*", "[!.]*/*"))
+    files = files or first_that_read((formats.read_wrapped, paths) for paths in documents)
     if not files and (found := shards.find(list(walk_files(folder)))):
         for passed_over in errors.values():
             logger.warning("%s It is passed over.", passed_over)
         return shards.read(found, folder, options)
-    documents = (_with_suffix(folder.glob(pattern), (".json",)) for pattern in ("*", "[!.]*/*"))
-    files = files or first_that_read((formats.read_wrapped, paths) for paths in documents)
 
     # A stray file must not block the folder, and a broken split must not go unnoticed.
     has_splits = any(split_in_name(file.path.stem) for file in files)
@@ -99,7 +99,9 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
             logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
     if files[0].path != folder and sidecars.pair_up(folder.iterdir()):
         logger.warning("%s is read, and not the text files beside the images.", files[0].path)
-    for path in shards.find(sorted(folder.iterdir()))[:1] if files[0].columns else ():
+    for path in (
+        shards.find([*folder.glob("*"), *folder.glob("*/*.tar")])[:1] if files[0].columns else ()
+    ):
         logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
     return _single_data_set(files, folder)
 
@@ -150,7 +152,8 @@ def _with_suffix(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]
 def _with_inferred_split(file: CaptionFile, neighbours: Iterable[Path], root: Path) -> CaptionFile:
     """Infer the split of a table with no split column from split lists, its name or its folder."""
     path = file.path
-    if not file.columns or any(record.split for record in file.records):
+    is_named_tokens = file.format == "flickr8k" and canonical_split(path.stem)
+    if not (file.columns or is_named_tokens) or any(record.split for record in file.records):
         return file
     file = file._replace(records=split_lists.apply(file.records, path.parent))
     # A lone `test.csv` may be a trial file rather than a test split.

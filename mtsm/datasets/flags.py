@@ -6,6 +6,19 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+_TRUE = (
+    "true",
+    "t",
+    "1",
+    "1.0",
+    "yes",
+    "y",
+    "x",
+    "wahr",
+    "vrai",
+    "verdadero",
+)  # Excel translates it.
+
 logger = logging.getLogger(__name__)
 
 
@@ -17,10 +30,7 @@ def is_flag_name(name: str) -> bool:
 
 def is_flagged(fields: Iterable[tuple[str, Any]]) -> bool:
     """Say whether any of a caption's named values is a flag that is set."""
-    return any(
-        is_flag_name(name) and str(value).strip().lower() in ("true", "1", "1.0", "yes")
-        for name, value in fields
-    )
+    return any(is_flag_name(name) and str(value).strip().lower() in _TRUE for name, value in fields)
 
 
 def warn_of_flagged(places: Sequence[str]) -> None:

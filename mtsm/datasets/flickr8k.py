@@ -7,12 +7,13 @@ from pathlib import Path
 
 from mtsm.datasets import split_lists
 from mtsm.datasets.dataset import Record
+from mtsm.datasets.missing_splits import fill_missing_splits
 from mtsm.datasets.reading import clean_captions, first_lines
 from mtsm.datasets.tables.table import SUFFIX_PATTERN
 from mtsm.errors import DatasetError
 
 # A tag, as in `NAME#zhc#0`, gives the language or the annotator.
-_LINE = re.compile(r"([^\t]+?)(?:#([A-Za-z][\w-]*))?#\d+(?:\s(.*))?")
+_LINE = re.compile(r"([^\t]+?)(?:#([A-Za-z][\w#-]*))?#\d+(?:(?: [-–|;:](?= ))?\s(.*))?")
 # False matches of `_LINE`, such as the row `a.jpg,Player #1 kicks`, or the title `Batch #2 of 3`.
 _NOT_A_NAME = re.compile(rf'^"|{SUFFIX_PATTERN}[,;| ]|[\s,;|]$')
 
@@ -54,7 +55,7 @@ def read(text: str, path: Path) -> list[Record]:
     splits = split_lists.read_flickr8k(path.parent)
     if not captions.keys() & splits.keys():
         records = [Record(n, n, None, clean_captions(captions[n])) for n in sorted(captions)]
-        return split_lists.apply(records, path.parent)
+        return fill_missing_splits(split_lists.apply(records, path.parent))
     return [
         Record(name, name, split, clean_captions(captions[name]))
         for name in sorted(captions.keys() | splits.keys())
@@ -64,5 +65,5 @@ def read(text: str, path: Path) -> list[Record]:
 
 def _unquoted(caption: str) -> str:
     """Undo a spreadsheet's quoting. Flickr8k's captions have quotes, but never doubled ones."""
-    is_quoted = '""' in caption and re.fullmatch(r'"(?:[^"]|"")*"', caption)
+    is_quoted = re.search(r'""|\w, ', caption) and re.fullmatch(r'"(?:[^"]|"")*"', caption)
     return caption[1:-1].replace('""', '"') if is_quoted else caption

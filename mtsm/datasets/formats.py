@@ -12,7 +12,7 @@ from mtsm.datasets.image_names import portable
 from mtsm.datasets.json_files import read_json
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import read_text
-from mtsm.datasets.splits import split_in_name
+from mtsm.datasets.splits import canonical_split, split_in_name
 from mtsm.datasets.tables import delimited, objects, records, workbook
 from mtsm.datasets.tables.table import Table
 from mtsm.errors import DatasetError
@@ -54,7 +54,11 @@ def read_wrapped(path: Path, options: ReadOptions) -> CaptionFile | None:
     """Read a JSON object that holds its entries under a key, or under a key for each split."""
     if path.suffix.lower() != ".json":
         return None
-    tables = objects.wrapped_tables(read_json(path, options.encoding), path, options)
+    tables = objects.wrapped_tables(document := read_json(path, options.encoding), path, options)
+    if "annotations" in tables and coco.file_names(document):  # Its ids are not its files' names.
+        raise DatasetError(
+            f"{path} is like COCO's, but no annotation has a 'caption'. Rename the key."
+        )
     return _read_sheets(tables, path, "json", options)
 
 
@@ -101,7 +105,7 @@ def _read_sheets(
         raise errors[0]
     for sheet_error in errors:
         logger.warning("%s It is passed over.", sheet_error)
-    if len(sheets) < 2:
+    if len(sheets) < 2 and not (format_name == "json" and any(map(canonical_split, sheets))):
         return next(iter(sheets.values()), None)
     if not all(map(split_in_name, sheets)):
         names = ", ".join(map(repr, sheets))

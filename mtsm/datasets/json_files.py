@@ -48,7 +48,7 @@ def require_depth(path: Path | str, depth: int) -> None:
 
 
 def as_object(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    """Return a dictionary in which a repeated key keeps all its values. Its lists are joined."""
+    """Return a dictionary in which a repeated key keeps all its values. Lists of objects join."""
     if len(unique := dict(pairs)) == len(pairs):
         return unique
     grouped: dict[str, dict[str, Any]] = {}
@@ -64,7 +64,7 @@ def each_pair(entry: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _joined(values: list[Any]) -> Any:
-    if all(isinstance(value, list) for value in values):
+    if all(isinstance(x, list) and not any(isinstance(y, str) for y in x) for x in values):
         return [item for value in values for item in value]
     return values[0] if len(values) == 1 else Repeated(values)
 

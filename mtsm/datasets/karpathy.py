@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from mtsm.datasets.dataset import Record
+from mtsm.datasets.flags import is_flagged, warn_of_flagged
 from mtsm.datasets.json_files import field
 from mtsm.datasets.reading import clean_captions
 from mtsm.datasets.splits import canonical_split
@@ -20,10 +21,14 @@ def matches(document: Any) -> bool:
 
 def read(document: Any, path: Path) -> list[Record]:
     """Return a record for each entry of `images`."""
-    return [_record(image, f"{path}, images[{i}]") for i, image in enumerate(document["images"])]
+    flagged: list[str] = []
+    images = enumerate(document["images"])
+    records = [_record(image, f"{path}, images[{i}]", flagged) for i, image in images]
+    warn_of_flagged(flagged)
+    return records
 
 
-def _record(image: Any, where: str) -> Record:
+def _record(image: Any, where: str, flagged: list[str]) -> Record:
     name = field(image, "filename", (str,), where)
     if image.get("filepath"):
         name = f"{field(image, 'filepath', (str,), where)}/{name}"
@@ -37,7 +42,9 @@ def _record(image: Any, where: str) -> Record:
     # `imgid` is only a row number; `cocoid` is what COCO's own tools expect.
     image_id = field(image, "cocoid", (int, str), where) if "cocoid" in image else name
     sentences = field(image, "sentences", (list,), where)
-    return Record(name, image_id, split, clean_captions([_text(s, where) for s in sentences]))
+    kept = [s for s in sentences if not (isinstance(s, dict) and is_flagged(s.items()))]
+    flagged += [where] * (len(sentences) - len(kept))
+    return Record(name, image_id, split, clean_captions([_text(s, where) for s in kept]))
 
 
 def _text(sentence: Any, where: str) -> str:

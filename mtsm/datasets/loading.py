@@ -15,9 +15,13 @@ from mtsm.datasets.image_finder import ImageFinder, default_roots
 from mtsm.datasets.image_names import portable
 from mtsm.datasets.image_numbers import number_in
 from mtsm.datasets.in_memory import write_table
+from mtsm.datasets.missing_splits import fill_missing_splits
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
 from mtsm.datasets.splits import seeded_splits
+from mtsm.datasets.tables.language import is_machine_text, is_mostly
+from mtsm.datasets.tables.table import SAMPLE_ROWS
 from mtsm.errors import DatasetError
+from mtsm.images.containers import container_of
 from mtsm.utils.collector import collector_paused
 from mtsm.utils.files import PathLike, is_file, local_path
 
@@ -54,7 +58,7 @@ def load_dataset(
     if not records:
         raise DatasetError(f"{source} names no images.")
     is_custom = first.format not in ("flickr8k", "coco", "karpathy")
-    records = _fill_missing_splits(records) if is_custom else _with_seeded_splits(records, seed)
+    records = fill_missing_splits(records) if is_custom else _with_seeded_splits(records, seed)
 
     roots = default_roots(first.path)
     if images is not None:
@@ -63,6 +67,15 @@ def load_dataset(
         roots = [source]
     finder = ImageFinder(roots, records, is_explicit=images is not None)
     paths = list(map(finder.find, records))
+    if any(r.alias and not is_file(found) for r, found in zip(records, paths, strict=True)):
+        # A workbook's files may be named as its cells are stored, and not as they are shown.
+        stored = [
+            dataclasses.replace(r, name=r.alias, image_id=r.alias) if r.alias else r
+            for r in records
+        ]
+        other = ImageFinder(roots, stored, is_explicit=images is not None)
+        if sum(map(is_file, others := list(map(other.find, stored)))) > sum(map(is_file, paths)):
+            records, paths, finder = stored, others, other
     if is_custom:
         records, paths = _with_restored_ids(records, paths, finder)
     if reading.split_column == NO_COLUMN:
@@ -73,7 +86,12 @@ def load_dataset(
     pairs = zip(records, paths, strict=True)
     examples = [Example(r.name, r.image_id, r.split, r.captions, path) for r, path in pairs]
     examples.sort(key=lambda example: (example.name, example.split or ""))
-    _warn_of_leaks("images", [(str(example.path), example.split) for example in examples])
+    # Two shards may hold one image, which then has one name and two paths.
+    places = (one.name if container_of(one.path) else str(one.path) for one in examples)
+    _warn_of_leaks("images", list(zip(places, (one.split for one in examples), strict=True)))
+    sample = [caption for example in examples[:SAMPLE_ROWS] for caption in example.captions]
+    if not first.columns and is_mostly(is_machine_text, sample):  # A table has said so already.
+        logger.warning("The captions of %s look like ids or addresses: %.80r.", source, sample[0])
     _warn_of_leaks("groups", [(record.group, record.split) for record in records])
     folder = Path(images) if images else None
     provenance = (
@@ -146,23 +164,6 @@ def _with_folder_splits(
     if outside := [p for p, split in zip(paths, splits, strict=True) if not split and is_file(p)]:
         logger.warning("The folders do not give the splits, because %s is in none.", outside[0])
         return records
-    return [dataclasses.replace(r, split=s) for r, s in zip(records, splits, strict=True)]
-
-
-def _fill_missing_splits(records: list[Record]) -> list[Record]:
-    """Where a table gives only some images a split, decide the split of the others."""
-    if not any(record.split for record in records):
-        return records
-    by_group = {r.group: r.split for r in records if r.group and r.split}
-    splits = [record.split or by_group.get(record.group or "") for record in records]
-    if num_missing := splits.count(None):
-        fallback = None if "train" in splits else "train"
-        outcome = "are training data" if fallback else "are not used"
-        example = records[splits.index(None)].name
-        logger.warning(
-            "Images with no split, which %s: %d, from %s.", outcome, num_missing, example
-        )
-        splits = [split or fallback for split in splits]
     return [dataclasses.replace(r, split=s) for r, s in zip(records, splits, strict=True)]
 
 

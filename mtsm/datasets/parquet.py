@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from mtsm.datasets.image_columns import choose_image_column
 from mtsm.datasets.json_files import require_depth
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import require_size
-from mtsm.datasets.tables.table import IMAGE_NAMES, best_named
+from mtsm.datasets.tables.table import is_caption_name
 from mtsm.errors import DatasetError
 from mtsm.images.containers import open_parquet
 
@@ -35,7 +36,10 @@ def _read(file: Any, path: Path, options: ReadOptions) -> tuple[str | None, list
         x for x in leaves if x.physical_type == "BYTE_ARRAY" and x.logical_type.type == "NONE"
     ]
     names = [n for n in file.schema_arrow.names if any(_is_under(x.path, n) for x in binary)]
-    column = _image_column(names, path, options)
+    column = choose_image_column(
+        every := file.schema_arrow.names, names, options.image_column, path
+    )
+    binary = [x for x in binary if not (x.path != column and is_caption_name(x.path))]
     # Lists of numbers are embeddings or boxes, which can be far larger than the captions.
     wanted = [
         leaf.path
@@ -47,7 +51,8 @@ def _read(file: Any, path: Path, options: ReadOptions) -> tuple[str | None, list
     size = 0
     for batch in file.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
         require_size(path, size := size + batch.nbytes + batch.num_rows)
-        rows += batch.to_pylist(maps_as_pydicts="lossy")
+        found = batch.to_pylist(maps_as_pydicts="lossy")
+        rows += ({name: _decoded(row.get(name)) for name in every} for row in found)
     return column, [row | {column: _name_in(row.get(column))} if column else row for row in rows]
 
 
@@ -55,15 +60,8 @@ def _is_under(leaf: str, column: str) -> bool:
     return leaf == column or leaf.startswith(f"{column}.")
 
 
-def _image_column(names: list[str], path: Path, options: ReadOptions) -> str | None:
-    if options.image_column in names:
-        return str(options.image_column)
-    if len(names) > 1 and len(names := best_named(names, IMAGE_NAMES) or names) > 1:
-        raise DatasetError(
-            f"In {path}, {', '.join(map(repr, names))} could hold the image. Choose with "
-            "--image-column."
-        )
-    return next(iter(names), None)
+def _decoded(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value  # Text without its annotation.
 
 
 def _name_in(value: Any) -> Any:

@@ -3,14 +3,15 @@
 import collections
 import dataclasses
 import posixpath
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mtsm.datasets import parquet, webdataset
+from mtsm.datasets import parquet, split_lists, webdataset
 from mtsm.datasets.caption_file import CaptionFile
 from mtsm.datasets.read_options import ReadOptions
-from mtsm.datasets.splits import split_in_name
+from mtsm.datasets.splits import canonical_split, split_in_name
 from mtsm.datasets.tables import objects, records
 from mtsm.datasets.tables.cells import name_in
 from mtsm.datasets.tables.table import is_image_name
@@ -18,6 +19,7 @@ from mtsm.errors import DatasetError
 from mtsm.images.containers import PARQUET_SUFFIXES, TAR_SUFFIXES, find_member
 
 _NAME = "file_name"
+_NUMBERED = re.compile(r"(.+)-\d+-of-\d+")
 
 
 class _Sample(NamedTuple):
@@ -27,6 +29,7 @@ class _Sample(NamedTuple):
     name: Any = None
     location: Path | None = None
     identity: str | None = None
+    column: str = _NAME
 
 
 def is_shard(path: Path) -> bool:
@@ -43,9 +46,12 @@ def find(paths: list[Path]) -> list[Path]:
 def read(paths: list[Path], root: Path, options: ReadOptions) -> list[CaptionFile]:
     """Return each shard's records, with the split that its name or its folder gives."""
     folders = {tuple(p for p in _parts(path, root)[:-1] if not split_in_name(p)) for path in paths}
+    numbered = (match[1] for path in paths if (match := _NUMBERED.match(path.name)))
+    if len(kinds := {name for name in numbered if not split_in_name(name)}) > 1:
+        folders = {(f"{name}-*",) for name in kinds}
     if len(folders) > 1:
         names = ", ".join(str(root.joinpath(*parts)) for parts in sorted(folders)[:10])
-        raise DatasetError(f"{root} has several data sets: {names}. Name the folder to use.")
+        raise DatasetError(f"{root} has several data sets: {names}. Name a folder that has one.")
     by_shard = {path: list(_samples(path, root, options)) for path in paths}
     identities = collections.defaultdict(set)
     for samples in by_shard.values():
@@ -56,8 +62,20 @@ def read(paths: list[Path], root: Path, options: ReadOptions) -> list[CaptionFil
     files = []
     for path, samples in by_shard.items():
         splits = filter(None, map(split_in_name, reversed(_parts(path, root))))
-        files.append(_as_file(path, samples, taken, options).in_split(next(splits, None)))
+        file = _as_file(path, samples, taken, options).in_split(next(splits, _split_of(root)))
+        if not any(record.split for record in file.records):
+            file = file._replace(records=split_lists.apply(file.records, path.parent))
+        files.append(file)
     return files
+
+
+def _split_of(folder: Path) -> str | None:
+    """Return the split that a folder is named for, if one beside it is named for another."""
+    split = canonical_split(folder.absolute().name)
+    beside = (
+        {canonical_split(one.name) for one in folder.absolute().parent.iterdir()} if split else ()
+    )
+    return split if set(beside) - {split, None} else None
 
 
 def _parts(path: Path, root: Path) -> tuple[str, ...]:
@@ -74,13 +92,13 @@ def _samples(path: Path, root: Path, options: ReadOptions) -> Iterator[_Sample]:
         if column is None:
             yield _Sample(values)
             continue
-        name, location = values.pop(column), path / column / str(row)
+        name, location = values[column], path / column / str(row)
         if key := _key(path, location):
             names = name, *(value for title, value in values.items() if "name" in title.lower())
             name = next((n for n in names if isinstance(n, str) and is_image_name(n)), key)
-            yield _Sample(values, posixpath.basename(name_in(name)), location, key)
+            yield _Sample(values, posixpath.basename(name_in(name)), location, key, column)
         else:
-            yield _Sample(values, name or "")
+            yield _Sample(values, name or "", column=column)
 
 
 def _key(path: Path, location: Path) -> str | None:
@@ -103,9 +121,9 @@ def _as_file(
         if sample.identity:
             name = name_in(sample.identity if name in taken else name)
             locations[name] = str(sample.location)
-        entries.append(sample.values if name is None else sample.values | {_NAME: name})
+        entries.append(sample.values if name is None else sample.values | {sample.column: name})
     if any(sample.name is not None for sample in samples):
-        options = dataclasses.replace(options, image_column=_NAME)
+        options = dataclasses.replace(options, image_column=samples[0].column)
     table = objects.as_table(entries, str(path), options)
     parsed = records.read(table, options) if table and entries else ([], {"image": _NAME})
     if parsed is None or table is None:

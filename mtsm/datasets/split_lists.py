@@ -15,9 +15,11 @@ from mtsm.datasets.tables.table import is_image_name
 from mtsm.images.loading import IMAGE_SUFFIXES
 
 _SUFFIXES = (".txt", ".lst", ".list")
-_FOLDERS = ("split", "splits", "imagesets")
+_FOLDER = re.compile(r"(?i).*splits?|imagesets")
 # With no word boundary, as in `flickr8ktrain.txt` or `valset.txt`.
 _JOINED_SPLIT = re.compile(r"(?i).*?(?<!train)(train|val|dev|test)(set|list|ids|images)?")
+
+_LABEL = re.compile(r"(?<=\.[A-Za-z]{3}) \d+$")  # A class, as in `dog.jpg 7`.
 
 Splits = dict[str, set[str | None]]  # For each image's name, the splits that list it.
 
@@ -32,8 +34,10 @@ def matches(path: Path) -> bool:
 
 
 def read_flickr8k(folder: Path) -> Splits:
-    """Read the lists with names like `Flickr_8k.trainImages.txt`."""
-    return _read(filter(_is_flickr8k_list, folder.iterdir()))
+    """Read the lists with names like `Flickr_8k.trainImages.txt`, if no split has another kind."""
+    paths = list(filter(_is_flickr8k_list, folder.iterdir()))
+    others = set(map(_split_of, filter(matches, folder.iterdir()))) - set(map(_split_of, paths))
+    return {} if others else _read(paths)
 
 
 def apply(records: list[Record], folder: Path) -> list[Record]:
@@ -57,13 +61,14 @@ def apply(records: list[Record], folder: Path) -> list[Record]:
 
 
 def _choose(folder: Path) -> list[Path]:
-    """Return the lists with the usual names, or else the others if they make a whole set."""
+    """Return the lists with the usual names, and any for other splits. Or else a whole set."""
     beside = sorted(folder.iterdir())
-    inner = [p for f in beside if f.name.lower() in _FOLDERS and f.is_dir() for p in f.iterdir()]
+    inner = [p for f in beside if _FOLDER.fullmatch(f.name) and f.is_dir() for p in f.iterdir()]
     lists = list(filter(matches, beside + inner))
     usual = [p for p in lists if _is_flickr8k_list(p) or canonical_split(p.stem)]
     if usual := [path for path in usual if path.parent == folder]:
-        return usual
+        covered = set(map(_split_of, usual))
+        return usual + [path for path in lists if _split_of(path) not in covered]
     if (named := set(map(_split_of, lists))) and not named > {"train"}:
         logger.warning(
             "%s is not taken for a list of a split, since that needs lists of train and of "
@@ -78,7 +83,7 @@ def _read(paths: Iterable[Path]) -> Splits:
     splits = collections.defaultdict(set)
     for path in sorted(paths):
         for name in filter(None, map(str.strip, read_text(path).split("\n"))):
-            splits[name].add(_split_of(path))
+            splits[_LABEL.sub("", name)].add(_split_of(path))
     return dict(splits)
 
 
@@ -93,7 +98,8 @@ def _is_flickr8k_list(path: Path) -> bool:
 
 
 def _is_name(line: str) -> bool:
-    return not re.search(r"[\t,;|]\s*\S", line) and (" " not in line or is_image_name(line))
+    name = _LABEL.sub("", line)
+    return not re.search(r"[\t,;|]\s*\S", name) and (" " not in name or is_image_name(name))
 
 
 def _base(name: str) -> str:

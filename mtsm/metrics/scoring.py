@@ -1,17 +1,22 @@
 """Score captions against references."""
 
 import dataclasses
+import json
 import logging
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from mtsm.datasets.dataset import ImageId
 from mtsm.datasets.image_ids import match_ids
+from mtsm.datasets.tables.language import has_lists_of_words
 from mtsm.errors import DatasetError, ScoringError
 from mtsm.metrics import java, tokenizer
 from mtsm.metrics.coco import bleu_statistics
 from mtsm.metrics.metric import Corpus, Result, get_metric, metric_names
 from mtsm.metrics.units import Unit, choose_units
+
+_SAMPLE = 200
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +99,7 @@ def score_with(
     """Do what `score` does, with these metrics. `note` gets what a reader of the scores needs."""
     if not captions:
         raise DatasetError("There are no captions to score.")
-    references = {key: [own] if isinstance(own, str) else own for key, own in references.items()}
+    references = {key: _as_list(own) for key, own in references.items()}
     ids = match_ids(captions, references, names or {})
     if missing := [key for key in captions if key not in ids or not references[ids[key]]]:
         raise DatasetError(
@@ -102,6 +107,10 @@ def score_with(
             f"as {missing[0]!r}. Check that the predictions and references are of one data set."
         )
     groups = [[caption, *references[ids[key]]] for key, caption in captions.items()]
+    if wrong := [text for group in groups for text in group if not isinstance(text, str)]:
+        raise DatasetError(f"A caption or a reference is text, and not {wrong[0]!r:.60}.")
+    if has_lists_of_words([json.dumps(group[1:]) for group in groups[:_SAMPLE]]):
+        note("The references look like lists of words, and each word counts as one. Join them.")
     # Java cannot be sent a lone surrogate, and é must match é however it was typed.
     groups = [
         [unicodedata.normalize("NFC", text.encode(errors="replace").decode()) for text in group]
@@ -126,6 +135,10 @@ def score_with(
     per_image = {image_id: row(index) for index, image_id in enumerate(captions)}
     counts = dict(zip(captions, bleu_statistics(corpus).counts, strict=True))
     return Scores(row(None), per_image, dict(captions), counts, by_characters)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def _tokenize(

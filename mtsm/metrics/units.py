@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from mtsm.utils.scripts import UNSPACED_LETTER, is_unspaced
 
 _MIN_WORDS = 4  # BLEU-4 needs as many.
+_MAX_WORD_LETTERS = 6  # On average. Thai puts spaces between phrases.
 
 
 class Unit(enum.Enum):
@@ -23,7 +24,11 @@ def choose_units(groups: Sequence[Sequence[str]]) -> list[Unit]:
 
     A script without spaces is scored by characters, unless both sides have been split into words.
     """
-    candidates = {i for i, group in enumerate(groups) if _is_in_unspaced_script(group[1:])}
+    candidates = {
+        i
+        for i, group in enumerate(groups)
+        if any(map(_is_in_unspaced_script, (group[:1], group[1:])))
+    }
     captions = [groups[index][0] for index in candidates]
     references = [text for index in candidates for text in groups[index][1:]]
     by_character = candidates if _run_together(captions) or _run_together(references) else set()
@@ -34,13 +39,17 @@ def choose_units(groups: Sequence[Sequence[str]]) -> list[Unit]:
 
 
 def _is_in_unspaced_script(texts: Sequence[str]) -> bool:
-    rest, count = UNSPACED_LETTER.subn(" ", " ".join(texts))
-    return count > 2 * len(re.findall(r"[^\W\d]+", rest))  # Not English that quotes a sign.
+    rest, count = UNSPACED_LETTER.subn("", " ".join(texts))
+    return count > 2 * len(re.findall(r"[^\W\d]\S*", rest))  # Not English that quotes a sign.
 
 
 def _run_together(texts: Sequence[str]) -> bool:
-    count = sum(len(text.split()) < _MIN_WORDS or is_unspaced(text) for text in texts)
-    return 2 * count > len(texts)
+    def has_no_words(text: str) -> bool:
+        count = len(text.split())
+        has_phrases = len(UNSPACED_LETTER.findall(text)) > _MAX_WORD_LETTERS * count
+        return count < _MIN_WORDS or has_phrases or is_unspaced(text)
+
+    return 2 * sum(map(has_no_words, texts)) >= len(texts) > 0
 
 
 def _word_unit(text: str) -> Unit:

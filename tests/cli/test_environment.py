@@ -74,11 +74,11 @@ def files_limited_to(size):
 @pytest.mark.parametrize(
     "name",
     [
-        *("table", "sidecars", "evaluate", "report", "extract", "import", "train"),
-        pytest.param("export", marks=pytest.mark.slow),
+        *("table", "sidecars", "evaluate", "report", "extract", "import", "train", "export"),
         soak("gallery"),
     ],
 )
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_leaves_earlier_files_whole(
     name, trained_run, colours, colours_folder, tiny_changes, capfd
 ):

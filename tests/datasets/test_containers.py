@@ -89,6 +89,7 @@ def test_a_container_gives_the_records_keys_and_pixels_of_the_files(colours, tmp
     assert "does not exist" not in call("inspect", tmp_path, "--records").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [as_parquet, as_webdataset])
 def test_a_container_trains_evaluates_and_reports(
     write, colours, colours_folder, tiny_changes, tmp_path, monkeypatch
@@ -132,6 +133,44 @@ def test_a_chat_in_parquet_with_a_list_of_images(tmp_path):
     ]
     (one,) = mtsm.load_dataset(write_parquet(tmp_path / "c.parquet", rows))
     assert (one.captions, tuple(load_image(one.path)[0, 0])) == (("Red",), (255, 0, 0))
+
+
+def test_masks_and_embeddings_are_not_the_image(tmp_path):
+    write_files(tmp_path, {"a.png": RED})
+    row = {"image": "a.png", "caption": b"A wall", "other": "Not this", "embedding": b"\1\2"}
+    frame = pd.DataFrame({"image": ["a.png"], "caption": ["A wall"], "mask": [np.zeros((8, 8))]})
+    members = [
+        ("a.png", RED),
+        ("a.mask.png", BLUE),
+        ("a.txt", "A wall"),
+        ("a.json", '{"captions": "B"}'),
+    ]
+    for dataset in (
+        mtsm.load_dataset(write_parquet(tmp_path / "c.parquet", [row]), caption_columns=2),
+        mtsm.load_dataset(frame, tmp_path),
+        mtsm.load_dataset(write_tar(tmp_path / "c.tar", members)),
+    ):
+        assert rows_of(dataset) == [("a.png", "train", ["A wall"])]
+
+
+def test_shards_keep_their_folders_split_and_a_leak_is_named(tmp_path, caplog):
+    for split in "train", "test":
+        write_parquet(tmp_path / split / "0.parquet", [{"image": RED, "text": "A wall"}])
+    assert mtsm.load_dataset(tmp_path / "test").splits == {"test": 1}
+    assert mtsm.load_dataset(tmp_path).splits == {"train": 1, "test": 1}
+    assert "in two splits" in caplog.text
+
+
+def test_grouped_captions_columns_and_open_files(tmp_path):
+    frame = pd.DataFrame({"image": ["a.png"] * 2, "caption": ["A wall", "A red wall"]})
+    for data in (
+        frame.groupby("image").caption.unique().reset_index(),
+        frame.to_dict("list"),
+        frame.to_numpy(),
+        [(io.BytesIO(RED), ["A wall", "A red wall"])],
+    ):
+        (one,) = mtsm.load_dataset(data, write_files(tmp_path, {"a.png": RED}))
+        assert (one.captions, one.path.read_bytes()) == (("A wall", "A red wall"), RED)
 
 
 def nested(depth):

@@ -65,6 +65,26 @@ SHAPES = {
         "image": name,
         "captions": [{"text": "Blurry", "is_rejected": True}, {"text": text, "is_rejected": False}],
     },
+    "DeepSeek-VL": lambda name, text: {
+        "image": name,
+        "conversation": turns("role", "content", ("<|User|>", ASK), ("<|Assistant|>", text)),
+    },
+    "columns of turns": lambda name, text: {
+        "image": name,
+        "chat": {"from": ["human", "gpt"], "value": [ASK, text]},
+        "caption_type": "short",
+    },
+    "a printed chat": lambda name, text: {
+        "image": name,
+        "chat": json.dumps([{"question": ASK, "answer": text}]),
+    },
+    "lists of flags": lambda name, text: {
+        "image": name,
+        "captions": ["Too dark", text],
+        "is_precanned": [True, False],
+    },
+    "about the caption": lambda name, text: {"image": name, "text": text, "caption_model": "big"},
+    "a status": lambda name, text: {"image": name, "prompt": text, "output": "ok"},
     "an id first": lambda name, text: {"image": name, "caption_id": "c7", "text": text},
     "an address first": lambda name, text: {
         "file": name,
@@ -107,6 +127,46 @@ def test_a_language_must_be_chosen(tmp_path, entry):
         load(tmp_path, {"c.json": [entry | {"image": "a.jpg"}]})
     assert mtsm.load_dataset(tmp_path, caption_columns="en").captions == ["A dog"]
     assert mtsm.load_dataset(tmp_path, caption_columns="de").captions == ["Ein Hund"]
+
+
+def test_nested_notes_do_not_displace_a_plain_sentence(tmp_path):
+    entry = {"image": "a.jpg", "title": "A dog", "exif": {"ImageDescription": "DIGITAL CAMERA"}}
+    assert load(tmp_path, {"c.json": [entry]}).captions == ["A dog"]
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (f"image,prompt,label\na.jpg,{ASK},A dog", "are in 'prompt', and no captions are read"),
+        ("image,lang,caption\na.jpg,en,A dog\na.jpg,de,Ein Hund", "languages de, en"),
+    ],
+)
+def test_a_doubtful_choice_is_named(tmp_path, caplog, text, warning):
+    load(tmp_path, {"c.csv": text})
+    assert warning in caplog.text
+
+
+def test_ids_are_not_taken_for_file_names_beside_a_list_of_images(tmp_path):
+    document = {"images": [{"id": 1, "file_name": "2.jpg"}]}
+    with pytest.raises(DatasetError, match="no annotation has a 'caption'"):
+        load(tmp_path, {"c.json": document | {"annotations": [{"image_id": 1, "text": "A dog"}]}})
+
+
+@pytest.mark.parametrize(
+    ("files", "splits"),
+    [
+        ({"train.txt": "a.jpg", "test_2016_flickr.txt": "b.jpg"}, ["train", "test"]),
+        ({"trainImages.txt": "a.jpg", "Flickr_8k.val.txt": "b.jpg"}, ["train", "val"]),
+        ({"trainval.txt": "a.jpg", "test.txt": "b.jpg"}, ["train", "test"]),
+        (
+            {"image_splits/train.txt": "a.jpg 3", "image_splits/val.txt": "b.jpg 0"},
+            ["train", "val"],
+        ),
+    ],
+)
+def test_lists_with_mixed_names_lose_no_image(tmp_path, files, splits):
+    dataset = load(tmp_path, files | {"tokens.txt": "a.jpg#0\tA dog\nb.jpg#0\tA cat"})
+    assert [one.split for one in dataset] == splits
 
 
 def test_later_answers_and_chats_of_several_images_are_counted(tmp_path, caplog):
@@ -195,7 +255,15 @@ def test_a_guessed_column_without_sentences_is_named(tmp_path, caplog, value):
 
 @pytest.mark.parametrize(
     "line",
-    ["{}.jpg#0\t{}", "{}.jpg#zhc#0 {}", "{}#enc#3\u3000{}", "{}.jpg#en#0|{}", "{}.jpg#a: {}"],
+    [
+        "{}.jpg#0\t{}",
+        "{}.jpg#zhc#0 {}",
+        "{}#enc#3\u3000{}",
+        "{}.jpg#en#0|{}",
+        "{}.jpg#a: {}",
+        "{}.jpg#en#x#0 | {}",
+        '{}.jpg#0\t"{}"',
+    ],
 )
 @pytest.mark.parametrize(
     ("lists", "entry"),

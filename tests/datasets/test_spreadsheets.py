@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 import mtsm
@@ -90,6 +91,15 @@ def test_names_and_captions_are_read_as_shown_and_groups_as_stored(tmp_path):
     assert rows_of(dataset) == rows_of(read(['"P-"00000', '0%" off"', "General"]))
 
 
+def test_files_may_be_named_as_the_cells_are_stored(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ["image", "caption"], [1, "A dog"], [1.2, "A cat"]:
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 1).number_format = '"No. "0'
+    book.save(write_files(tmp_path, {"1.jpg": "", "1.2.jpg": ""}) / "c.xlsx")
+    assert [one.path.name for one in mtsm.load_dataset(tmp_path)] == ["1.jpg", "1.2.jpg"]
+
+
 PAIR = ["A dog's café", "A pup"]
 
 
@@ -110,6 +120,16 @@ def test_a_list_as_any_program_prints_it(tmp_path, cell):
     assert load(tmp_path, f"image\tcaptions\na.jpg\t{cell}").captions == PAIR
 
 
+def test_pandas_own_array_as_it_prints_it(tmp_path, caplog):
+    def read(captions):
+        frame = pd.DataFrame({"image": "a.jpg", "caption": captions})
+        return load(tmp_path, frame.groupby("image").caption.unique().to_csv()).captions
+
+    assert read(["A dog", "A pup"]) == ["A dog", "A pup"]
+    read(PAIR)  # It does not escape the apostrophe.
+    assert "cut short or malformed" in caplog.text
+
+
 def test_a_list_of_words_is_one_caption_unless_told(tmp_path, caplog):
     text = "image\tcaption\na.jpg\t['a', 'dog', 'runs']\nb.jpg\t[['a', 'cat', '.'], ['a', 'kit']]"
     assert load(tmp_path, text + "\nc.jpg\t['an', 'owl', '.']").captions[:3] == [
@@ -120,7 +140,12 @@ def test_a_list_of_words_is_one_caption_unless_told(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    "captions", [["dog", "pup"], ["一只狗在跑步", "小狗在草地上", "草地上的小狗"]]
+    "captions",
+    [
+        ["dog", "pup"],
+        ["一只狗", "小狗在跑", "黑色的狗"],
+        ["一只狗在跑步", "小狗在草地上", "草地上的小狗"],
+    ],
 )
 def test_short_lists_and_unspaced_sentences_stay_captions(tmp_path, captions):
     assert load(tmp_path, f"image\tcaption\na.jpg\t{captions}").captions == captions
@@ -141,7 +166,7 @@ def test_a_cell_of_several_lines_is_one_caption(tmp_path, caplog, caption, row):
     [
         ('a.jpg,"A dog\nb.jpg,A cat\nc.jpg,A 12"', "never closed, which is kept as text: 1, from"),
         ('a.jpg,"A dog\nb.jpg, A cat 12"\nc.jpg,An owl', "never closed"),
-        ('1,"A dog\n2,A cat\n3,A 12"', "never closed"),
+        ('1,"A dog\n2,A cat\n3,A 12"\n4,An owl\n5,A bee', "lines look like rows: 1"),
         ("a.jpg,A dog\nb.jpg,A cat\nc.jpg,['An owl' ... 'A bird']", "cut short"),
         ("""a.jpg,A dog\nb.jpg,A cat\nc.jpg,"['An owl', 'A bi..." """, "cut short"),
     ],

@@ -70,6 +70,7 @@ def test_wrong_arguments_are_named(captions, message):
         mtsm.match([Image.new("RGB", (4, 4))] * 2, captions)
 
 
+@pytest.mark.slow
 def test_caption_adds_the_match_and_the_verdict(trained_run, colours, monkeypatch):
     paths = [one.path for one in colours.take(3)]
     arguments = "caption", *paths, "none.png", "--model", trained_run, "--check"
@@ -107,6 +108,7 @@ def test_inspect_gives_each_captions_match_and_lists_the_worst(colours_folder):
     )
 
 
+@pytest.mark.slow
 def test_evaluate_reports_it_only_when_asked(trained_run, colours):
     captioner, test = mtsm.load(trained_run), colours.split("test")
     assert "match" not in mtsm.evaluate(captioner, test)

@@ -3,6 +3,7 @@
 import shutil
 import unicodedata
 
+import numpy as np
 import pytest
 
 import mtsm
@@ -38,6 +39,8 @@ SPACED = {
 UNSPACED = {
     "Chinese": "我爱小狗。",
     "Japanese": "犬が草の上を走る。",
+    "Chinese with names": "iPhone和MacBook在桌上",
+    "Thai in phrases": "หมาสีขาว วิ่งเล่น บนสนาม ตอนเช้า",
     "Thai": "ตามาหาปู",
     "Lao": "ໝາແລ່ນຢູ່ເທິງຫຍ້າ",
     "Khmer": "ឆ្កែរត់លើស្មៅ។",
@@ -86,6 +89,14 @@ def test_text_that_was_split_into_words_and_english_with_a_sign_are_scored_by_wo
         assert not mtsm.score({1: text}, {1: [text]}, use_java=False).by_characters
     scores = mtsm.score({1: "一只小狗在草地上跑"}, {1: ["一只 小狗 在 草地 上 跑"]}, use_java=False)
     assert scores["BLEU-4"] == pytest.approx(100)
+
+
+def test_references_may_be_an_array_and_must_be_text():
+    assert (
+        mtsm.score({1: "a dog"}, {1: np.array(["a dog", "a b"])}, use_java=False)["ROUGE-L"] == 100
+    )
+    with pytest.raises(mtsm.MtsmError, match="is text, and not nan"):
+        mtsm.score({1: "a dog"}, {1: ["a dog", np.nan]}, use_java=False)
 
 
 def test_cider_of_one_image_is_null_with_the_reason(caplog):

@@ -4,6 +4,7 @@ import shutil
 import time
 from pathlib import Path
 
+import pytest
 from selenium.webdriver import ActionChains, Keys
 
 import mtsm
@@ -51,6 +52,7 @@ def saved_table(browser, folder):
     return folder / "reviewed.csv"
 
 
+@pytest.mark.slow
 def test_edits_survive_a_reload_and_train_from_wherever_they_are_saved(
     browser, colours, trained_run
 ):

@@ -75,6 +75,7 @@ def test_one_clients_unusable_features_leave_anothers_alone(loaded):
     np.testing.assert_allclose(served["score"][2:], clean["score"][2:], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_from_features_refuses_other_shapes(exported):
     """Through a session's callable, which like the server does not compare them with its own."""
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:

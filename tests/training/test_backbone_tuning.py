@@ -60,6 +60,7 @@ def test_it_is_the_plain_model_on_a_backbone_with_the_changed_weights(
     np.testing.assert_allclose(attention.sum(-1), 1, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_blocks_learn_at_their_own_rate(frozen, vocabulary, colours):
     settings = frozen.override({"train.backbone_layers": 1})
     store = mtsm.extract_features(colours, mtsm.RegionExtractor(settings.features))

@@ -18,7 +18,8 @@ _FILLER = r"[\s,\[\](){}]|(?:np\.)?nan|None|null|<NA>|NA|dtype=[^)]{1,20}"
 _LIST = re.compile(
     rf"(?=[\[({{]|{_CALL})(?:{_STRING_LITERAL}|{_CALL}|{_FILLER})++(?<=[\])}}])", re.DOTALL
 )
-_BROKEN_LIST = re.compile(rf"(?:\[|{_CALL})++\s*{_STRING_LITERAL}\s*[,.'\"]", re.DOTALL)
+_BROKEN_LIST = re.compile(rf"<\w+Array>|(?:\[|{_CALL})++\s*{_STRING_LITERAL}\s*[,.'\"]", re.DOTALL)
+_PANDAS_ARRAY = re.compile(r"<\w+Array>\s*(\[.*\])\s*Length: \d+, dtype: \S+", re.DOTALL)
 _ITEM_OR_END = re.compile(rf"dtype=[^)]*|{_STRING_LITERAL}|\]", re.DOTALL)
 
 
@@ -47,6 +48,7 @@ def captions_in(cell: str, lists_are_words: bool = False) -> tuple[str, ...]:
 
 def lists_in(cell: str) -> list[list[str]] | None:
     """Return the items of each innermost list that the cell prints, or None if it is plain text."""
+    cell = array[1] if (array := _PANDAS_ARRAY.fullmatch(cell)) else cell
     if not _LIST.fullmatch(cell):
         return None
     lists: list[list[str]] = [[]]

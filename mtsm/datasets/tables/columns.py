@@ -13,6 +13,7 @@ from mtsm.datasets.tables.table import (
     ANSWER_NAMES,
     CAPTION_NAMES,
     IMAGE_NAMES,
+    LANGUAGE_NAMES,
     QUESTION_NAMES,
     SAMPLE_ROWS,
     Row,
@@ -63,9 +64,10 @@ def choose_columns(table: Table, options: ReadOptions) -> Columns | None:
         # With no named caption column, "product" may hold the captions instead.
         group = finder.group(_GROUP_NAMES if chosen else _GROUP_NAMES[:-1])
     if chosen and not options.caption_columns:
-        finder.warn_of_unused()
+        finder.warn_of_unused(chosen)
     chosen = chosen or finder.guess_captions()
     finder.warn_of_no_language(chosen)
+    finder.warn_of_languages()
     return Columns(image, chosen, split, group)
 
 
@@ -131,7 +133,9 @@ class _Finder:
 
     def named_captions(self) -> list[int]:
         texts = [i for i in self.free if not self._is_numeric(i)]
-        answers = ANSWER_NAMES if self._named(QUESTION_NAMES, texts) else ()
+        sentences = self._mostly(is_sentence, texts)
+        is_dialogue = self._named(QUESTION_NAMES, texts) and self._named(ANSWER_NAMES, sentences)
+        answers = ANSWER_NAMES if is_dialogue else ()
         tiers = *CAPTION_NAMES[:-1], *answers, CAPTION_NAMES[-1]
         language = [i for i in texts if not self._lacks_language(i)]
         # A caption may be a code or a number, as on a sign, if its column says so plainly.
@@ -172,17 +176,28 @@ class _Finder:
             )
         return self._take(sentences or texts)
 
-    def warn_of_unused(self) -> None:
-        """Warn of unused columns of sentences whose name is empty or caption-like."""
-        names = dict(enumerate(self.names))
-        caption_like = [
-            i for i in self.free if re.search("caption|description|answer|^$", names.get(i, ""))
+    def warn_of_unused(self, chosen: list[int]) -> None:
+        """Warn of other sentences. Beside a plain `caption`, only of those named like captions."""
+        names, is_plain = dict(enumerate(self.names)), self._named(CAPTION_NAMES[:1], chosen)
+        rivals = [
+            index
+            for index in self.free
+            if not is_plain or re.search("caption|description|answer|^$", names.get(index, ""))
         ]
-        if unused := self._mostly(lambda text: " " in text, caption_like):
+        if unused := self._mostly(lambda text: " " in text and not is_code(text), rivals):
             logger.warning(
-                "In %s, no captions are read from %s. To change that, give each --caption-column.",
-                *(self.table.source, self._titles(unused)),
+                "In %s, the captions are in %s, and no captions are read from %s. To change that, "
+                "give each --caption-column.",
+                *(self.table.source, self._titles(chosen), self._titles(unused)),
             )
+
+    def warn_of_languages(self) -> None:
+        for column in self._named([LANGUAGE_NAMES], self.free):
+            if len(languages := set(self.values[column])) > 1:
+                logger.warning(
+                    "%s has rows in the languages %.80s, and all are read. For one, keep its rows.",
+                    *(self.table.source, ", ".join(sorted(languages))),
+                )
 
     def warn_of_no_language(self, columns: list[int]) -> None:
         for column in filter(self._lacks_language, columns):

@@ -25,7 +25,9 @@ _SEPARATORS = "\t|;, "  # On a tie, the one that is rarer in sentences wins.
 _MAX_LINES = 100  # That one quoted row may span.
 _MAX_COLUMNS = 16_384  # Excel's limit.
 _EXCEL_SEP_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_NAME_THEN_TEXT = re.compile(rf"(.+?{SUFFIX_PATTERN}(?:{TAGS_PATTERN})?)(?::| [-–:])?\s(.*)")
+_NAME_THEN_TEXT = re.compile(
+    rf"(.+?{SUFFIX_PATTERN}(?:{TAGS_PATTERN})?)(?:(?: #\d+)?(?::| [-–:])?\s|(?<=\d):)(.*)"
+)
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +62,20 @@ def read(text: str, path: Path, options: ReadOptions) -> Table:
             "Rows with a quote that is never closed, which is kept as text: %d, from %s.",
             *(len(unclosed), table.locate(unclosed[0])),
         )
+    if doubtful := [row for row in table.rows if _may_hold_rows(row, separator)]:
+        logger.warning(
+            "Quoted cells whose lines look like rows: %d, from %s. If they are, close the quote.",
+            *(len(doubtful), table.locate(doubtful[0])),
+        )
     return table
+
+
+def _may_hold_rows(row: Row, separator: str) -> bool:
+    """Without image names, only its shape tells a row from a line of a caption."""
+    lines = [line for cell in row.cells if "\n" in cell for line in cell.split("\n")[1:] if line]
+    start = rf"[\w.-]+{re.escape(separator)}\S"
+    is_suspect = lines and all(re.match(start, line, re.ASCII) for line in lines)
+    return bool(is_suspect) and not any(map(is_image_name, row.cells))
 
 
 def _has_open_quote(row: Row, line: str, separator: str) -> bool:
@@ -125,9 +140,8 @@ def _are_rows(lines: list[str], cells: list[str], separator: str, is_spaced: boo
         is_cell = re.search(boundary, line) or (separator in line and " " not in cell)
         return bool(is_cell) and is_image_name(cell)
 
-    if images := [column for column, cell in enumerate(cells) if is_image_name(cell)]:
-        return any(sum(names_an_image(line, column) for line in lines) > 1 for column in images)
-    return all(len(re.split(boundary, line)) >= len(cells) > 1 for line in lines)
+    images = [column for column, cell in enumerate(cells) if is_image_name(cell)]
+    return any(sum(names_an_image(line, column) for line in lines) > 1 for column in images)
 
 
 def _parse(lines: Iterable[str], separator: str, is_spaced: bool) -> tuple[list[str], int] | None:

@@ -7,9 +7,12 @@ from mtsm.datasets.tables.cells import captions_in, lists_in
 from mtsm.utils.scripts import is_unspaced
 
 _MIN_WORDS = 3  # Shorter lists are likelier to be one-word captions.
+# A space, Khmer's invisible one, Tibetan's tsheg, or more Han than most words have.
+_PHRASE = re.compile("[ \u200b\u0f0b]|[\u3400-\u9fff]{3}")
 _MACHINE_TEXT = re.compile(
     r"""(?xi)
-    [a-z][a-z0-9+]*://.* | www\.\S+ | data:\w+/\S+ | [^\s@]+@[^\s@]+\.\w+  # An address
+    [a-z][a-z0-9+]*://.* | www\.\S+ | [\w-]+(?:\.[a-z]{2,})+/\S* | data:\w+/\S+  # An address
+    | [^\s@]+@[^\s@]+\.\w+  # An e-mail address
     | (?:~?/|[a-z]:\\).*\.\w{2,4} | \S+\.(?:txt|json|xml|npy|wav|mp[34]|jpe?g|png|webp)  # A file
     | [0-9a-f-]{16,}  # A hash or a UUID
     | \[?\s*\{\s*["'].*  # A printed object
@@ -46,7 +49,7 @@ def has_lists_of_words(cells: Sequence[str]) -> bool:
     lists = [items for cell in cells for items in lists_in(cell) or ()]
     are_words = [
         len(items) >= _MIN_WORDS
-        and not any(" " in item.strip() or is_unspaced(item) for item in items)
+        and 3 * sum(bool(_PHRASE.search(x.strip())) or is_unspaced(x) for x in items) < len(items)
         and not all(item.endswith((".", "。")) for item in items)
         for items in lists
     ]

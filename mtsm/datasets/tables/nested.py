@@ -1,11 +1,10 @@
 """Nested objects as flat columns, whose names join their keys with dots."""
 
+import itertools
 from typing import Any
 
-from mtsm.datasets.flags import is_flagged
-from mtsm.datasets.tables.table import CAPTION_NAMES, best_named, is_caption_name
-
-_LANGUAGE_KEYS = ("lang", "language", "locale")
+from mtsm.datasets.flags import is_flag_name, is_flagged
+from mtsm.datasets.tables.table import CAPTION_NAMES, LANGUAGE_NAMES, best_named, is_caption_name
 
 
 def is_nested(value: Any) -> bool:
@@ -31,11 +30,26 @@ class Flattener:
         elif is_flagged(value.items()):
             self.flagged += 1
         else:
-            self._add_object(name, value)
+            self._add_object(name, self.without_flagged(value))
+
+    def without_flagged(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """Apply flags that are lists, as long as the lists of captions beside them."""
+        flags = {k: x for k, x in entry.items() if isinstance(x, list) and is_flag_name(k)}
+        rows = zip(*flags.values(), strict=False)
+        keep = [not is_flagged(zip(flags, row, strict=True)) for row in rows]
+        if all(keep):
+            return entry
+        self.flagged += keep.count(False)
+        return {
+            key: list(itertools.compress(x, keep))
+            if isinstance(x, list) and len(x) == len(keep)
+            else x
+            for key, x in entry.items()
+        }
 
     def _add_object(self, name: str, value: dict[str, Any]) -> None:
         text_key = _text_key(value)
-        language = next((value[key] for key in _LANGUAGE_KEYS if value.get(key)), None)
+        language = next((value[key] for key in best_named(value, [LANGUAGE_NAMES])), None)
         if text_key and language:
             self.add(f"{name}.{language}.{text_key}", value[text_key])
         elif text_key and is_caption_name(name.rpartition(".")[2]):

@@ -10,6 +10,7 @@ from mtsm.datasets.flags import warn_of_flagged
 from mtsm.datasets.json_files import each_pair
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import int_if_integral
+from mtsm.datasets.splits import canonical_split
 from mtsm.datasets.tables.chats import read_chat
 from mtsm.datasets.tables.nested import Flattener, is_nested
 from mtsm.datasets.tables.table import (
@@ -25,7 +26,7 @@ from mtsm.datasets.tables.table import (
 from mtsm.errors import DatasetError
 
 _MAX_KEYS = 256
-_SURE_CAPTION_NAMES = CAPTION_NAMES[:-1]  # A prompt beside a conversation is not its caption.
+_SURE_CAPTION_NAMES = CAPTION_NAMES[:-1]
 
 Entry = dict[str, Any]
 
@@ -65,7 +66,8 @@ def wrapped_tables(document: Any, path: Path, options: ReadOptions) -> dict[str,
         if isinstance(value, list) and is_nested(value[:1]) and options.sheet in (None, key):
             table = read(value, path, options)
             # Such files list other things too, such as licences, which must not pass for captions.
-            if table and (options.caption_columns or best_named(table.header or (), names)):
+            is_wanted = options.caption_columns or canonical_split(key)
+            if table and (is_wanted or best_named(table.header or (), names)):
                 tables[key] = table._replace(source=f"{path}, {key!r}")
     return tables
 
@@ -91,24 +93,32 @@ def _flattened(entries: list[Entry], source: str, options: ReadOptions) -> Itera
         isinstance(value, str) and is_image_name(value) for _, value in sample
     )
     has_captions = best_named(plain, _SURE_CAPTION_NAMES)
+    has_plain_captions = best_named(plain, CAPTION_NAMES[:1])
+    has_sentences = any(isinstance(x, str) and " " in x and not is_image_name(x) for _, x in sample)
+
+    def opens(key: str, value: Any) -> bool:
+        if wanted or not has_images or best_named([key], CAPTION_NAMES[:1]):
+            return True
+        first = value if isinstance(value, dict) else next(x for x in value if isinstance(x, dict))
+        return not has_captions and bool(not has_sentences or best_named(first, CAPTION_NAMES[:1]))
+
     wanted = {
         part for name in options.column_names if name not in plain for part in name.split(".")
     }
     flagged, long_chats = [], []
     for number, entry in enumerate(entries, 1):
-        flat, nested = {}, Flattener()
-        for key, value in entry.items():
-            if not is_nested(value):
-                flat[key] = value
-            elif chat := read_chat(value):
+        flat: Entry = {}
+        nested = Flattener()
+        for key, value in nested.without_flagged(entry).items():
+            if chat := read_chat(value):
                 if chat.images and not has_images:
                     flat["image"] = chat.images
-                if wanted or not has_captions:
+                if wanted or not has_plain_captions:
                     flat[f"{key}.caption"] = chat.answers[0]
                     long_chats += [number] * (len(chat.answers) > 1)
-            elif (
-                wanted or not (has_images and has_captions) or best_named([key], CAPTION_NAMES[:1])
-            ):
+            elif not is_nested(value):
+                flat[key] = value
+            elif opens(key, value):
                 nested.add(key, value)
         flagged += [f"{source}, entry {number}"] * nested.flagged
         yield flat | {name: _one_or_all(values) for name, values in nested.columns.items()}

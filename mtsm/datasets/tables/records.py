@@ -1,6 +1,7 @@
 """Turn a table's rows into one record per image."""
 
 import logging
+import re
 import unicodedata
 
 from mtsm.datasets.dataset import Record
@@ -14,6 +15,8 @@ from mtsm.datasets.tables.stray_separators import repair_rows
 from mtsm.datasets.tables.table import SAMPLE_ROWS, Row, Table, header_score, is_image_name
 from mtsm.errors import DatasetError
 from mtsm.utils.formulas import unguarded
+
+_FRACTION = re.compile(r"\d+\.\d+")
 
 logger = logging.getLogger(__name__)
 
@@ -58,12 +61,15 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
     entries: list[tuple[str, str | None, list[str]]] = []
     splits: dict[str, str] = {}
     groups: dict[str, str] = {}
+    aliases: dict[str, str] = {}
     without_image, without_caption, heading = [], [], Row(0, table.header or []).cell(columns.image)
     flags = [(name, column) for column, name in enumerate(table.header or ()) if is_flag_name(name)]
     restore = str if table.unit == "entry" else unguarded  # JSON never meets a spreadsheet.
     flagged, broken, with_several = [], [], []
     for row in table.rows:
-        names = captions_in(cell) if lists_in(cell := row.shown(columns.image)) else [cell]
+        cell, stored = row.shown(columns.image), row.cell(columns.image)
+        cell = stored if _FRACTION.fullmatch(stored) and stored not in cell else cell  # Rounded.
+        names = captions_in(cell) if lists_in(cell) else [cell]
         if len(names) != 1:
             with_several.append(row)
             continue
@@ -91,6 +97,8 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
                 f"{table.locate(row)} puts {name} in the group {group!r}, and an earlier row in "
                 f"{groups[name]!r}. Give it one group, or use --group-column none."
             )
+        if cell != stored:
+            aliases[name] = stored
         entries.append((name, split, captions))
     warn_of_flagged(flagged)
     for rows, problem in (
@@ -107,7 +115,7 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
     for name, split, captions in entries:
         merged.setdefault((name, split or splits.get(name)), []).extend(captions)
     return [
-        Record(name, name, split, tuple(captions), groups.get(name))
+        Record(name, name, split, tuple(captions), groups.get(name), alias=aliases.get(name))
         for (name, split), captions in merged.items()
     ]
 

@@ -15,17 +15,19 @@ SUFFIX_PATTERN = f"(?i:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
 IMAGE_NAMES = (
     "filename|imagefilename",
     "(image|img|photo|picture|pic)(name|file|path|filepath)?|file|filepath|path",
-    "(image|img|photo)(id|url)|url",
+    "(image|img|photo)(id|url)|url|cocoid|images",
 )
 CAPTION_NAMES = (
     r"(image)?captions?\d*",
-    ".*caption.*",
+    # But not a column about the captions, such as `caption_model`.
+    "(?!has|neg|num)(?!.*caption(source|model|type|lang|style|token|len|by)).*caption.*",
     r"(text|sentences?|desc|alt|alttext|raw|annotation)\d*|.*description.*",
     r"(comment|prompt)\d*",
 )
 # In a table of prompts and their answers, the answers are the captions.
-QUESTION_NAMES = ("prompt|question|query|instruction|user|prefix",)
-ANSWER_NAMES = ("response|answer|completion|output|assistant|suffix",)
+QUESTION_NAMES = ("prompt|question|query|instruction",)
+ANSWER_NAMES = ("response|answer|completion|output|target",)
+LANGUAGE_NAMES = "(lang|language)(code|id)?|locale"
 
 TAGS_PATTERN = r"(?:#[\w-]+)+"  # As in `dog.jpg#0` or `dog.jpg#en#0`.
 
