@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import json
+import resource
 import signal
 import struct
 import zipfile
@@ -282,6 +283,17 @@ def interrupted(step):
 
     with mock.patch.object(Position, "advance", signalled), pytest.raises(KeyboardInterrupt):
         yield
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    """A write past the limit fails as one on a full disk does."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def write_files(folder, files):

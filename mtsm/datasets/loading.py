@@ -13,8 +13,8 @@ from mtsm.datasets.dataset import Dataset, Example, Record
 from mtsm.datasets.discovery import read_caption_files
 from mtsm.datasets.image_finder import ImageFinder, default_roots
 from mtsm.datasets.image_names import portable
-from mtsm.datasets.image_numbers import number_in
 from mtsm.datasets.in_memory import write_table
+from mtsm.datasets.locating import locate
 from mtsm.datasets.missing_splits import fill_missing_splits
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
 from mtsm.datasets.splits import seeded_splits
@@ -65,19 +65,7 @@ def load_dataset(
         roots = [Path(images)]
     elif source.is_dir() and first.path.parent != source:
         roots = [source]
-    finder = ImageFinder(roots, records, is_explicit=images is not None)
-    paths = list(map(finder.find, records))
-    if any(r.alias and not is_file(found) for r, found in zip(records, paths, strict=True)):
-        # A workbook's files may be named as its cells are stored, and not as they are shown.
-        stored = [
-            dataclasses.replace(r, name=r.alias, image_id=r.alias) if r.alias else r
-            for r in records
-        ]
-        other = ImageFinder(roots, stored, is_explicit=images is not None)
-        if sum(map(is_file, others := list(map(other.find, stored)))) > sum(map(is_file, paths)):
-            records, paths, finder = stored, others, other
-    if is_custom:
-        records, paths = _with_restored_ids(records, paths, finder)
+    records, paths, finder = locate(records, roots, images is not None, restore_ids=is_custom)
     if reading.split_column == NO_COLUMN:
         records = [dataclasses.replace(record, split=None) for record in records]
     elif not any(record.split for record in records):
@@ -86,12 +74,7 @@ def load_dataset(
     pairs = zip(records, paths, strict=True)
     examples = [Example(r.name, r.image_id, r.split, r.captions, path) for r, path in pairs]
     examples.sort(key=lambda example: (example.name, example.split or ""))
-    # Two shards may hold one image, which then has one name and two paths.
-    places = (one.name if container_of(one.path) else str(one.path) for one in examples)
-    _warn_of_leaks("images", list(zip(places, (one.split for one in examples), strict=True)))
-    sample = [caption for example in examples[:SAMPLE_ROWS] for caption in example.captions]
-    if not first.columns and is_mostly(is_machine_text, sample):  # A table has said so already.
-        logger.warning("The captions of %s look like ids or addresses: %.80r.", source, sample[0])
+    _warn_of_faults(examples, first)
     _warn_of_leaks("groups", [(record.group, record.split) for record in records])
     folder = Path(images) if images else None
     provenance = (
@@ -114,33 +97,6 @@ def records_of(files: list[CaptionFile]) -> list[Record]:
             record = dataclasses.replace(known, captions=known.captions + record.captions)
         merged[key] = record
     return list(merged.values())
-
-
-def _with_restored_ids(
-    records: list[Record], paths: list[Path], finder: ImageFinder
-) -> tuple[list[Record], list[Path]]:
-    """Name `7.0` as its file `0007.jpg` is named, so that it is split as in an intact table."""
-    merged: dict[tuple[str, str | None], tuple[Record, Path]] = {}
-    doubtful = []
-    for record, path in zip(records, paths, strict=True):
-        folder, slash, base = record.name.rpartition("/")
-        if (number := number_in(base)) and path.name != base and is_file(path):
-            doubtful += [(record.name, path, twin) for twin in finder.twins(record) if twin != path]
-            if path.stem.casefold() != base.casefold():
-                image_id = folder + slash + number
-                record = dataclasses.replace(
-                    record, name=folder + slash + path.stem, image_id=image_id
-                )
-        if known := merged.get((record.name, record.split)):
-            record = dataclasses.replace(known[0], captions=known[0].captions + record.captions)
-        merged[record.name, record.split] = record, path
-    if doubtful:
-        logger.warning(
-            "The id %s is taken for %s, but may be %s without its zeros. Such ids: %d. To be sure, "
-            "give the files' whole names.",
-            *(*doubtful[0], len(doubtful)),
-        )
-    return [record for record, _ in merged.values()], [path for _, path in merged.values()]
 
 
 def _with_seeded_splits(records: list[Record], seed: int) -> list[Record]:
@@ -167,7 +123,18 @@ def _with_folder_splits(
     return [dataclasses.replace(r, split=s) for r, s in zip(records, splits, strict=True)]
 
 
-def _warn_of_leaks(kind: str, members: list[tuple[str | None, str | None]]) -> None:
+def _warn_of_faults(examples: list[Example], file: CaptionFile) -> None:
+    # Two shards may hold one image, which then has one name and two paths.
+    places = [(x.name if container_of(x.path) else str(x.path), x.split) for x in examples]
+    _warn_of_leaks("images", places)
+    sample = [caption for example in examples[:SAMPLE_ROWS] for caption in example.captions]
+    if not file.columns and is_mostly(is_machine_text, sample):  # A table has said so already.
+        logger.warning(
+            "The captions of %s look like ids or addresses: %.80r.", file.path, sample[0]
+        )
+
+
+def _warn_of_leaks(kind: str, members: Iterable[tuple[str | None, str | None]]) -> None:
     counts = collections.Counter(name for name, split in set(members) if name and split)
     if leaked := sorted(name for name, count in counts.items() if count > 1):
         logger.warning(

@@ -1,9 +1,7 @@
 """Addresses for paths, a full disk, a closed terminal, and GPUs."""
 
-import contextlib
 import os
 import pty
-import resource
 import signal
 import subprocess
 import sys
@@ -19,7 +17,7 @@ from mtsm.cli.main import main
 from mtsm.errors import SettingsError
 from mtsm.utils import devices
 from mtsm.utils.files import local_path
-from tests.helpers import call, soak, write_files
+from tests.helpers import call, files_limited_to, soak, write_files
 
 ADDRESS = "gs://bucket/model"
 
@@ -58,17 +56,6 @@ def test_python_refuses_an_address_too(address, trained_run, colours, extractor,
         with pytest.raises(SettingsError, match="is an address"):
             use(address)
     assert not list(Path().iterdir())
-
-
-@contextlib.contextmanager
-def files_limited_to(size):
-    """A write past the limit fails as one on a full disk does."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.parametrize(

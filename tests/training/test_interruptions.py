@@ -1,8 +1,6 @@
 """Whatever stops a run, it goes on to the weights of one left alone."""
 
-import contextlib
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -19,6 +17,7 @@ from mtsm.errors import NoRoomError, RunError
 from mtsm.training.engine.validation import ValidationScores
 from tests.helpers import (
     COLOURS,
+    files_limited_to,
     flip_a_bit,
     interrupted,
     last_checkpoint,
@@ -43,16 +42,6 @@ def assert_same_run(first, second):
 
 def names(run):
     return sorted(path.stem for path in run.checkpoints.glob("epoch-*"))
-
-
-@contextlib.contextmanager
-def files_limited_to(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.slow
