@@ -7,7 +7,6 @@ from .errors import MtsmError as MtsmError
 from .evaluation.matching import match as match
 from .evaluation.scoring import evaluate as evaluate
 from .features.batches import make_batches as make_batches
-from .features.batches import pad_regions as pad_regions
 from .features.extraction import extract_features as extract_features
 from .features.importing.importer import import_features as import_features
 from .features.store import FeatureStore as FeatureStore
@@ -34,6 +33,7 @@ from .runs.saving import load_ensemble as load_ensemble
 from .runs.saving import save as save
 from .serving.client import Client as Client
 from .serving.exporting import export as export
+from .serving.litert.loading import load_litert as load_litert
 from .settings.groups import Settings as Settings
 from .settings.presets import PRESETS as PRESETS
 from .settings.presets import get_preset as get_preset
@@ -54,5 +54,6 @@ from .training.stages.self_critical_trainer import SelfCriticalTrainer as SelfCr
 from .vision.backbones.backbone import Backbone as Backbone
 from .vision.region_extractor import RegionExtractor as RegionExtractor
 from .vision.regions import Regions as Regions
+from .vision.regions import pad_regions as pad_regions
 
 __version__: str

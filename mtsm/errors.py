@@ -54,7 +54,11 @@ class ModelError(MtsmError):
 
 
 class ExportError(MtsmError):
-    """A SavedModel cannot be written there, or does not match its Keras model."""
+    """An export cannot be written there or read, or does not match its Keras model."""
+
+
+class ConversionError(MtsmError):
+    """A model cannot be converted for LiteRT."""
 
 
 class ServerError(MtsmError):

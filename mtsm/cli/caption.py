@@ -1,7 +1,6 @@
 """`mtsm caption`."""
 
 import functools
-import itertools
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -14,14 +13,10 @@ import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.errors import ImageError
-from mtsm.utils.collector import collector_paused
 from mtsm.utils.files import PathLike, one_line
-from mtsm.utils.iteration import chunked
 
 Result: TypeAlias = "mtsm.Caption | ImageError"
 
-_BATCH_SIZE = 16
-_MAX_EAGER_IMAGES = 3  # For more images, tracing the graphs saves more time than it takes.
 _GENERAL_HINT = (
     "This is `pretrained`, which knows mostly people and dogs. `--model general` is slower, and "
     "knows far more."
@@ -36,8 +31,8 @@ _GENERAL_HINT = (
     type=options.RUN,
     metavar="RUN",
     multiple=True,
-    help="`general`, or a folder that `mtsm train` wrote. Repeat it for an ensemble.  "
-    "[default: pretrained]",
+    help="`general`, a folder that `mtsm train` wrote, or a LiteRT folder. Repeat it for an "
+    "ensemble.  [default: pretrained]",
 )
 @click.option("--server", metavar="URL", help="TF Serving's REST address, instead of --model.")
 @click.option("--batch-size", type=int, help="With --server: images a request.  [default: 8]")
@@ -93,6 +88,7 @@ def command(
     **decoding: Any,
 ) -> None:
     """Caption images, and the images under folders."""
+    from mtsm.cli.local_model import LocalModel
     from mtsm.evaluation.checking import checked
     from mtsm.report.collecting import collecting
     from mtsm.report.library import Job
@@ -117,15 +113,13 @@ def command(
         if not runs and sys.stderr.isatty():
             click.echo(_GENERAL_HINT, err=True)
         runs, changes = runs or (PACKAGED,), options.decode_changes(changes, **decoding)
-        settings, *_ = [mtsm.RunFolder.find(run).read_settings().override(changes) for run in runs]
+        local = LocalModel(runs, precision)
+        settings = local.settings.override(changes)
         with_candidates = decoding["num_captions"] is not None or settings.decode.num_captions > 1
         if check and html and not (with_candidates or settings.decode.is_sampling):
             changes["decode.num_captions"] = str(settings.decode.beam_size)  # For the reviewer.
-        # TensorFlow takes seconds to load, so a bad image is reported without loading it.
-        load = collector_paused()(lambda: options.load_runs(runs, changes, precision))
-        caption_each = functools.partial(
-            _caption_locally, functools.cache(load), html is not None and not check, prefix
-        )
+        for_gallery = html is not None and not check
+        caption_each = functools.partial(local.caption_each, changes, prefix, for_gallery)
     if check:
         caption_each = functools.partial(checked, caption_each)
 
@@ -135,62 +129,6 @@ def command(
         job.run(caption_each, show, progress)
     if collect.failed:
         raise SystemExit(1)
-
-
-def _caption_locally(
-    load: Callable[[], "mtsm.ImageCaptioner[Any]"],
-    for_gallery: bool,
-    prefix: str | None,
-    names: Iterable[str],
-) -> Iterator[Result]:
-    from mtsm.images.loading import load_image
-
-    def read(name: str) -> Any:
-        try:
-            return load_image(name)
-        except ImageError as error:
-            return error
-
-    first = list(itertools.islice(names := iter(names), _MAX_EAGER_IMAGES + 1))
-    arrays = map(read, itertools.chain(first, names))
-    for batch in chunked(arrays, _BATCH_SIZE, lambda image: getattr(image, "size", 0)):
-        images = [image for image in batch if not isinstance(image, ImageError)]
-        prefer_eager = len(first) <= _MAX_EAGER_IMAGES
-        captions = iter(
-            _caption(load(), images, for_gallery, prefix, prefer_eager) if images else ()
-        )
-        yield from (image if isinstance(image, ImageError) else next(captions) for image in batch)
-
-
-def _caption(
-    captioner: "mtsm.ImageCaptioner[Any]",
-    images: list[Any],
-    for_gallery: bool,
-    prefix: str | None,
-    prefer_eager: bool,
-) -> list["mtsm.Caption"]:
-    import tensorflow as tf
-
-    from mtsm.models.image_captioner import caption_regions, check_request
-
-    def caption() -> list["mtsm.Caption"]:
-        if for_gallery:
-            return captioner.caption(images, attention=True, prefix=prefix)
-        check_request(captioner.model, prefix)
-        return caption_regions(captioner.model, captioner.extractor.extract(images), prefix=prefix)
-
-    # In 16 bits, a graph's fused ops would round differently.
-    is_float32 = captioner.extractor.settings.precision == "float32"
-    # A prompt may ask for hundreds of tokens, which are slow without a graph.
-    if not (prefer_eager and is_float32 and captioner.model.decoding.prompt is None):
-        return caption()
-    was_eager = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        with collector_paused():
-            return caption()
-    finally:
-        tf.config.run_functions_eagerly(was_eager)
 
 
 def _print(name: str, result: Result, as_json: bool, with_candidates: bool) -> None:

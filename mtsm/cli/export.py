@@ -7,7 +7,7 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
-from mtsm.serving.protocol import DEFAULT_FOLDER
+from mtsm.serving.protocol import DEFAULT_FOLDERS, SAVED_MODEL
 from mtsm.utils.files import PathLike
 
 
@@ -16,9 +16,22 @@ from mtsm.utils.files import PathLike
 @click.option(
     "--out",
     type=options.FOLDER,
-    default=DEFAULT_FOLDER,
+    help="The model's folder. Each export is the next numbered version in it.  "
+    f"[default: {', or '.join(DEFAULT_FOLDERS.values())}]",
+)
+@click.option(
+    "--format",
+    type=click.Choice(list(DEFAULT_FOLDERS)),
+    default=SAVED_MODEL,
     show_default=True,
-    help="The model's folder. Each export is the next numbered version in it.",
+    help="For TF Serving, or for a laptop, a phone or a small board.",
+)
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "int8"]),
+    default="float32",
+    show_default=True,
+    help="int8 is for --format litert.",
 )
 @click.option("--float16", is_flag=True, help="Compute in float16, which is for a GPU.")
 @options.beam_size
@@ -26,14 +39,17 @@ from mtsm.utils.files import PathLike
 @options.changes
 def command(
     run: PathLike,
-    out: Path,
+    out: Path | None,
+    format: str,
+    precision: str,
     float16: bool,
     beam_size: int | None,
     prompt: str | None,
     changes: dict[str, str],
 ) -> None:
-    """Write a run as a SavedModel for TF Serving: image bytes in, captions out."""
+    """Write a run as a SavedModel for TF Serving, or as a LiteRT folder."""
     captioner = options.load_runs([run], changes, beam_size=beam_size, prompt=prompt)
-    if captioner.extractor.settings.imported:
+    if captioner.extractor.settings.imported and format == SAVED_MODEL:
         click.echo("The run has imported features, so it gets `from_features` alone.", err=True)
-    click.echo(click.format_filename(mtsm.export(captioner, out, float16=float16)))
+    folder = mtsm.export(captioner, out, format=format, precision=precision, float16=float16)
+    click.echo(click.format_filename(folder))

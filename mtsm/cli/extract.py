@@ -19,6 +19,11 @@ from mtsm.utils.devices import log_devices
 @options.preset
 @options.images
 @options.reading
+@click.option(
+    "--precision",
+    type=options.PRECISION,
+    help="`auto` is the fastest floating-point type here.  [default: the preset's]",
+)
 @options.changes
 @click.option("--runner", metavar="NAME", help="Run as an Apache Beam pipeline, on this runner.")
 @options.progress
@@ -29,6 +34,7 @@ def command(
     preset: str | None,
     images: Path | None,
     reading: dict[str, Any],
+    precision: str | None,
     changes: dict[str, str],
     runner: str | None,
     progress: bool,
@@ -42,6 +48,10 @@ def command(
     dataset = mtsm.load_dataset(source, images, **reading)
     log_devices()
     extractor = mtsm.RegionExtractor(settings.features)
+    if precision is not None:
+        from mtsm.vision.precision import resolve_precision
+
+        extractor = extractor.with_precision(resolve_precision(precision))
     beam = None if runner is None else [f"--runner={runner}", *beam_options]
     store = mtsm.extract_features(dataset, extractor, out, beam_options=beam, progress=progress)
 

@@ -31,6 +31,7 @@ EXISTING_FILE = _Local(exists=True, dir_okay=False)
 EXISTING_FOLDER = _Local(exists=True, file_okay=False)
 FOLDER = _Local(file_okay=False)
 FILE = _Local(dir_okay=False)
+PRECISION = click.Choice(["auto", "float32", "mixed_bfloat16", "mixed_float16", "int8"])
 
 
 class _Run(_Local):
@@ -175,8 +176,9 @@ prompt = click.option(
 )
 precision = click.option(
     "--precision",
-    type=click.Choice(["auto", "float32", "mixed_bfloat16", "mixed_float16"]),
-    help="Of the extractor. `auto` is the fastest that this machine has.  [default: the run's]",
+    type=PRECISION,
+    help="Of the extractor; int8, on a CPU, covers the decoder too. `auto` is the fastest "
+    "floating-point type here.  [default: the run's]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 progress = click.option(

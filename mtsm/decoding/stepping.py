@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
+
+from mtsm.decoding import numpy_ops
+from mtsm.decoding.arrays import Array, namespace_of
 
 # (last token ids (rows,), position, state) -> (logits (rows, vocabulary), state).
 # A row is one caption of one image, and is the first axis of every tensor in the state.
-StepFunction = Callable[[tf.Tensor, tf.Tensor, Any], tuple[tf.Tensor, Any]]
+StepFunction = Callable[[Array, Array, Any], tuple[Array, Any]]
 
 
 class Candidates(NamedTuple):
@@ -20,40 +22,47 @@ class Candidates(NamedTuple):
             exist than there are beams, the extra candidates are all padding and score -inf.
     """
 
-    token_ids: tf.Tensor
-    scores: tf.Tensor
+    token_ids: Array
+    scores: Array
 
 
 def run_steps(
-    advance: Callable[[tf.Tensor, Any, Any], tuple[Any, Any]],
+    advance: Callable[[Array, Any, Any], tuple[Any, Any]],
     start: Any,
     state: Any,
-    max_length: tf.Tensor,
+    max_length: Array,
     pad_id: int,
 ) -> Candidates:
     """Call `advance(position, captions, state)` until every caption has ended.
 
     The captions are a named tuple with `token_ids` from the start token, `scores` and `finished`.
     """
+    xp = namespace_of(start.scores)
 
-    def is_unfinished(position: tf.Tensor, captions: Any, state: Any) -> tf.Tensor:
-        return (position <= max_length) & ~tf.reduce_all(captions.finished)
+    def is_unfinished(position: Array, captions: Any, state: Any) -> Array:
+        return (position <= max_length) & ~xp.reduce_all(captions.finished)
 
-    def body(position: tf.Tensor, captions: Any, state: Any) -> tuple[tf.Tensor, Any, Any]:
+    def body(position: Array, captions: Any, state: Any) -> tuple[Array, Any, Any]:
         return position + 1, *advance(position, captions, state)
 
-    def shape_invariant(x: tf.Tensor) -> tf.TensorShape:
-        width = x.shape[1:][-1:]  # The last axis stays fixed, unless it is the only one.
-        return tf.TensorShape([None] * (x.shape.rank - width.rank)).concatenate(width)
-
-    invariants = (
-        tf.TensorShape([]),
-        type(start)(*(tf.TensorShape([None] * x.shape.rank) for x in start)),
-        tf.nest.map_structure(shape_invariant, state),
-    )
-    steps, end, _ = tf.while_loop(
-        is_unfinished, body, (tf.constant(0), start, state), shape_invariants=invariants
-    )
+    values = xp.constant(0), start, state
+    if xp is numpy_ops:
+        while is_unfinished(*values):
+            values = body(*values)
+    else:
+        invariants = (
+            xp.TensorShape([]),
+            type(start)(*(xp.TensorShape([None] * x.shape.rank) for x in start)),
+            xp.nest.map_structure(lambda x: xp.TensorShape(state_shape(x)), state),
+        )
+        values = xp.while_loop(is_unfinished, body, values, shape_invariants=invariants)
+    steps, end, _ = values
     paddings = [[0, 0], [0, 0], [0, max_length + 1 - steps]]
-    token_ids = tf.pad(end.token_ids[..., 1:], paddings, constant_values=pad_id)
-    return Candidates(tf.where(end.scores[..., None] > -np.inf, token_ids, pad_id), end.scores)
+    token_ids = xp.pad(end.token_ids[..., 1:], paddings, constant_values=pad_id)
+    return Candidates(xp.where(end.scores[..., None] > -np.inf, token_ids, pad_id), end.scores)
+
+
+def state_shape(x: Array) -> list[int | None]:
+    """Return what stays fixed of a state's shape: its last axis, unless that is the only one."""
+    width = list(x.shape)[1:][-1:]
+    return [None] * (len(x.shape) - len(width)) + width

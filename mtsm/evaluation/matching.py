@@ -18,8 +18,8 @@ from mtsm.settings.presets import get_preset
 from mtsm.utils.iteration import chunked
 from mtsm.utils.pretrained import Pretrained
 from mtsm.utils.progress import progress_bar
-from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
-from mtsm.vision.regions import Regions
+from mtsm.vision.region_extractor import RegionExtractor
+from mtsm.vision.regions import IMAGES_AT_ONCE, Regions
 from mtsm.vision.text_tower import MAX_CHARACTERS, TextTower
 
 _TEXTS_AT_ONCE = 64

@@ -15,8 +15,8 @@ from mtsm.images.loading import image_exists
 from mtsm.metrics.metric import Corpus, get_metric, metric_names
 from mtsm.metrics.scoring import Scores, score_with, usable_metrics
 from mtsm.metrics.tokenizer import tokenize as scoring_tokens
-from mtsm.models.generator import Generator
 from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions
+from mtsm.models.searcher import Searcher
 from mtsm.settings.groups import TextSettings
 from mtsm.text.normalization import tokenize
 from mtsm.text.tokenizer import counts_words
@@ -49,7 +49,7 @@ def evaluate(
     metrics = usable_metrics(use_java=True) if dataset.captions else []
     _warn_of_spelling(tokenizer.settings, dataset.captions)
     store = extract_features(dataset, captioner.extractor, features, progress=progress)
-    captions = caption_dataset(captioner.model, dataset, store, progress=progress, **decoding)
+    captions = caption_dataset(captioner.searcher, dataset, store, progress=progress, **decoding)
     references = references_of(dataset)
     scored = {key: caption for key, caption in captions.items() if references[key]}
     if not scored:
@@ -82,7 +82,7 @@ def _with_image_metrics(scores: Scores, dataset: Dataset) -> Scores:
 
 
 def quick_scores(
-    model: Generator,
+    model: Searcher,
     dataset: Dataset,
     store: FeatureStore,
     *,
@@ -123,7 +123,7 @@ def _warn_of_spelling(settings: TextSettings, references: list[str]) -> None:
 
 
 def caption_dataset(
-    model: Generator, dataset: Dataset, store: FeatureStore, *, progress: bool, **decoding: Any
+    model: Searcher, dataset: Dataset, store: FeatureStore, *, progress: bool, **decoding: Any
 ) -> dict[ImageId, str]:
     """Return the caption of each image id whose regions are in the store."""
     keys = {example.image_id: key for example in dataset if (key := store.key_of(example))}

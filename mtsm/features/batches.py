@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +13,7 @@ from mtsm.errors import DatasetError, SettingsError
 from mtsm.features.encoded_captions import EncodedCaptions
 from mtsm.features.store import FeatureStore
 from mtsm.text.tokenizer import Tokenizer
-from mtsm.vision.regions import Regions
+from mtsm.vision.regions import pad_regions as pad_regions
 
 _ALL = slice(None)
 
@@ -107,19 +107,6 @@ def epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
-def pad_regions(regions: Sequence[Regions]) -> dict[str, np.ndarray]:
-    """Return `features`, `boxes` and `region_mask` for some images.
-
-    Features are rounded as the store rounds them, so that an image gets the caption that it was
-    evaluated with.
-    """
-    return {
-        "features": _pad([image.features.astype(np.float16, copy=False) for image in regions]),
-        "boxes": _pad([image.boxes.astype(np.float32, copy=False) for image in regions]),
-        "region_mask": _pad([np.ones(len(image), bool) for image in regions]),
-    }
-
-
 def usable_images(dataset: Dataset, store: FeatureStore) -> dict[int, str]:
     """Return the key of each image that has captions and features, by its index in `dataset`."""
     lookups = {
@@ -139,12 +126,3 @@ def usable_images(dataset: Dataset, store: FeatureStore) -> dict[int, str]:
             *(len(missing), store.path, ", ".join(missing[:10]), " …" * (len(missing) > 10)),
         )
     return keys
-
-
-def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """Stack arrays, zero-padding each axis to its longest."""
-    shape = map(max, zip(*(array.shape for array in arrays), strict=True))
-    padded = np.zeros((len(arrays), *shape), arrays[0].dtype)
-    for row, array in zip(padded, arrays, strict=True):
-        row[tuple(map(slice, array.shape))] = array
-    return padded

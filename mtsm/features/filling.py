@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from mtsm.datasets.dataset import Example
 from mtsm.errors import ImageError
 from mtsm.features.store import FeatureStore
 from mtsm.images.loading import load_image
-from mtsm.utils.iteration import chunked
+from mtsm.utils.iteration import chunked, prefetched
 from mtsm.utils.signals import uninterrupted
-from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
-from mtsm.vision.regions import Regions
+from mtsm.vision.region_extractor import RegionExtractor
+from mtsm.vision.regions import IMAGES_AT_ONCE, Regions
 
 # A shard is closed at whichever comes first. The time bounds what a killed process loses.
 _SHARD_IMAGES = 512
@@ -40,7 +39,7 @@ class ShardWriter:
         on_progress: Callable[[int], object] = int,
     ) -> None:
         """Extract the images that can be read, and pass each group's size to `on_progress`."""
-        for group in _prefetch(_decoded(chunks)):
+        for group in prefetched(_decoded(chunks, extractor.settings.decoded_side)):
             images = {key: image for key, image in group if image.size}
             self._pending.update(zip(images, extractor.extract(images.values()), strict=True))
             on_progress(len(group))
@@ -56,27 +55,18 @@ class ShardWriter:
         self._written_at = time.monotonic()
 
 
-def _decoded(chunks: Iterable[Chunk]) -> Iterator[Decoded]:
+def _decoded(chunks: Iterable[Chunk], min_side: int | None) -> Iterator[Decoded]:
     for chunk in chunks:
-        images = ((key, _decode(key, example)) for key, example in chunk.items())
+        images = ((key, _decode(key, example, min_side)) for key, example in chunk.items())
         yield from chunked(images, IMAGES_AT_ONCE, lambda pair: pair[1].size)
 
 
-def _decode(key: str, example: Example) -> np.ndarray:
+def _decode(key: str, example: Example, min_side: int | None) -> np.ndarray:
     try:
-        image = load_image(example.path)
+        image = load_image(example.path, min_side)
         if example.key() != key:
             raise ImageError(f"{example.path} changed while the others were extracted.")
     except ImageError as error:
         logger.warning("%s It is passed over.", error)
         return np.zeros(0)
     return image
-
-
-def _prefetch(groups: Iterator[Decoded]) -> Iterator[Decoded]:
-    """Yield each group while the next is being decoded."""
-    with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(lambda: next(groups, []))
-        while group := future.result():
-            future = pool.submit(lambda: next(groups, []))
-            yield group

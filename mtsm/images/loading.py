@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from mtsm.errors import ImageError
 from mtsm.images.containers import container_of, find_member, read_member
@@ -43,11 +43,12 @@ if Image.MAX_IMAGE_PIXELS is not None:
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
-def load_image(source: ImageSource) -> np.ndarray:
+def load_image(source: ImageSource, min_side: int | None = None) -> np.ndarray:
     """Return a path, encoded bytes, PIL image or array as uint8 (height, width, 3).
 
     EXIF orientation is applied, transparency is composited on white, and an animation gives its
-    first frame. A float array is read as 0…1.
+    first frame. A float array is read as 0…1. With `min_side`, a JPEG file is decoded at a half, a
+    quarter or an eighth of its size, if both sides keep that many pixels.
     """
     if isinstance(source, np.ndarray):
         is_rgb = source.dtype == np.uint8 and source.shape[2:] == (3,) and source.size
@@ -55,15 +56,29 @@ def load_image(source: ImageSource) -> np.ndarray:
     if isinstance(source, Image.Image):
         return _to_rgb(ImageOps.exif_transpose(source))
     if isinstance(source, bytes):
-        return _decode(io.BytesIO(source), "The image")
+        return _decode(io.BytesIO(source), "The image", min_side)
     if isinstance(source, str | os.PathLike):
         if container_of(Path(source)):
-            return _decode(io.BytesIO(read_file(source)), os.fspath(source))
+            return _decode(io.BytesIO(read_file(source)), os.fspath(source), min_side)
         with _as_image_errors(source):
             file = Path(source).open("rb")  # noqa: SIM115
         with file:
-            return _decode(file if file.seekable() else io.BytesIO(file.read()), os.fspath(source))
+            return _decode(
+                file if file.seekable() else io.BytesIO(file.read()), os.fspath(source), min_side
+            )
     raise ImageError(f"An image is a path, bytes, a PIL image or an array, not {type(source)}.")
+
+
+def file_or_pixels(source: ImageSource, min_side: int | None = None) -> PathLike | np.ndarray:
+    """Leave a file to be decoded later. Anything else may be gone or changed by then."""
+    if isinstance(source, str | os.PathLike) and is_file(source):
+        return source
+    return load_image(source, min_side)
+
+
+def size_in_memory(image: object) -> int:
+    """Return the bytes of decoded pixels, and 0 for a path or an error."""
+    return image.size if isinstance(image, np.ndarray) else 0
 
 
 def read_file(path: PathLike) -> bytes:
@@ -161,7 +176,7 @@ def _hash_file(path: Path, version: tuple[int, ...]) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def _decode(file: BinaryIO, name: str) -> np.ndarray:
+def _decode(file: BinaryIO, name: str, min_side: int | None) -> np.ndarray:
     try:
         if not (start := file.read(12)):
             raise ImageError(f"{name} is empty.")
@@ -169,6 +184,8 @@ def _decode(file: BinaryIO, name: str) -> np.ndarray:
         with Image.open(file, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if min_side and isinstance(image, JpegImagePlugin.JpegImageFile):
+                image.draft(None, (min_side, min_side))
             raw_modes = list(map(_raw_mode, image.tile))
             _load_upright(image)
             if raw_modes and all(map(low_byte_mode, raw_modes)) and _is_dark(image):

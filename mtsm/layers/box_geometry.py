@@ -36,10 +36,11 @@ class BoxGeometry(keras.layers.Layer):
     def call(self, boxes: Tensor) -> Tensor:
         centres = (boxes[..., :2] + boxes[..., 2:]) / 2
         sides = ops.maximum(boxes[..., 2:] - boxes[..., :2], _MIN_SIDE)
-        offsets = ops.abs(centres[:, :, None] - centres[:, None]) / sides[:, :, None]
-        ratios = sides[:, :, None] / sides[:, None]
+        own_sides = ops.expand_dims(sides, 2)
+        offsets = ops.abs(ops.expand_dims(centres, 2) - ops.expand_dims(centres, 1)) / own_sides
+        ratios = own_sides / ops.expand_dims(sides, 1)
         delta = ops.log10(ops.concatenate([ops.maximum(offsets, _MIN_OFFSET), ratios], axis=-1))
         images, regions, _ = ops.shape(boxes)
-        angles = delta[..., None] * _FREQUENCIES  # (images, regions, regions, 4, 8)
+        angles = ops.expand_dims(delta, -1) * _FREQUENCIES  # (images, regions, regions, 4, 8)
         angles = ops.reshape(angles, (images, regions, regions, GEOMETRY_WIDTH // 2))
         return ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=-1)

@@ -70,4 +70,4 @@ class CrossAttention(keras.layers.Layer):
 
 
 def _bias(memory: Memory) -> Tensor:
-    return mask_to_bias(memory.mask[:, None, None, :])
+    return mask_to_bias(ops.expand_dims(memory.mask, (1, 2)))

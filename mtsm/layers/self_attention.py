@@ -42,7 +42,7 @@ class SelfAttention(keras.layers.Layer):
 
     def logit_bias(self, packing: Packing, geometry: Tensor | None) -> Tensor:
         """Return what is added to the logits (batch, heads, queries, keys)."""
-        visible = packing.mask[:, None, None, :]
+        visible = ops.expand_dims(packing.mask, (1, 2))
         if self.causal:
             positions = ops.arange(packing.length)
             visible = ops.logical_and(visible, positions[:, None] >= positions)

@@ -62,7 +62,7 @@ class Encoder(BlockStack, keras.layers.Layer):
         packing, geometry = Packing(region_mask), None
         if self.settings.encoder_mixer == "geometric":
             # Padding may hold anything, and a NaN would outlast the mask.
-            boxes = ops.where(packing.mask[..., None], ops.cast(boxes, "float32"), 0.0)
+            boxes = ops.where(ops.expand_dims(packing.mask, -1), ops.cast(boxes, "float32"), 0.0)
             geometry = self.geometry(boxes)  # (images, regions, regions, 64)
         x = self.stem(packing.pack(features), training=training)  # (real regions, width)
         outputs = [self.dropout(x, training=training)]

@@ -1,8 +1,7 @@
-"""`generate`, for anything that can encode regions and take a step."""
+"""The search as a TensorFlow graph, for anything that can encode regions and take a step."""
 
 import functools
-import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -10,13 +9,13 @@ from keras import ops
 
 from mtsm.decoding.beam_search import beam_search
 from mtsm.decoding.constraints import Limits
-from mtsm.decoding.sampling import Sampler, sample
+from mtsm.decoding.sampling import Sampler, sample_best_first
 from mtsm.decoding.stepping import Candidates, StepFunction
 from mtsm.layers.base import Tensor
 from mtsm.models.inputs import Inputs
-from mtsm.settings.groups import DecodeSettings, Settings
-from mtsm.text.prefixes import Prefixes, encode_prefixes, one_for_each
-from mtsm.text.tokenizer import Tokenizer
+from mtsm.models.searcher import Search, Searcher
+from mtsm.settings.groups import DecodeSettings
+from mtsm.text.prefixes import Prefixes
 
 _INTEGER, _FLOAT = tf.TensorSpec((), tf.int32), tf.TensorSpec(())
 _SAMPLER = Sampler(tf.TensorSpec((2,), tf.int32), _FLOAT, _INTEGER, _FLOAT)
@@ -28,16 +27,8 @@ _PREFIXES = Prefixes(
 )
 
 
-class Generator:
+class Generator(Searcher):
     """What `Captioner` and `Ensemble` share: beam search and sampling, each traced once."""
-
-    vocabulary: Tokenizer
-    decoding: DecodeSettings
-
-    @property
-    def feature_width(self) -> int:
-        """The width of the features that it takes."""
-        raise NotImplementedError
 
     def encode(self, inputs: Inputs) -> Any:
         """Return the memory of the images that `step` takes."""
@@ -53,89 +44,14 @@ class Generator:
         """Take one token for each row, and return the next one's logits and the new state."""
         raise NotImplementedError
 
-    def attention_weights(self, inputs: Inputs) -> Tensor | None:
-        """Return how each of `token_ids` attends to the regions as the next word is chosen.
-
-        The result is (images, captions, length, regions): the mean over heads and decoder layers.
-        It is None for a decoder without attention.
-        """
-        raise NotImplementedError
-
-    def region_shares(self, inputs: Inputs) -> Tensor | None:
-        """Another name for `attention_weights`."""
-        return self.attention_weights(inputs)
-
-    def prompt_inputs(self, decoding: DecodeSettings) -> dict[str, Any]:
-        """Return what a language model takes beside the regions. Other models refuse a prompt."""
-        raise NotImplementedError
-
-    def prepare_generation(self) -> None:
-        """Build what has yet to be built, and raise if the captions would not be this model's."""
-        raise NotImplementedError
-
     def step_function(self, inputs: Inputs) -> StepFunction:
         """Return `step` for these images. A subclass does here what a loop need not repeat."""
         return functools.partial(self.step, self.encode(inputs))
 
-    def generate(
-        self,
-        inputs: Inputs,
-        beam_size: int | None = None,
-        max_length: int | None = None,
-        min_length: int | None = None,
-        length_penalty: float | None = None,
-        *,
-        prefix: str | Sequence[str] | None = None,
-        **changes: Any,
-    ) -> Candidates:
-        """Return each image's captions, best first. What is left out comes from `decoding`.
-
-        `changes` are the other `decode` settings. The search returns all its beams, of which there
-        are at least `num_captions`. With `temperature`, `top_k` or `top_p`, `num_captions` captions
-        are sampled instead. `prefix` gives the captions' first words: one text, or one an image.
-        """
-        self.prepare_generation()
-        decoding = self.decoding_with(
-            beam_size=beam_size,
-            max_length=max_length,
-            min_length=min_length,
-            length_penalty=length_penalty,
-            **changes,
-        )
-        regions = {
-            "features": self.checked_features(inputs),
-            "boxes": ops.cast(inputs["boxes"], "float32"),
-            "region_mask": ops.cast(inputs["region_mask"], "bool"),
-        }
-        regions |= self.prompt_inputs(decoding)
-        limits = decoding.min_length, decoding.max_length, decoding.no_repeat_ngram or 0
-        search, sampling, prefixes = self._search, self._sample, []
-        if prefix is not None:
-            texts = one_for_each(prefix, len(regions["features"]))
-            search, sampling = self._search_after_prefix, self._sample_after_prefix
-            prefixes.append(encode_prefixes(texts, self.vocabulary, decoding.max_length))
-        if not decoding.is_sampling:
-            beams = max(decoding.beam_size, decoding.num_captions)
-            return search(regions, beams, limits, decoding.length_penalty, *prefixes)
-        seed = tf.constant([secrets.randbits(31) if decoding.seed is None else decoding.seed, 0])
-        sampler = Sampler(
-            seed, decoding.temperature or 1.0, decoding.top_k or 0, decoding.top_p or 1.0
-        )
-        return sampling(regions, decoding.num_captions, limits, sampler, *prefixes)
-
-    def decoding_with(self, **changes: Any) -> DecodeSettings:
-        """Return `decoding` with the changes that are not None."""
-        given = {key: value for key, value in changes.items() if value is not None}
-        return Settings(decode=self.decoding).override_group("decode", given).decode
-
     def checked_features(self, inputs: Inputs) -> Tensor:
         """Return the features in float32, if they are of the right width."""
         features = ops.cast(inputs["features"], "float32")
-        if features.shape[-1] != self.feature_width:
-            raise ValueError(
-                f"The features are {features.shape[-1]} wide, and model.feature_width is "
-                f"{self.feature_width}."
-            )
+        self._require_width(features)
         return features
 
     def run_decoder(
@@ -154,7 +70,28 @@ class Generator:
             "region_mask": tf.TensorSpec((None, None), tf.bool),
         }
 
-    # A prefix has graphs of its own, so that the usual ones and the export pay nothing for it.
+    def input_specs(self) -> dict[str, tf.TensorSpec]:
+        """Return the signature of the regions and of any prompt."""
+        prompt = self.prompt_inputs(DecodeSettings()).items()
+        specs = {name: tf.TensorSpec([None] * x.ndim, x.dtype) for name, x in prompt}
+        return self.region_specs() | specs
+
+    def _checked_regions(self, inputs: Inputs) -> dict[str, Tensor]:
+        return {
+            "features": self.checked_features(inputs),
+            "boxes": ops.cast(inputs["boxes"], "float32"),
+            "region_mask": ops.cast(inputs["region_mask"], "bool"),
+        }
+
+    def _run(self, search: Search, inputs: Inputs, decoding: DecodeSettings) -> Candidates:
+        *limits, prefixes = search.limits
+        arguments = inputs, search.rows_an_image, tuple(limits), search.option
+        is_sampling = isinstance(search.option, Sampler)
+        if prefixes is None:
+            return (self._sample if is_sampling else self._search)(*arguments)
+        # A prefix has graphs of its own, so that the usual ones and the export pay nothing for it.
+        graph = self._sample_after_prefix if is_sampling else self._search_after_prefix
+        return graph(*arguments, prefixes)
 
     @functools.cached_property
     def _search(self) -> Callable[..., Candidates]:
@@ -166,11 +103,11 @@ class Generator:
 
     @functools.cached_property
     def _sample(self) -> Callable[..., Candidates]:
-        return self._trace(_sample_best_first, _SAMPLER)
+        return self._trace(sample_best_first, _SAMPLER)
 
     @functools.cached_property
     def _sample_after_prefix(self) -> Callable[..., Candidates]:
-        return self._trace(_sample_best_first, _SAMPLER, _PREFIXES)
+        return self._trace(sample_best_first, _SAMPLER, _PREFIXES)
 
     def _trace(self, search: Callable[..., Candidates], *specs: Any) -> Any:
         def run(regions: Inputs, count: Tensor, limits: Any, option: Any, *prefixes: Any) -> Any:
@@ -178,13 +115,5 @@ class Generator:
             return self.run_decoder(search, regions, count, constraints, option, special)
 
         # Every size is a tensor, so one trace serves all batches and settings.
-        prompt = self.prompt_inputs(DecodeSettings()).items()
-        inputs = {name: tf.TensorSpec([None] * x.ndim, x.dtype) for name, x in prompt}
-        signature = [self.region_specs() | inputs, _INTEGER, (_INTEGER,) * 3, *specs]
+        signature = [self.input_specs(), _INTEGER, (_INTEGER,) * 3, *specs]
         return tf.function(run, input_signature=signature, autograph=False)
-
-
-def _sample_best_first(*arguments: Any) -> Candidates:
-    token_ids, scores = sample(*arguments)
-    scores, order = tf.math.top_k(scores, tf.shape(scores)[-1])
-    return Candidates(tf.gather(token_ids, order, batch_dims=1), scores)

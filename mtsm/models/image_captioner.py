@@ -3,42 +3,48 @@
 import dataclasses
 import itertools
 import math
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from mtsm.features.batches import pad_regions
 from mtsm.images.drawing import preview
-from mtsm.images.loading import ImageSource, as_sources, load_image
+from mtsm.images.loading import ImageSource, as_sources, file_or_pixels, size_in_memory
 from mtsm.models.caption import Attention, Candidate, Caption
-from mtsm.models.generator import Generator
+from mtsm.models.searcher import Searcher
+from mtsm.settings.groups import FeatureSettings
 from mtsm.text.prefixes import encode_prefixes, one_for_each, spell
-from mtsm.utils.files import PathLike, is_file
 from mtsm.utils.iteration import chunked
-from mtsm.vision.region_extractor import IMAGES_AT_ONCE, RegionExtractor
-from mtsm.vision.regions import Regions
+from mtsm.vision.regions import IMAGES_AT_ONCE, Regions, pad_regions
+
+if TYPE_CHECKING:  # A LiteRT folder captions without TensorFlow.
+    from mtsm.models.generator import Generator
+    from mtsm.models.int8 import Int8Searcher
+    from mtsm.vision.region_extractor import RegionExtractor
 
 BATCH_SIZE = 32
 
-Model = TypeVar("Model", bound=Generator)
+Model = TypeVar("Model", bound="Generator")
 
 
-class ImageCaptioner(Generic[Model]):
-    """An extractor and the `Captioner`, or `Ensemble` of them, that was trained on its regions.
+class Extractor(Protocol):
+    """What captioning needs of a `RegionExtractor`."""
 
-    Example:
+    settings: FeatureSettings
 
-    ```python
-    captioner = mtsm.ImageCaptioner(extractor, model)
-    captioner.caption(["dog.jpg"], beam_size=5)[0].text
-    ```
-    """
+    def extract(self, images: Iterable[ImageSource]) -> list[Regions]: ...
 
-    def __init__(self, extractor: RegionExtractor, model: Model) -> None:
-        self.extractor, self.model = extractor, model
+
+class BaseCaptioner:
+    """An extractor, and the searcher that turns its regions into captions."""
+
+    extractor: Extractor
+
+    @property
+    def searcher(self) -> Searcher:
+        """What `caption` generates with."""
+        raise NotImplementedError
 
     def caption(
         self,
@@ -61,14 +67,14 @@ class ImageCaptioner(Generic[Model]):
             sources = list(sources)
             prefix = one_for_each(prefix, len(sources))
             prefixes = chunked(prefix, BATCH_SIZE)
-        check_request(self.model, prefix, **decoding)
+        check_request(self.searcher, prefix, **decoding)
         captions = []
         for batch, own in zip(
             chunked(self._extracted(sources), BATCH_SIZE), prefixes, strict=False
         ):
             regions, kept = zip(*batch, strict=True)
             found = caption_regions(
-                self.model, regions, attention=attention, prefix=own, **decoding
+                self.searcher, regions, attention=attention, prefix=own, **decoding
             )
             pairs = zip(found, kept, strict=True)
             captions += [dataclasses.replace(caption, image=image) for caption, image in pairs]
@@ -76,14 +82,45 @@ class ImageCaptioner(Generic[Model]):
 
     def _extracted(self, sources: Iterable[ImageSource]) -> Iterator[tuple[Regions, Path | bytes]]:
         """Yield each image's regions, and what its caption needs to draw itself."""
-        loaded = map(_file_or_pixels, sources)
-        for group in chunked(loaded, IMAGES_AT_ONCE, lambda image: getattr(image, "size", 0)):
+        side = self.extractor.settings.decoded_side
+        loaded = (file_or_pixels(source, side) for source in sources)
+        for group in chunked(loaded, IMAGES_AT_ONCE, size_in_memory):
             # Holding on to the pixels themselves could fill the memory.
             kept = (preview(x) if isinstance(x, np.ndarray) else Path(x).absolute() for x in group)
             yield from zip(self.extractor.extract(group), kept, strict=True)
 
 
-def check_request(model: Generator, prefix: str | Sequence[str] | None, **decoding: Any) -> None:
+class ImageCaptioner(BaseCaptioner, Generic[Model]):
+    """An extractor and the `Captioner`, or `Ensemble` of them, that was trained on its regions.
+
+    If the extractor's precision is int8, the model runs in int8 too.
+
+    Example:
+
+    ```python
+    captioner = mtsm.ImageCaptioner(extractor, model)
+    captioner.caption(["dog.jpg"], beam_size=5)[0].text
+    ```
+    """
+
+    extractor: "RegionExtractor"
+    _int8: "Int8Searcher | None" = None
+
+    def __init__(self, extractor: "RegionExtractor", model: Model) -> None:
+        self.extractor, self.model = extractor, model
+
+    @property
+    def searcher(self) -> Searcher:
+        if self.extractor.settings.precision != "int8":
+            return self.model
+        if self._int8 is None or self._int8.model is not self.model:
+            from mtsm.models.int8 import Int8Searcher
+
+            self._int8 = Int8Searcher(self.model)
+        return self._int8
+
+
+def check_request(model: Searcher, prefix: str | Sequence[str] | None, **decoding: Any) -> None:
     """Raise now what generation would raise after the extraction."""
     model.prepare_generation()
     settings = model.decoding_with(**decoding)
@@ -93,7 +130,7 @@ def check_request(model: Generator, prefix: str | Sequence[str] | None, **decodi
 
 
 def caption_regions(
-    model: Generator,
+    model: Searcher,
     regions: Sequence[Regions],
     *,
     attention: bool = False,
@@ -108,7 +145,7 @@ def caption_regions(
     )
     given: dict[str, Any] = {} if prefix is None else {"prefix": prefix}  # An override may lack it.
     found = model.generate(inputs, **decoding, **given)
-    token_ids, scores = (x.numpy()[:, : settings.num_captions] for x in found)
+    token_ids, scores = (np.asarray(x)[:, : settings.num_captions] for x in found)
     weights = None
     if attention:
         weights = _attention(model, inputs | model.prompt_inputs(settings), token_ids[:, 0])
@@ -132,7 +169,7 @@ def caption_regions(
 
 
 def _attention(
-    model: Generator, inputs: dict[str, np.ndarray], token_ids: np.ndarray
+    model: Searcher, inputs: dict[str, np.ndarray], token_ids: np.ndarray
 ) -> np.ndarray | None:
     """Return (images, tokens, regions). A token is chosen at the position before its own."""
     special = model.vocabulary.special_ids
@@ -143,9 +180,3 @@ def _attention(
     # By its older name, so that an override of either one counts.
     weights = model.region_shares(inputs | {"token_ids": previous[:, None]})
     return None if weights is None else np.asarray(weights)[:, 0]
-
-
-def _file_or_pixels(source: ImageSource) -> PathLike | np.ndarray:
-    if isinstance(source, str | os.PathLike) and is_file(source):
-        return source
-    return load_image(source)

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 3
 
+LITERT_MANIFEST = "litert.json"  # An export has it in place of `run.json`.
+
 # The stages.
 CROSS_ENTROPY: str = "cross_entropy"
 SCST: str = "scst"
@@ -121,6 +123,11 @@ class RunFolder:
 
     def read_manifest(self) -> dict[str, Any]:
         """Return `run.json` as it is written."""
+        if (self.path / LITERT_MANIFEST).is_file():
+            raise RunError(
+                f"{self.path} is a LiteRT folder, which `mtsm caption --model` and "
+                "`mtsm.load_litert` take. Here, name the run that it was exported from."
+            )
         if not self.manifest.is_file():
             raise RunError(
                 f"{self.path} is not a run folder: it has no {self.manifest.name}. "

@@ -11,7 +11,7 @@ from mtsm.runs.folder import PACKAGED, RunFolder
 from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import Settings, differences
 from mtsm.utils.files import PathLike, is_vacant
-from mtsm.vision.precision import suitable_precision
+from mtsm.vision.precision import resolve_precision
 from mtsm.vision.region_extractor import RegionExtractor
 from mtsm.vision.weights_digest import digest
 
@@ -48,13 +48,13 @@ def load(path: PathLike = PACKAGED, *, precision: str | None = None) -> ImageCap
     Args:
         path: A run folder, or "hf://OWNER/NAME" for one on the Hugging Face Hub. "general" and the
             default, also called "pretrained", come with the package.
-        precision: The extractor's, in place of the run's own. "auto" suits this machine.
+        precision: The extractor's, in place of the run's own. "auto" is the floating-point type
+            that suits this machine. "int8" covers the decoder too.
     """
     run = RunFolder.find(path)
     settings = run.read_settings()
     if precision is not None:
-        precision = suitable_precision() if precision == "auto" else precision
-        settings = settings.override({"features.precision": precision})
+        settings = settings.override({"features.precision": resolve_precision(precision)})
     model = run.read_model()
     model.decoding = settings.decode
     extractor = RegionExtractor(settings.features, changed_weights=run.read_extractor_weights())

@@ -1,7 +1,6 @@
-"""Writing a captioner as the next version in TF Serving's folder."""
+"""Writing a captioner as the next numbered version in a model's folder."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +8,16 @@ import tensorflow as tf
 
 from mtsm import __version__
 from mtsm.errors import ExportError, SettingsError
-from mtsm.models.captioner import Captioner
-from mtsm.models.ensemble import Ensemble
+from mtsm.models.converting import frozen_copy, members_of, require_plain_search
 from mtsm.models.image_captioner import ImageCaptioner, check_request
+from mtsm.runs.folder import LITERT_MANIFEST
 from mtsm.serving.checking import check_export
 from mtsm.serving.deployment import write_deployment
 from mtsm.serving.graph import trace_signatures
-from mtsm.serving.protocol import DEFAULT_FOLDER, MAX_PIXELS, MAX_SIDE
+from mtsm.serving.litert.checking import check_folder
+from mtsm.serving.litert.writing import require_convertible, write_folder
+from mtsm.serving.protocol import DEFAULT_FOLDERS, LITERT, MAX_PIXELS, MAX_SIDE, SAVED_MODEL
 from mtsm.serving.warmup import write_warmup
-from mtsm.settings.groups import DecodeSettings
 from mtsm.utils.files import (
     PathLike,
     local_path,
@@ -26,23 +26,31 @@ from mtsm.utils.files import (
     scratch_folder,
     write_json,
 )
+from mtsm.utils.saved_models import save_signatures
+
+_MARKS = {SAVED_MODEL: "saved_model.pb", LITERT: LITERT_MANIFEST}
 
 logger = logging.getLogger(__name__)
 
 
 def export(
     captioner: ImageCaptioner[Any],
-    out: PathLike = DEFAULT_FOLDER,
+    out: PathLike | None = None,
     *,
+    format: str = SAVED_MODEL,
+    precision: str = "float32",
     float16: bool = False,
     **decoding: Any,
 ) -> Path:
-    """Write a SavedModel from image bytes to captions, check it, and return its version's folder.
+    """Write a model from images to captions, check it, and return its version's folder.
 
     Args:
         captioner: With imported features, it gets the `from_features` signature alone.
-        out: The model's folder, in which each export is the next integer.
-        float16: Compute in float16, which is for a GPU. The weights stay in float32.
+        out: The model's folder, in which each export is the next integer. By default it is
+            saved_models/mtsm, or litert_models/mtsm.
+        format: "saved-model" for TF Serving, or "litert" for `mtsm.load_litert` and devices.
+        precision: "float32", or for LiteRT "int8".
+        float16: A SavedModel computes in float16, which is for a GPU. The weights stay in float32.
         decoding: Changes to the model's `decode` settings.
 
     Example:
@@ -51,58 +59,72 @@ def export(
     mtsm.export(mtsm.load("run/"), "saved_models/mtsm", beam_size=5)  # saved_models/mtsm/1
     ```
     """
+    _check_format(format, precision, float16)
+    if format == LITERT:
+        require_convertible(captioner.extractor.settings)
+        require_plain_search(captioner.model)
     check_request(captioner.model, None, **decoding)
-    out, settings = local_path(out), captioner.model.decoding_with(**decoding)
+    out = local_path(DEFAULT_FOLDERS[format] if out is None else out)
+    settings = captioner.model.decoding_with(**decoding)
     if settings.is_sampling:
         raise SettingsError(
             "An export gives each image its best caption, so it cannot draw at random. Set "
             "decode.temperature, decode.top_k and decode.top_p to none."
         )
-    if any((out / name).exists() for name in ("saved_model.pb", "run.json")):
-        raise ExportError(
-            f"{out} holds a SavedModel or a run. Name the folder for a model's numbered "
-            f"versions, such as {DEFAULT_FOLDER}."
-        )
-    precision = "mixed_float16" if float16 else "float32"
-    served = _as_served(captioner, settings, precision)
-
+    _check_destination(out, format)
+    dtype = "mixed_float16" if float16 else "float32"
+    served = ImageCaptioner(
+        captioner.extractor.with_precision(dtype), frozen_copy(captioner.model, settings, dtype)
+    )
     with no_room_as_error(f"an export in {out}"), scratch_folder(out) as scratch:
-        logger.info("Tracing and saving the graph.")
-        folder, signatures = scratch / "version", trace_signatures(served)
-        # Only the variables are tracked: with the layers, Keras would store them a second time.
-        root = tf.Module()
-        used = (variable for function in signatures.values() for variable in function.variables)
-        root.weights = list({id(variable): variable for variable in used}.values())
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(root, str(folder), signatures, options)
-
-        extras = folder / "assets.extra"
-        write_json(extras / "mtsm.json", _describe(served, list(signatures), precision))
-        write_warmup(extras, signatures, served)
-        write_deployment(extras)
-        logger.info("Checking it against the Keras model.")
-        is_approximate = float16 or bool(tf.config.get_visible_devices("GPU"))
-        check_export(folder, served, is_approximate)
-        return publish_numbered(folder, out)
+        if format == LITERT:
+            _write_litert(served, scratch / "version", precision == "int8")
+        else:
+            _write_saved_model(served, scratch / "version", dtype)
+        return publish_numbered(scratch / "version", out)
 
 
-def _as_served(
-    captioner: ImageCaptioner[Any], decoding: DecodeSettings, precision: str
-) -> ImageCaptioner[Any]:
-    """Return a copy that computes in `precision`, whatever it was trained in."""
-    model, extractor = captioner.model, captioner.extractor
-    if isinstance(model, Ensemble):
-        model = Ensemble(member.copy(precision) for member in model.models)
-    else:
-        model = model.copy(precision)
-    model.decoding = decoding
-    for member in _members(model):
-        member.decoder.prepare_export(decoding)
-    return ImageCaptioner(extractor.with_precision(precision), model)
+def _check_format(format: str, precision: str, float16: bool) -> None:
+    if format not in DEFAULT_FOLDERS:
+        raise SettingsError(f"The format is {' or '.join(DEFAULT_FOLDERS)}, not {format!r}.")
+    if precision not in ("float32", "int8"):
+        raise SettingsError(f"An export's precision is float32 or int8, not {precision!r}.")
+    if format == SAVED_MODEL and precision == "int8":
+        raise SettingsError("TF Serving cannot run mtsm's int8. Add --format litert.")
+    if format == LITERT and float16:
+        raise SettingsError("--float16 is for a SavedModel on a GPU. LiteRT has --precision int8.")
 
 
-def _members(model: Any) -> Sequence[Captioner]:
-    return model.models if isinstance(model, Ensemble) else [model]
+def _check_destination(out: Path, format: str) -> None:
+    if any((out / name).exists() for name in (*_MARKS.values(), "run.json")):
+        raise ExportError(
+            f"{out} holds a SavedModel, a LiteRT folder or a run. Name the folder for a model's "
+            f"numbered versions, such as {DEFAULT_FOLDERS[format]}."
+        )
+    if any(any(out.glob(f"[0-9]*/{mark}")) for kind, mark in _MARKS.items() if kind != format):
+        raise ExportError(
+            f"{out} has versions in the other format, and TF Serving loads whichever has the "
+            f"highest number. Name another folder, such as {DEFAULT_FOLDERS[format]}."
+        )
+
+
+def _write_litert(served: ImageCaptioner[Any], folder: Path, int8: bool) -> None:
+    logger.info("Converting the networks.")
+    write_folder(served, folder, int8)
+    logger.info("Checking them against the Keras model.")
+    check_folder(folder, served, int8)
+
+
+def _write_saved_model(served: ImageCaptioner[Any], folder: Path, precision: str) -> None:
+    logger.info("Tracing and saving the graph.")
+    signatures, extras = trace_signatures(served), folder / "assets.extra"
+    save_signatures(signatures, folder)
+    write_json(extras / "mtsm.json", _describe(served, list(signatures), precision))
+    write_warmup(extras, signatures, served)
+    write_deployment(extras)
+    logger.info("Checking it against the Keras model.")
+    is_approximate = precision != "float32" or bool(tf.config.get_visible_devices("GPU"))
+    check_export(folder, served, is_approximate)
 
 
 def _describe(
@@ -117,6 +139,6 @@ def _describe(
         "words": len(model.vocabulary.words),
         "limits": {"pixels": MAX_PIXELS, "side": MAX_SIDE},
         "features": captioner.extractor.store_settings().in_effect(),
-        "models": [member.settings.model_dump() for member in _members(model)],
+        "models": [member.settings.model_dump() for member in members_of(model)],
         "decode": model.decoding.model_dump(),
     }

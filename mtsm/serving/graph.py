@@ -100,7 +100,7 @@ def _extract_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outp
     @tf.autograph.experimental.do_not_convert
     def one_image(index: tf.Tensor) -> Outputs:
         with tf.device("/CPU:0"):
-            pixels, outcome = read_image(image_bytes[index])
+            pixels, outcome = read_image(image_bytes[index], extractor.settings.decoded_side)
 
         def extract() -> Outputs:
             regions = extractor.graph(pixels[None])

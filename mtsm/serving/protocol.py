@@ -3,6 +3,9 @@
 DEFAULT_FOLDER = "saved_models/mtsm"
 DEFAULT_MODEL = "mtsm"
 
+SAVED_MODEL, LITERT = "saved-model", "litert"
+DEFAULT_FOLDERS = {SAVED_MODEL: DEFAULT_FOLDER, LITERT: "litert_models/mtsm"}
+
 CAPTIONS, WITH_REGIONS, FROM_FEATURES = "serving_default", "with_regions", "from_features"
 
 MAX_PIXELS = 80_000_000

@@ -37,7 +37,8 @@ class FeatureSettings(_Frozen):
     backbone_revision: str = BACKBONES["microsoft/resnet-50"].revision
     crop_size: int = Field(default=224, ge=32)
     image_size: int = Field(default=224, ge=32)
-    precision: Precision = "float32"
+    reduced_jpeg: bool = False
+    precision: Literal[Precision, "int8"] = "float32"
     imported: str | None = Field(default=None, min_length=1)
     trained_layers: int = Field(default=0, ge=0)
 
@@ -67,6 +68,12 @@ class FeatureSettings(_Frozen):
     def region_limit(self) -> int | None:
         """The most regions that an image keeps. Blocks that are trained need every token."""
         return None if self.trained_layers else self.max_regions
+
+    @property
+    def decoded_side(self) -> int | None:
+        """The shorter side that a JPEG may be reduced to as it is decoded. None keeps its size."""
+        sides = [self.image_size, *[self.detector_size] * self.boxes]
+        return max(sides) if self.reduced_jpeg else None
 
     def in_effect(self) -> dict[str, Any]:
         """Return the values that decide an image's regions."""

@@ -1,6 +1,7 @@
-"""`itertools.batched`, which Python 3.11 lacks, with an optional memory limit."""
+"""Chunks of items: `itertools.batched` with a memory limit, and reading one ahead."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,3 +24,12 @@ def chunked(
             chunk = []
     if chunk:
         yield chunk
+
+
+def prefetched(chunks: Iterator[list[T]]) -> Iterator[list[T]]:
+    """Yield each chunk while a thread makes the next."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(lambda: next(chunks, []))
+        while chunk := future.result():
+            future = pool.submit(lambda: next(chunks, []))
+            yield chunk

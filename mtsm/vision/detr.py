@@ -156,7 +156,7 @@ class DetrAttention(keras.layers.Layer):
     ) -> Tensor:
         projected = self.query(queries), self.key(keys), self.value(values)
         query, key, value = (split_heads(part, self.num_heads) for part in projected)
-        bias = None if is_real is None else mask_to_bias(is_real[:, None, None])
+        bias = None if is_real is None else mask_to_bias(ops.expand_dims(is_real, (1, 2)))
         mixed = attend(query, key, value, bias)
         return self.norm(x + self.combine(mixed))
 
@@ -170,13 +170,13 @@ def grid_positions(rows: Tensor, columns: Tensor, width: int, extent: Extent) ->
         # The checkpoint was trained with this epsilon, and a rare query magnifies it 1,000 times.
         total = ops.cast(real, "float32")[:, None] + 1e-6
         coordinates = ops.cast(ops.arange(1, count + 1), "float32") / total
-        angles = (coordinates * (2 * math.pi))[..., None] / wavelengths
+        angles = ops.expand_dims(coordinates * (2 * math.pi), -1) / wavelengths
         code = ops.stack([ops.sin(angles), ops.cos(angles)], axis=-1)
         return ops.reshape(code, (images, count, half))
 
     shape = (images, rows, columns, half)
-    by_row = ops.broadcast_to(encode(rows, extent.rows)[:, :, None], shape)
-    by_column = ops.broadcast_to(encode(columns, extent.columns)[:, None], shape)
+    by_row = ops.broadcast_to(ops.expand_dims(encode(rows, extent.rows), 2), shape)
+    by_column = ops.broadcast_to(ops.expand_dims(encode(columns, extent.columns), 1), shape)
     code = ops.concatenate([by_row, by_column], axis=-1)
     return ops.reshape(code, (images, rows * columns, width))
 

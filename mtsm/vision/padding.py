@@ -46,9 +46,9 @@ class Extent(NamedTuple):
         _, rows, columns, _ = ops.shape(x)
         is_row = ops.arange(rows) < self.rows[:, None]
         is_column = ops.arange(columns) < self.columns[:, None]
-        return ops.logical_and(is_row[:, :, None], is_column[:, None])
+        return ops.logical_and(ops.expand_dims(is_row, 2), ops.expand_dims(is_column, 1))
 
 
 def zero_padding(x: Tensor, extent: Extent | None) -> Tensor:
     """Zero the padding, so that a kernel finds there what it would find past an image's edge."""
-    return x if extent is None else x * ops.cast(extent.mask(x), x.dtype)[..., None]
+    return x if extent is None else x * ops.expand_dims(ops.cast(extent.mask(x), x.dtype), -1)

@@ -16,3 +16,8 @@ def suitable_precision() -> Precision:
         return "mixed_float16"
     flags = _CPU_INFO.read_text(errors="replace") if _CPU_INFO.exists() else ""
     return "mixed_bfloat16" if re.search(r"\b(avx512|amx)_bf16\b", flags) else "float32"
+
+
+def resolve_precision(precision: str) -> str:
+    """Return the precision that a user's choice stands for."""
+    return suitable_precision() if precision == "auto" else precision

@@ -43,6 +43,8 @@ def crop_pixels(
 
 def square_images(images: tf.Tensor, size: int) -> tf.Tensor:
     """Return uint8 images `size` pixels square. Those that are already stay as they are."""
+    if tuple(images.shape[-3:-1]) == (size, size):  # LiteRT has no op for the resizing.
+        return tf.convert_to_tensor(images)
     return tf.cast(tf.round(_resize_square(images, size)), tf.uint8)
 
 

@@ -3,15 +3,15 @@
 import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import ImageError, SettingsError
-from mtsm.images.loading import ImageSource, as_sources, load_image
+from mtsm.images.loading import ImageSource, as_sources, file_or_pixels, load_image, size_in_memory
+from mtsm.litert.network import map_sharing_cores
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.presets import get_preset
 from mtsm.utils.iteration import chunked
@@ -19,6 +19,7 @@ from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import load_backbone
 from mtsm.vision.changed_weights import ChangedWeights
 from mtsm.vision.detr_weights import load_detr
+from mtsm.vision.int8 import Int8Backbone, Int8Detector
 from mtsm.vision.layout import (
     GRID_CELL_ID,
     WHOLE_IMAGE_ID,
@@ -29,11 +30,9 @@ from mtsm.vision.layout import (
 from mtsm.vision.padding import Extent, padded_sides, round_up
 from mtsm.vision.pooling import pool_boxes
 from mtsm.vision.preprocessing import crop_pixels, detector_pixels, pad_sides, square_images
-from mtsm.vision.regions import GRID_CELL, WHOLE_IMAGE, Regions
+from mtsm.vision.regions import GRID_CELL, IMAGES_AT_ONCE, WHOLE_IMAGE, Regions
 from mtsm.vision.top_blocks import require_tunable, token_layout
 from mtsm.vision.weights_digest import Weights, digest
-
-IMAGES_AT_ONCE = 16  # Decoded photos held in memory, among which equal sizes are batched.
 
 # Pixels of one batch in the first network. A CPU slows down once the activations outgrow its cache.
 _CPU_PIXELS = 4 * 320 * 320
@@ -92,7 +91,10 @@ class RegionExtractor(keras.layers.Layer):
                 "mtsm lacks the network that made them, so it cannot take raw images. Import "
                 "their features, and use `mtsm evaluate --features`; or train on images."
             )
-        networks, precision = {}, self.settings.precision
+        networks, is_int8 = {}, self.settings.precision == "int8"
+        precision = "float32" if is_int8 else self.settings.precision
+        if is_int8 and self.trainable:
+            raise SettingsError("An extractor in int8 has no gradients. Train one in float32.")
         if self.settings.boxes:
             self.detector = networks["detector"] = load_detr(self._detector_files, precision)
         self.backbone = networks["backbone"] = load_backbone(self._backbone_files, precision)
@@ -102,6 +104,8 @@ class RegionExtractor(keras.layers.Layer):
         for network in networks.values():
             network.trainable = self.trainable
         self._changes.watch(networks)
+        if is_int8:
+            self._convert_networks()
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         settings, regions = self.settings, self._propose(images)
@@ -123,9 +127,12 @@ class RegionExtractor(keras.layers.Layer):
 
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return the regions of each path, encoded image, PIL image or array, in order."""
+        # DETR's batches go by size. Without it, each batch's thread decodes its own files.
+        load = load_image if self.settings.boxes else file_or_pixels
+        loaded = (load(source, self.settings.decoded_side) for source in as_sources(images))
         results = []
-        for arrays in chunked(map(load_image, as_sources(images)), IMAGES_AT_ONCE, np.size):
-            results += self._extract_arrays(arrays)
+        for group in chunked(loaded, IMAGES_AT_ONCE, size_in_memory):
+            results += self._extract_group(group)
         return results
 
     def changed_weights(self) -> dict[str, np.ndarray]:
@@ -153,6 +160,11 @@ class RegionExtractor(keras.layers.Layer):
         return self._traced_call
 
     @property
+    def square_side(self) -> int:
+        """The side that a built extractor squashes a whole image to."""
+        return self._whole_patches(self.settings.image_size)
+
+    @property
     def num_slots(self) -> int:
         """The length that a built extractor pads each image's regions to."""
         return count_slots(self.detector.num_queries if self.settings.boxes else 0, self._layout)
@@ -176,10 +188,22 @@ class RegionExtractor(keras.layers.Layer):
         settings = self.settings
         return token_layout(settings, self.backbone) if settings.trained_layers else settings
 
+    @property
+    def _size_names(self) -> list[str]:
+        """The settings that give the sides of the backbone's inputs."""
+        has_crops = self.settings.boxes and self.settings.box_features == "crops"
+        return ["image_size", "crop_size"][: 1 + has_crops]
+
+    def _convert_networks(self) -> None:
+        settings = self.settings
+        sides = [self._whole_patches(getattr(settings, name)) for name in self._size_names]
+        if settings.boxes:
+            self.detector = cast(Any, Int8Detector(self.detector))
+        self.backbone = cast(Any, Int8Backbone(self.backbone, sides, settings.trained_layers))
+
     def _check_sizes(self) -> None:
         settings, size = self.settings, self.backbone.image_size
-        has_crops = settings.boxes and settings.box_features == "crops"
-        for name in ["image_size", "crop_size"][: 1 + has_crops]:
+        for name in self._size_names:
             if size not in (None, getattr(settings, name)):
                 raise SettingsError(f"{settings.backbone} needs features.{name}={size}.")
 
@@ -212,35 +236,38 @@ class RegionExtractor(keras.layers.Layer):
         return tf.scatter_nd(slots, features, [shape[0], shape[1], self.backbone.width])
 
     def _square(self, images: Any) -> tf.Tensor:
-        return square_images(images, self._whole_patches(self.settings.image_size))
+        return square_images(images, self.square_side)
 
     def _whole_patches(self, size: int) -> int:
         return int(size - size % self.backbone.patch_size)
 
-    def _extract_arrays(self, arrays: list[np.ndarray]) -> list[Regions]:
+    def _extract_group(self, images: list[Any]) -> list[Regions]:
         graph, device = self.graph, tf.zeros(()).device  # A thread inherits no `tf.device`.
+
+        def prepare(index: int) -> Any:
+            pixels = load_image(images[index], self.settings.decoded_side)
+            return pixels if self.settings.boxes else self._square(pixels)
 
         def run(indices: list[int]) -> Iterable[tuple[int, Regions]]:
             with tf.device(device):
-                batch = [arrays[index] for index in indices]
-                outputs = graph(
-                    np.stack(batch if self.settings.boxes else [*map(self._square, batch)])
-                )
+                outputs = graph(np.stack(list(map(prepare, indices))))
             return zip(indices, self._unpad(outputs), strict=True)
 
-        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
-            found = dict(pair for batch in pool.map(run, self._batches(arrays)) for pair in batch)
-        return [found[index] for index in range(len(arrays))]
+        batches = map_sharing_cores(run, list(self._batches(images)), _BATCHES_AT_ONCE)
+        found = dict(pair for batch in batches for pair in batch)
+        return [found[index] for index in range(len(images))]
 
-    def _batches(self, arrays: list[np.ndarray]) -> Iterator[list[int]]:
+    def _batches(self, images: list[Any]) -> Iterator[list[int]]:
         # Crops are cut from the whole images, so only images of one size share a batch.
         by_shape, settings = collections.defaultdict(list), self.settings
-        for index, array in enumerate(arrays):
-            by_shape[array.shape if settings.boxes else None].append(index)
+        for index, image in enumerate(images):
+            by_shape[image.shape if settings.boxes else None].append(index)
         budget = _CPU_PIXELS
         if tf.config.get_visible_devices("GPU"):
             # With mixed sizes, each number of images in a batch would be one more shape to tune.
             budget = _GPU_PIXELS if len(by_shape) == 1 else 0
+        if settings.precision == "int8":  # It runs image by image, and the threads end together.
+            budget = 0
         most = budget // (settings.detector_size if settings.boxes else settings.image_size) ** 2
         for indices in by_shape.values():
             yield from chunked(indices, max(1, min(most, IMAGES_AT_ONCE // _BATCHES_AT_ONCE)))

@@ -1,10 +1,12 @@
 """What the extractor finds in one image."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
 WHOLE_IMAGE, GRID_CELL = "whole image", "grid cell"
+IMAGES_AT_ONCE = 16  # Decoded photos held in memory, among which equal sizes are batched.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,3 +37,25 @@ class Regions:
 def is_box(label: str) -> bool:
     """Say whether a region with this label is the detector's."""
     return label not in (WHOLE_IMAGE, GRID_CELL)
+
+
+def pad_regions(regions: Sequence[Regions]) -> dict[str, np.ndarray]:
+    """Return `features`, `boxes` and `region_mask` for some images.
+
+    Features are rounded as the store rounds them, so that an image gets the caption that it was
+    evaluated with.
+    """
+    return {
+        "features": _pad([image.features.astype(np.float16, copy=False) for image in regions]),
+        "boxes": _pad([image.boxes.astype(np.float32, copy=False) for image in regions]),
+        "region_mask": _pad([np.ones(len(image), bool) for image in regions]),
+    }
+
+
+def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Stack arrays, zero-padding each axis to its longest."""
+    shape = map(max, zip(*(array.shape for array in arrays), strict=True))
+    padded = np.zeros((len(arrays), *shape), arrays[0].dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return padded

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import mtsm
-from mtsm.cli import caption as command
+from mtsm.cli import local_model
 from mtsm.models.caption import Candidate
 from mtsm.report import collecting
 from tests.helpers import call, encoded, write_files
@@ -33,9 +33,10 @@ def model(monkeypatch):
         text = f"Café {Model.seen}"
         return [mtsm.Caption(text, -1.5, REGIONS, (Candidate(text, -1.5),))]
 
-    monkeypatch.setattr(command.options, "load_runs", lambda *_: None)
-    monkeypatch.setattr(command, "_caption", caption)
-    monkeypatch.setattr(command, "_BATCH_SIZE", 1)
+    monkeypatch.setattr(local_model.options, "load_runs", lambda *_: None)
+    monkeypatch.setattr(local_model, "_MAX_EAGER_IMAGES", 0)
+    monkeypatch.setattr(local_model, "_caption", caption)
+    monkeypatch.setattr(local_model, "_BATCH_SIZE", 1)
     write_files(Path("in"), dict.fromkeys(["a.png", "b.png", "c.png"], PHOTO))
     return Model
 

@@ -8,8 +8,9 @@ from hypothesis import strategies
 from PIL import Image
 
 from mtsm.images.loading import load_image, walk_images
+from mtsm.serving.images import jpeg
 from mtsm.serving.images.reading import explain, read_image
-from tests.helpers import encoded
+from tests.helpers import encoded, noise_image
 from tests.serving import samples
 
 
@@ -75,3 +76,19 @@ def test_no_damage_makes_the_graph_fail(read, data, random):
         damaged[random.randrange(min(len(damaged), 120))] = random.choice([0, 1, 2, 127, 255])
     pixels, error = read(bytes(damaged))
     assert bool(pixels.size) != bool(error)
+
+
+@pytest.mark.parametrize(
+    ("size", "reduced"),
+    [
+        ((63, 200), (63, 200)),
+        ((65, 201), (33, 101)),
+        ((301, 130), (76, 33)),
+        ((700, 900), (88, 113)),
+    ],
+)
+def test_a_reduced_jpeg_has_the_same_pixels_on_both_sides(size, reduced):
+    data = encoded(Image.fromarray(noise_image(0, *size)), "JPEG")
+    pixels = load_image(data, min_side=32)
+    assert pixels.shape[:2] == reduced
+    np.testing.assert_array_equal(jpeg.decode(tf.constant(data), 32), pixels)

@@ -80,7 +80,7 @@ class LanguageModelDecoder(BlockStack, Decoder):
         # Padding takes no position, so an image's captions do not depend on its batch.
         positions = ops.cumsum(ops.cast(mask, "float32"), axis=1) - 1
         rotation, length = self._rotation(ops.reshape(positions, (-1,))), ops.shape(mask)[1]
-        bias = mask_to_bias(ops.logical_and(mask[:, None, None], _causal(length)))
+        bias = mask_to_bias(ops.logical_and(ops.expand_dims(mask, (1, 2)), _causal(length)))
 
         x, memory = ops.reshape(x, (-1, self.sizes.width)), []
         for block in self.blocks:
@@ -193,7 +193,7 @@ def _for_each_row(memory: PrefixMemory, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Return the position after each row's prefix, and the bias that hides the prefix's padding."""
     mask = ops.cast(memory.mask, "float32")
     mask = ops.repeat(mask, rows // ops.shape(mask)[0], axis=0)
-    return ops.sum(mask, axis=1), mask_to_bias(mask[:, None, None] > 0)
+    return ops.sum(mask, axis=1), mask_to_bias(ops.expand_dims(mask, (1, 2)) > 0)
 
 
 def _causal(length: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """JPEG: colour, greyscale and CMYK."""
 
+import functools
+
 import tensorflow as tf
 
 from mtsm.serving.images.binary import MAX_STEPS, Bytes, Header, int64, is_in, section
@@ -8,6 +10,7 @@ from mtsm.serving.images.orientation import EXIF_PREFIX, read_orientation
 _FRAMES = [marker for marker in range(0xFFC0, 0xFFD0) if marker not in (0xFFC4, 0xFFC8, 0xFFCC)]
 _WITHOUT_LENGTH = [*range(0xFFD0, 0xFFDA), 0xFFFF]
 _SCAN, _APP1 = 0xFFDA, 0xFFE1
+_RATIOS = 1, 2, 4, 8
 _ADOBE_START = b"\xff\xd8\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"
 
 
@@ -39,8 +42,13 @@ def read_header(data: tf.Tensor) -> Header:
     return Header(file.number(frame + 7, 2), file.number(frame + 5, 2), orientation)
 
 
-def decode(data: tf.Tensor) -> tf.Tensor:
+def decode(data: tf.Tensor, min_side: int | None = None) -> tf.Tensor:
     # Pillow takes all CMYK to be inverted, as Adobe's is. TensorFlow needs the segment to say so.
-    is_cmyk = tf.io.extract_jpeg_shape(data)[2] == 4
-    data = tf.cond(is_cmyk, lambda: _ADOBE_START + section(data, 2, -1), lambda: data)
-    return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")  # As Pillow does.
+    shape = tf.io.extract_jpeg_shape(data)
+    data = tf.cond(shape[2] == 4, lambda: _ADOBE_START + section(data, 2, -1), lambda: data)
+    # The method is Pillow's, and so is the choice of the ratio.
+    at_ratio = functools.partial(tf.io.decode_jpeg, data, 3, dct_method="INTEGER_ACCURATE")
+    if min_side is None:
+        return at_ratio()
+    halvings = tf.reduce_sum(tf.cast(tf.reduce_min(shape[:2]) // min_side >= _RATIOS[1:], tf.int32))
+    return tf.switch_case(halvings, [functools.partial(at_ratio, ratio) for ratio in _RATIOS])

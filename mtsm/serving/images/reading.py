@@ -26,10 +26,11 @@ _MESSAGES = [
 _READ, _EMPTY, _UNKNOWN, _TOO_LARGE, _DAMAGED = range(5)
 
 
-def read_image(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def read_image(data: tf.Tensor, min_side: int | None = None) -> tuple[tf.Tensor, tf.Tensor]:
     """Return uint8 (height, width, 3) pixels, empty on failure, and an outcome for `explain`.
 
     The outcome is three numbers, because a loop that gathers strings fails on a GPU.
+    `min_side` is `load_image`'s.
     """
     start = Bytes(section(data, 0, 32))
     matches = tf.stack([*(module.matches(start) for module in _FORMATS.values()), True])
@@ -38,7 +39,7 @@ def read_image(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return _no_pixels(), tf.where(data == "", int64([_EMPTY, 0, 0]), int64([_UNKNOWN, 0, 0]))
 
     readers = [
-        functools.partial(_read, data, module, _DAMAGED + index)
+        functools.partial(_read, data, module, _DAMAGED + index, min_side)
         for index, module in enumerate(_FORMATS.values())
     ]
     first = tf.cast(tf.where(matches)[0, 0], tf.int32)
@@ -53,12 +54,17 @@ def explain(outcomes: tf.Tensor) -> tf.Tensor:
     return tf.where(statuses == _TOO_LARGE, sizes, "") + tf.gather(_MESSAGES, statuses)
 
 
-def _read(data: tf.Tensor, module: ModuleType, damaged_status: int) -> tuple[tf.Tensor, tf.Tensor]:
+def _read(
+    data: tf.Tensor, module: ModuleType, damaged_status: int, min_side: int | None
+) -> tuple[tf.Tensor, tf.Tensor]:
     width, height, orientation = module.read_header(data)
     is_too_large = (tf.maximum(width, height) > MAX_SIDE) | (width * height > MAX_PIXELS)
 
     def decode() -> tf.Tensor:
-        return upright(attempt(module.decode, data, _no_pixels()), orientation)
+        function = (
+            functools.partial(jpeg.decode, min_side=min_side) if module is jpeg else module.decode
+        )
+        return upright(attempt(function, data, _no_pixels()), orientation)
 
     pixels = tf.cond((width * height > 0) & ~is_too_large, decode, _no_pixels)
     failure = tf.where(is_too_large, _TOO_LARGE, damaged_status)

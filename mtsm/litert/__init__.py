@@ -1,0 +1,1 @@
+"""Converting traced functions for LiteRT, and running them without TensorFlow."""

@@ -1,0 +1,62 @@
+"""int8 networks, converted on first use and kept in the user's cache."""
+
+import hashlib
+import importlib.metadata
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mtsm import __version__
+from mtsm.litert.conversion import Signatures, convert
+from mtsm.litert.network import Network, checksum
+from mtsm.utils.cache import cache_folder
+from mtsm.utils.files import atomic_path
+from mtsm.utils.saved_models import variables_of
+
+logger = logging.getLogger(__name__)
+
+
+def in_int8(signatures: Signatures, what: str) -> Network:
+    """Return the signatures in int8. `what` names them in the log."""
+    folder = cache_folder() / "int8" / _key(signatures)
+    for path in folder.glob("*.tflite"):
+        if path.stem == checksum(model := path.read_bytes()):
+            return Network(model)
+        logger.warning("%s is damaged, so it is made again.", path)
+        path.unlink(missing_ok=True)
+    logger.info("Converting %s to int8, once. The result is kept in %s", what, folder)
+    model = convert(signatures, int8=True)
+    with atomic_path(folder / f"{checksum(model)}.tflite") as scratch:
+        scratch.write_bytes(model)
+    return Network(model)
+
+
+def _key(signatures: Signatures) -> str:
+    """Hash the versions, the graphs and the weights. Settings would miss a user's own layers."""
+    versions = __version__, tf.__version__, importlib.metadata.version("ai-edge-litert")
+    hashed = hashlib.sha256(repr(versions).encode())
+    for name, function in signatures.items():
+        graph = function.graph.as_graph_def()
+        hashed.update(repr((name, list(function.structured_outputs))).encode())
+        for nodes in graph.node, *(inner.node_def for inner in graph.library.function):
+            hashed.update(b"".join(_without_names(nodes)))
+        for captured in function.captured_inputs:
+            if captured.dtype != tf.resource:
+                hashed.update(np.ascontiguousarray(captured).data)
+    for variable in variables_of(signatures.values()):
+        hashed.update(np.ascontiguousarray(variable).data)
+    return hashed.hexdigest()[:32]
+
+
+def _without_names(nodes: Iterable[Any]) -> Iterator[bytes]:
+    """Names depend on how many layers and functions the process has made before."""
+    numbers = {node.name: number for number, node in enumerate(nodes)}
+    for node in nodes:
+        sources = (source.lstrip("^").partition(":") for source in node.input)
+        yield repr((node.op, [(numbers.get(name), output) for name, _, output in sources])).encode()
+        for key, value in sorted(node.attr.items()):
+            if not key.startswith("_") and not value.HasField("func"):
+                yield value.SerializeToString(deterministic=True)

@@ -1,0 +1,91 @@
+"""A `.tflite` file, called with NumPy arrays."""
+
+import collections
+import contextlib
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mtsm.litert.quiet import stderr_silenced
+
+Arrays = dict[str, np.ndarray]
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+_extra_callers: list[int] = []  # For each `map_sharing_cores` that is running: its threads but one.
+
+
+class Spec(NamedTuple):
+    """An input. An axis of any size is -1."""
+
+    shape: list[int]
+    dtype: Any
+
+
+class Network:
+    """Runs a file's signatures. Calls that overlap each get an interpreter of their own."""
+
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        # Each interpreter's signatures, by its number of threads.
+        self._idle: dict[int, list[dict[str, Any]]] = collections.defaultdict(list)
+        with stderr_silenced(), self._runners() as runners:
+            self._inputs = {name: one.get_input_details() for name, one in runners.items()}
+
+    def __call__(self, signature: str, /, **inputs: Any) -> Arrays:
+        with self._runners() as runners:
+            return runners[signature](
+                **{name: np.asarray(x, order="C") for name, x in inputs.items()}
+            )
+
+    def inputs(self, signature: str) -> dict[str, Spec]:
+        """Return each input's shape and type."""
+        details = self._inputs[signature].items()
+        return {name: Spec(one["shape_signature"].tolist(), one["dtype"]) for name, one in details}
+
+    @contextlib.contextmanager
+    def _runners(self) -> Iterator[dict[str, Any]]:
+        threads = max(_usable_cores() // (1 + sum(_extra_callers)), 1)
+        try:
+            runners = self._idle[threads].pop()
+        except IndexError:
+            runners = _load(self._model, threads)
+        yield runners
+        self._idle[threads].append(runners)
+
+
+def map_sharing_cores(
+    function: Callable[[Item], Output], items: Sequence[Item], threads: int
+) -> list[Output]:
+    """Map on some threads, whose networks split the cores. That beats taking turns on all."""
+    _extra_callers.append(extra := max(min(threads, len(items)) - 1, 0))
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(function, items))
+    finally:
+        _extra_callers.remove(extra)
+
+
+def checksum(model: bytes) -> str:
+    """Return what a file is checked against before it runs: LiteRT would run damaged weights."""
+    return f"{zlib.crc32(model):08x}"
+
+
+def _load(model: bytes, threads: int) -> dict[str, Any]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=model, num_threads=threads)
+    # Only so that the first one logs now. It takes each free axis as 1, which a model may refuse.
+    with contextlib.suppress(RuntimeError):
+        interpreter.allocate_tensors()
+    return {
+        name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()
+    }
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""A captioner as a folder of LiteRT files."""

@@ -1,0 +1,180 @@
+"""int8 and LiteRT's float32, against the Keras models that they are converted from."""
+
+import logging
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import mtsm
+from mtsm.errors import ConversionError, SettingsError, StoreError
+from mtsm.litert import cache
+from mtsm.litert.conversion import convert, trace
+from mtsm.litert.network import Network
+from mtsm.models.converting import frozen_copy, trace_decoder
+from mtsm.models.int8 import Int8Searcher
+from mtsm.utils.cache import cache_folder
+from tests.helpers import (
+    call,
+    flip_a_bit,
+    json_lines,
+    noise_image,
+    random_inputs,
+    randomize,
+    tiny_model,
+)
+from tests.tiny_smolvlm import WIDTH
+
+IMAGES = [noise_image(0), noise_image(1, 50, 33, colour=(200, 40, 40))]
+
+
+class InFloat32(Int8Searcher):
+    """The same conversion and search without the rounding, so that the tokens must agree."""
+
+    def __init__(self, model):
+        super().__init__(model)
+        signatures = trace_decoder(frozen_copy(model, model.decoding))
+        self.converted = Network(convert(signatures, int8=False))
+
+    def network(self, decoding):
+        return self.converted
+
+
+def assert_same(found, expected):
+    np.testing.assert_array_equal(found.token_ids, expected.token_ids)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=2e-3)
+
+
+def test_the_converted_search_is_the_keras_one_while_images_finish_at_different_times():
+    model, inputs = tiny_model(), random_inputs(1, region_counts=(3, 5, 1, 4, 2, 5))
+    table = model.decoder.embedding.output_table
+    table.assign(table * 6)  # Peaked distributions, so that lengths vary.
+    inputs["features"][~inputs["region_mask"]] = np.nan
+    searcher = InFloat32(model)
+    lengths = set()
+    for options in {"beam_size": 1}, {"beam_size": 3}, {"length_penalty": 1, "no_repeat_ngram": 2}:
+        found = searcher.generate(inputs, max_length=12, **options)
+        assert_same(found, model.generate(inputs, max_length=12, **options))
+        lengths.add(len(set((found.token_ids > 0).sum(-1).max(-1))))
+    assert max(lengths) > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["fc4", "unmasked", "ensemble", "language model"])
+def test_every_kind_of_decoder_converts(kind, lm_settings):
+    inputs = random_inputs(0)
+    if kind == "language model":
+        settings = lm_settings.override({"model.encoder_mixer": "geometric"})
+        model = randomize(mtsm.Captioner(mtsm.Subwords(settings.text), settings.model))
+        inputs = random_inputs(0, width=WIDTH)
+    elif kind == "ensemble":
+        model = mtsm.Ensemble([tiny_model(), tiny_model("fc0", linked_layers=1)])
+    else:
+        model = tiny_model(look_ahead_mask=False) if kind == "unmasked" else tiny_model(kind)
+    found = InFloat32(model).generate(inputs, 3, max_length=5)
+    assert_same(found, model.generate(inputs, 3, max_length=5))
+
+
+def product(layer):
+    return {"run": trace(lambda x: {"y": layer(x)}, {"x": tf.TensorSpec((None, 64))})}
+
+
+def dense(activation=None):
+    layer = keras.layers.Dense(256, activation)
+    layer.build((None, 64))
+    return randomize(layer)
+
+
+def test_a_conversion_is_reused_until_the_weights_or_the_graph_change(
+    monkeypatch, tmp_path, caplog
+):
+    monkeypatch.setenv("MTSM_CACHE", str(tmp_path))
+    layer, x = dense(), np.random.default_rng(0).normal(size=(3, 64)).astype("float32")
+
+    def run(layer):
+        return cache.in_int8(product(layer), "it")("run", x=x)["y"]
+
+    first, (path,) = run(layer), cache_folder().rglob("*.tflite")
+    assert 1e-4 < np.abs(first - layer(x)).max() < 0.1
+    assert path.stat().st_size < 2 * 64 * 256
+
+    written = path.stat().st_ino
+    np.testing.assert_array_equal(run(dense()), first)  # Its layer has another name.
+    assert [one.stat().st_ino for one in cache_folder().rglob("*.tflite")] == [written]
+    flip_a_bit(path)
+    with caplog.at_level(logging.WARNING):
+        np.testing.assert_array_equal(run(layer), first)
+    assert "damaged" in caplog.text
+
+    np.testing.assert_allclose(run(dense("relu")), np.maximum(first, 0), atol=1e-5)
+    layer.kernel.assign(-layer.kernel)
+    np.testing.assert_allclose(run(layer), layer(x), atol=0.1)
+
+
+def test_what_cannot_be_converted_is_named():
+    with pytest.raises(ConversionError, match="no built-in op for this use of Asin"):
+        convert(product(tf.math.asin), int8=True)
+
+    class Sorted(mtsm.Ensemble):
+        def generate(self, *arguments, **options):
+            return super().generate(*arguments, **options)
+
+    with pytest.raises(ConversionError, match="overrides `generate`"):
+        Int8Searcher(Sorted([tiny_model()])).generate(random_inputs(0))
+    with pytest.raises(SettingsError, match="no gradients"):
+        mtsm.RegionExtractor.from_preset("mtsm-fast", trainable=True, precision="int8").build()
+
+
+@pytest.mark.slow
+def test_it_follows_weights_that_change_after_its_first_caption():
+    model, inputs = tiny_model(), random_inputs(0)
+    searcher = Int8Searcher(model)
+    before = searcher.generate(inputs, max_length=4)
+    randomize(model, seed=1)
+    after = searcher.generate(inputs, max_length=4)
+    assert_same(after, model.generate(inputs, max_length=4))  # Too small to be quantised.
+    assert np.abs(after.scores - before.scores).max() > 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["detr", "dinov2", "tuned siglip", "smolvlm"])
+def test_every_kind_of_extractor_gives_nearly_the_same_regions(
+    kind, tiny_settings, tiny_dinov2, siglip_changes, lm_settings
+):
+    pooled = {"features.backbone": tiny_dinov2, "features.box_features": "pooled"}
+    tuned = siglip_changes | {"train.backbone_layers": 1}
+    settings = {
+        "detr": tiny_settings,
+        "dinov2": tiny_settings.override(pooled | {"features.boxes": False}),
+        "tuned siglip": mtsm.get_preset("mtsm-siglip").override(tuned),
+        "smolvlm": lm_settings,
+    }[kind]
+    extractor = mtsm.RegionExtractor(settings.features)
+    pairs = zip(
+        *(x.extract(IMAGES) for x in (extractor.with_precision("int8"), extractor)), strict=True
+    )
+    for found, expected in pairs:
+        assert found.labels == expected.labels
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.02)
+        error = np.linalg.norm(found.features - expected.features)
+        assert error < 0.05 * np.linalg.norm(expected.features)
+
+
+@pytest.mark.slow
+def test_the_commands_take_int8_and_a_store_records_it(
+    trained_run, colours_folder, tiny_changes, tmp_path
+):
+    photos, int8 = sorted(colours_folder.glob("images/*"))[:3], ("--precision", "int8")
+    lines = json_lines(call("caption", *photos, "--model", trained_run, *int8, "--json"))
+    assert [line["caption"].split()[1] for line in lines] == ["red", "green", "blue"]
+    call("caption", *photos, "--model", trained_run, *int8, "--html", tmp_path / "gallery.html")
+
+    changes = [f"--set={name}={value}" for name, value in tiny_changes.items()]
+    call("extract", colours_folder, "--out", tmp_path / "store", *changes, *int8)
+    assert mtsm.FeatureStore(tmp_path / "store").settings.precision == "int8"
+    test = mtsm.load_dataset(colours_folder).split("test")
+    scores = mtsm.evaluate(mtsm.load(trained_run, precision="int8"), test, tmp_path / "store")
+    assert scores.captions == mtsm.evaluate(mtsm.load(trained_run), test).captions
+    with pytest.raises(StoreError, match="precision is 'int8' there"):
+        mtsm.evaluate(mtsm.load(trained_run), test, tmp_path / "store")
