@@ -1,13 +1,14 @@
-"""mtsm beside PyTorch and transformers, on the same inputs and threads.
+"""mtsm beside PyTorch, transformers and ONNX Runtime, on the same inputs and threads.
 
 python benchmarks/speed.py [--photos FOLDER] [--precisions float32] [--rows beam_search]
 
-Each side has a process of its own, and they take turns run by run. The peer needs the
+Each side has a process of its own, and they take turns run by run. The peers need the
 `reference` extra. With `--against CHECKOUT`, the peer is another version of mtsm instead.
 """
 
 import argparse
 import contextlib
+import functools
 import importlib
 import json
 import os
@@ -37,6 +38,14 @@ ROWS = {
 }
 LANGUAGE_MODEL = {"lm_greedy", "lm_beams"}  # Only when they are named: they take minutes.
 FROM_FILES = {"regions", "captions", *LANGUAGE_MODEL}
+TRAINING = {"cross_entropy", "scst"}  # It stays in floating point.
+PEERS = {
+    "float32": "PyTorch, float32",
+    "mixed_bfloat16": "PyTorch, bfloat16",
+    "int8": "PyTorch, dynamic int8",
+    "onnx_float32": "ONNX Runtime, float32",
+    "onnx_int8": "ONNX Runtime, int8",
+}
 REST_SECONDS = 0.25  # For the other side's threads to stop spinning.
 
 
@@ -102,24 +111,44 @@ def spread(seconds: list[float]) -> str:
     return f"{statistics.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
+def peers_of(precision: str, row: str, options: argparse.Namespace) -> list[str]:
+    """Return the peers' precisions for one of mtsm's."""
+    if options.against or precision == "mixed_bfloat16":
+        return [precision]
+    onnx = ["onnx_float32", "onnx_int8"] * (row == "captions")
+    if precision == "float32":
+        return ["float32", *onnx]
+    has_bfloat16 = "_bf16" in Path("/proc/cpuinfo").read_text()
+    best = ["mixed_bfloat16"] * (has_bfloat16 and row in LANGUAGE_MODEL)
+    return ["float32", *best, *["int8"] * (row == "beam_search"), *onnx]
+
+
 def compare(precision: str, options: argparse.Namespace) -> None:
-    print(f"\n{precision}\n\n| Work | Regions | mtsm, s | Peer, s | Times as fast |\n|{'---|' * 5}")
+    columns = "Work", "Regions", "Peer", "mtsm, s", "Peer, s", "Times as fast"
+    print(f"\n{precision}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
     rates, products = {}, []
     peer_side = "ours" if options.against else "peer"
-    with (
-        started(sys.executable, "ours", precision) as ours,
-        started(options.peer_python, peer_side, precision, options.against) as peer,
-    ):
-        for row in options.rows:
+    with contextlib.ExitStack() as stack:
+        ours = stack.enter_context(started(sys.executable, "ours", precision))
+
+        @functools.cache
+        def peer(name: str) -> Ask:
+            process = started(options.peer_python, peer_side, name, options.against)
+            return stack.enter_context(process)
+
+        for row in (row for row in options.rows if precision != "int8" or row not in TRAINING):
+            names = peers_of(precision, row, options)
             for regions in [""] if row in FROM_FILES else options.regions:
-                own, theirs = in_turns([ours, peer], row, regions)
-                ratio = statistics.median(theirs) / statistics.median(own)
-                cells = ROWS[row], regions, spread(own), spread(theirs), f"{ratio:.2f}"
-                print(f"| {' | '.join(cells)} |", flush=True)
+                own, *others = in_turns([ours, *map(peer, names)], row, regions)
+                for name, theirs in zip(names, others, strict=True):
+                    ratio = statistics.median(theirs) / statistics.median(own)
+                    label = str(options.against or PEERS[name])
+                    cells = ROWS[row], regions, label, spread(own), spread(theirs), f"{ratio:.2f}"
+                    print(f"| {' | '.join(cells)} |", flush=True)
                 if row == "cross_entropy" and not options.against:
                     timed = inputs_of(row, regions, options)[workload.WARM_UP_RUNS :]
                     rates[regions] = sum(map(workload.training_gflop, timed)) / sum(own)
-                    products.append(in_turns([ours, peer], "matmul"))
+                    products.append(in_turns([ours, peer(precision)], "matmul"))
     for (regions, rate), both in zip(rates.items(), products, strict=True):
         peaks = [2 * workload.MATRIX_SIZE**3 / statistics.median(each) / 1e9 for each in both]
         print(f"\nTraining with {regions} regions: {rate:.0f} GFLOP/s.")
@@ -134,7 +163,7 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS)
     for name, choices in (
         ("regions", workload.REGIONS),
-        ("precisions", ["float32", "mixed_bfloat16"]),
+        ("precisions", ["float32", "mixed_bfloat16", "int8"]),
     ):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
     parser.add_argument("--runs", type=int, default=7)

@@ -22,8 +22,9 @@ class Side:
         if threads:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
         self.precision, self.preset = precision, preset
+        self.dtype = "float32" if precision == "int8" else precision
         vocabulary = mtsm.Vocabulary(f"word{index}" for index in range(workload.WORDS))
-        self.model = mtsm.Captioner.from_preset(preset, vocabulary, dtype=precision)
+        self.model = mtsm.Captioner.from_preset(preset, vocabulary, dtype=self.dtype)
         self.model.compile(optimizer=keras.optimizers.Adam(1e-5))
         self.model.decoding = self.model.decoding_with(
             min_length=workload.LENGTH, max_length=workload.LENGTH
@@ -39,9 +40,11 @@ class Side:
         self.model.fit(data, steps_per_epoch=steps, callbacks=[timer], shuffle=False, verbose=0)
 
     def beam_search(self, batches: list[Batch], clock: Clock) -> None:
-        clock.each(
-            lambda batch: self.model.generate(batch, workload.BEAMS).token_ids.numpy(), batches
-        )
+        model: Any = self.model
+        if self.precision == "int8":
+            extractor = mtsm.RegionExtractor.from_preset(self.preset, precision="int8")
+            model = mtsm.ImageCaptioner(extractor, model).searcher
+        clock.each(lambda batch: np.asarray(model.generate(batch, workload.BEAMS)[0]), batches)
 
     def scst(self, batches: list[Batch], clock: Clock) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -74,7 +77,7 @@ class Side:
     def _language_model(self) -> mtsm.ImageCaptioner[mtsm.Captioner]:
         """Its adapters are untrained, and take as long as trained ones."""
         extractor = mtsm.RegionExtractor.from_preset("mtsm-lm", precision=self.precision)
-        model = mtsm.Captioner.from_preset("mtsm-lm", mtsm.Subwords(), dtype=self.precision)
+        model = mtsm.Captioner.from_preset("mtsm-lm", mtsm.Subwords(), dtype=self.dtype)
         return mtsm.ImageCaptioner(extractor, model)
 
     def _stored(self, batches: list[Batch], folder: Path) -> tuple[mtsm.Dataset, mtsm.FeatureStore]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from PIL import Image, ImageOps
-from torchvision.transforms.v2 import functional as transforms
 from transformers.modeling_outputs import BaseModelOutput
 
 from mtsm.runs.folder import RunFolder
@@ -16,6 +16,7 @@ from mtsm.settings.groups import FeatureSettings, ModelSettings
 from mtsm.settings.presets import get_preset
 from mtsm.text.subwords import Subwords
 from sides import workload
+from sides.onnx_runtime import in_onnx_runtime
 from sides.workload import END_ID, PAD_ID, START_ID, Batch, Clock
 
 _LENGTHS = {"min_new_tokens": workload.LENGTH, "max_new_tokens": workload.LENGTH}
@@ -52,7 +53,7 @@ class Bart(torch.nn.Module):
 
     def encode(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         mask = torch.from_numpy(batch["region_mask"]).long()
-        regions = self.stem(torch.from_numpy(batch["features"]).to(self.stem.weight.dtype))
+        regions = self.stem(torch.from_numpy(batch["features"]).to(self.bart.dtype))
         return self.bart.get_encoder()(inputs_embeds=regions, attention_mask=mask)[0], mask
 
     def negative_log_likelihood(
@@ -80,13 +81,16 @@ class Bart(torch.nn.Module):
 class Side:
     """Each row's method times each of its inputs.
 
-    In bfloat16 it trains under autocast, and infers with weights that were cast beforehand.
+    In bfloat16 it trains under autocast, and infers with weights that were cast beforehand. In
+    int8, `beam_search` quantises the linear layers dynamically. With "onnx_", `captions` runs
+    the backbone in ONNX Runtime.
     """
 
     def __init__(self, precision: str, threads: int) -> None:
         torch.set_num_threads(threads)
         transformers.logging.set_verbosity_error()
-        self.dtype = getattr(torch, precision.removeprefix("mixed_"))
+        self.precision, self.threads = precision, threads
+        self.dtype = torch.bfloat16 if precision == "mixed_bfloat16" else torch.float32
         self.autocast = torch.autocast("cpu", torch.bfloat16, enabled=self.dtype != torch.float32)
         self.model = Bart()
         self.optimizer = torch.optim.Adam(self.model.parameters(), 1e-5, fused=True)
@@ -105,6 +109,8 @@ class Side:
 
     def beam_search(self, batches: list[Batch], clock: Clock) -> None:
         model = copy.deepcopy(self.model).to(self.dtype).eval()
+        if self.precision == "int8":
+            model = torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear})
         with torch.inference_mode():
             clock.each(
                 lambda batch: model.generate(*model.encode(batch), num_beams=workload.BEAMS),
@@ -140,6 +146,8 @@ class Side:
         )
         detr, resnet = (network.eval().to(**layout) for network in (detr, resnet))
 
+        mean, deviation = torch.tensor([processor.image_mean, processor.image_std])[..., None, None]
+
         def extract(path: Path) -> torch.Tensor:
             image = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
             found = detr(processor(image, return_tensors="pt")["pixel_values"].to(**layout))
@@ -149,8 +157,7 @@ class Side:
             boxes = (corners * torch.tensor(2 * image.size)).tolist()[: settings.max_regions]
             size = settings.crop_size, settings.crop_size
             crops = [image.resize(size, box=box) for box in boxes or [None]]
-            pixels = torch.stack(list(map(transforms.pil_to_tensor, crops))) / 255
-            pixels = transforms.normalize(pixels, processor.image_mean, processor.image_std)
+            pixels = (_stacked(crops) / 255 - mean) / deviation
             return resnet(pixels.to(**layout)).pooler_output
 
         with torch.inference_mode():
@@ -165,6 +172,8 @@ class Side:
         network = network.eval().to(self.dtype)
         size = len(runs[0][1]), 3, settings.image_size, settings.image_size
         batches = torch.randn(size, dtype=self.dtype).split(8)
+        if self.precision.startswith("onnx"):
+            network = in_onnx_runtime(network, batches[0], "int8" in self.precision, self.threads)
         with torch.inference_mode():
             clock.each(lambda _: list(map(network, batches)), runs)
 
@@ -180,7 +189,7 @@ class Side:
         def caption(paths: list[Path]) -> torch.Tensor:
             images = (ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths)
             squares = [image.resize((settings.image_size,) * 2) for image in images]
-            pixels = torch.stack(list(map(transforms.pil_to_tensor, squares))) / 127.5 - 1
+            pixels = _stacked(squares) / 127.5 - 1
             ids = torch.tensor([prompt] * len(paths))
             inputs = {"attention_mask": torch.ones_like(ids), "input_ids": ids}
             inputs["pixel_values"] = pixels[:, None].to(self.dtype)
@@ -200,3 +209,7 @@ class Side:
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
+
+
+def _stacked(images: list[Image.Image]) -> torch.Tensor:
+    return torch.from_numpy(np.stack(list(map(np.asarray, images)))).permute(0, 3, 1, 2)
