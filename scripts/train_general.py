@@ -2,8 +2,8 @@
 
 python scripts/train_general.py flickr8k/ coco/
 
-It is `mtsm-lm` on COCO's training split and an eighth of Flickr8k's. A fifth of Flickr8k's
-validation split chooses the epoch, which leaves COCO's for a score. Run it again to resume.
+It is one epoch of `mtsm-lm` on COCO's training split and an eighth of Flickr8k's, validated on a
+tenth of Flickr8k's validation split. Run it again to resume.
 """
 
 import dataclasses
@@ -31,11 +31,11 @@ def sample(flickr8k: mtsm.Dataset, coco: mtsm.Dataset) -> mtsm.Dataset:
     training, validation = flickr8k.split("train").examples, flickr8k.split("val").examples
     examples = (
         dataclasses.replace(example, captions=tuple(map(as_sentence, example.captions)))
-        for example in (*coco.split("train"), *training[::8], *validation[::5])
+        for example in (*coco.split("train"), *training[::8], *validation[::10])
     )
     return dataclasses.replace(flickr8k, examples=tuple(examples))
 
 
 if __name__ == "__main__":
-    settings = mtsm.get_preset("mtsm-lm")
+    settings = mtsm.get_preset("mtsm-lm").override({"train.epochs": 1})
     train_and_ship(__doc__, settings, sample, run="general", name="general", in_16_bits=True)
