@@ -147,7 +147,7 @@ def test_no_two_rows_of_the_ablation_have_the_same_settings(study_ablation):
     assert len(set(settings)) == len(settings)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_the_ablation_compares_a_row_with_its_parent(
     study_ablation, colours, colours_folder, tiny_changes, tmp_path, monkeypatch, capsys
 ):

@@ -67,7 +67,8 @@ def command(
     scores = mtsm.evaluate(captioner, dataset, features, progress=progress, check=check)
     print_scores(scores, as_json)
 
-    name = f"{options.short_name(source)}-{split}{'-ensemble' if ensemble else ''}.json"
+    kind = "-int8" * (precision == "int8") + "-ensemble" * bool(ensemble)
+    name = f"{options.short_name(source)}-{split}{kind}.json"
     out = out or (Path("results") if folder.is_read_only else folder.results) / name
     try:
         write_results(out, scores.captions)

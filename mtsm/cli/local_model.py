@@ -45,11 +45,16 @@ class LocalModel:
         """Yield each file's caption or error. The next files are decoded meanwhile."""
         first = list(itertools.islice(names := iter(names), _MAX_EAGER_IMAGES + 1))
         arrays = map(self._read, itertools.chain(first, names))
-        for batch in prefetched(chunked(arrays, _BATCH_SIZE, size_in_memory)):
+        batches, are_few = (
+            chunked(arrays, _BATCH_SIZE, size_in_memory),
+            len(first) <= _MAX_EAGER_IMAGES,
+        )
+        # One of a few may be a pipe, and Ctrl-C cannot stop a thread that waits on it.
+        for batch in batches if are_few else prefetched(batches):
             captions: Iterator[Caption] = iter(())
             if images := [image for image in batch if not isinstance(image, ImageError)]:
                 captioner = self._captioner = self._captioner or self._load(changes)
-                is_eager = len(first) <= _MAX_EAGER_IMAGES and self._suits_eager(captioner)
+                is_eager = are_few and self._suits_eager(captioner)
                 with _eagerly() if is_eager else contextlib.nullcontext():
                     captions = iter(_caption(captioner, images, for_gallery, prefix))
             yield from (one if isinstance(one, ImageError) else next(captions) for one in batch)

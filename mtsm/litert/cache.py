@@ -27,6 +27,7 @@ def in_int8(signatures: Signatures, what: str) -> Network:
             return Network(model)
         logger.warning("%s is damaged, so it is made again.", path)
         path.unlink(missing_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)  # A cache that cannot be written fails now.
     logger.info("Converting %s to int8, once. The result is kept in %s", what, folder)
     model = convert(signatures, int8=True)
     with atomic_path(folder / f"{checksum(model)}.tflite") as scratch:

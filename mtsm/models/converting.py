@@ -16,7 +16,11 @@ from mtsm.models.litert_searcher import CACHE, ENCODE, MEMORY, STEP
 from mtsm.models.subclassing import overrides
 from mtsm.settings.groups import DecodeSettings
 
-_OF_AN_ENSEMBLE = ["generate", "encode", "step", "step_function"]
+# What a subclass may override and a conversion would not run.
+_BYPASSED: dict[type, list[str]] = {
+    Captioner: ["generate", "step_function"],
+    Ensemble: ["generate", "step_function", "encode", "step"],
+}
 
 
 def members_of(model: Any) -> Sequence[Captioner]:
@@ -36,14 +40,13 @@ def frozen_copy(model: Any, decoding: DecodeSettings, precision: str = "float32"
 
 def require_plain_search(model: Generator) -> None:
     """Raise if a subclass has changed what a conversion would leave out."""
-    base, names = (
-        (Ensemble, _OF_AN_ENSEMBLE) if isinstance(model, Ensemble) else (Generator, ["generate"])
-    )
-    if name := next((name for name in names if overrides(type(model), base, name)), None):
-        raise ConversionError(
-            f"{type(model).__name__} overrides `{name}`, which LiteRT would not run. Override a "
-            "Captioner's `encode` or `step` instead, or stay in floating point."
-        )
+    for part in model, *members_of(model):
+        base = Ensemble if isinstance(part, Ensemble) else Captioner
+        if name := next((x for x in _BYPASSED[base] if overrides(type(part), base, x)), None):
+            raise ConversionError(
+                f"{type(part).__name__} overrides `{name}`, which LiteRT would not run. Override a "
+                "Captioner's `encode` or `step` instead, or stay in floating point."
+            )
 
 
 def trace_decoder(model: Generator) -> Signatures:

@@ -21,6 +21,7 @@ class Int8Searcher(LiteRtSearcher):
 
     def __init__(self, model: Generator) -> None:
         self.model, self.vocabulary = model, model.vocabulary
+        self._weights: list[tuple[int, int]] = []
         self._converted: dict[object, Network] = {}
 
     @property
@@ -42,17 +43,18 @@ class Int8Searcher(LiteRtSearcher):
         self.model.prepare_generation()
 
     def network(self, decoding: DecodeSettings) -> Network:
-        weights = (weight for member in members_of(self.model) for weight in member.weights)
+        weights = [_fingerprint(x) for member in members_of(self.model) for x in member.weights]
+        if weights != self._weights:
+            self._weights, self._converted = weights, {}
         # Adapters are merged, and a prompt turns them off.
-        key = tuple(map(_fingerprint, weights)), decoding.adapter_scale, decoding.prompt is None
-        if key not in self._converted:
+        converted, key = self._converted, (decoding.adapter_scale, decoding.prompt is None)
+        if key not in converted:
             signatures = trace_decoder(frozen_copy(self.model, decoding))
-            self._converted = {key: in_int8(signatures, "the decoder")}
-        return self._converted[key]
+            converted[key] = in_int8(signatures, "the decoder")
+        return converted[key]
 
 
-def _fingerprint(weight: Any) -> int:
-    """A sample of a matrix shows that it was trained. All of it would take as long as a search."""
-    values = np.asarray(weight.value.read_value()).ravel()
-    stride = len(values) // _SAMPLE | 1 if weight.ndim > 1 else 1
-    return zlib.crc32(values[::stride].tobytes())
+def _fingerprint(weight: Any) -> tuple[int, int]:
+    """A sum of all bits, and a sample for their order. Hashing all would outlast a search."""
+    bits = np.asarray(weight.value.read_value()).ravel().view(np.uint16)
+    return int(bits.sum(dtype=np.uint16)), zlib.crc32(bits[:: len(bits) // _SAMPLE | 1].tobytes())

@@ -7,8 +7,8 @@ from mtsm.datasets.dataset import Dataset, Example
 from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
 from mtsm.models.caption import Caption
-from mtsm.models.captioner import Captioner
 from mtsm.models.image_captioner import caption_regions
+from mtsm.models.searcher import Searcher
 from mtsm.runs.folder import RunFolder
 from mtsm.runs.saving import load
 from mtsm.utils.files import PathLike
@@ -18,7 +18,7 @@ from mtsm.utils.files import PathLike
 class ScoredRun:
     """A run's model, with a store that holds the report's images."""
 
-    model: Captioner
+    model: Searcher
     store: FeatureStore
 
     @classmethod
@@ -31,7 +31,7 @@ class ScoredRun:
         no_sampling = dict.fromkeys(["temperature", "top_k", "top_p"]) | {"num_captions": 1}
         captioner.model.decoding = captioner.model.decoding.model_copy(update=no_sampling)
         store = extract_features(dataset, captioner.extractor, features, progress=progress)
-        return cls(captioner.model, store)
+        return cls(captioner.searcher, store)
 
     def explain(self, examples: Sequence[Example]) -> list[Caption]:
         """Return the images' captions with their attention."""

@@ -13,7 +13,7 @@ import pydantic
 import safetensors.numpy
 
 from mtsm import __version__
-from mtsm.errors import ModelError, RunError
+from mtsm.errors import ModelError, RunError, WeightsError
 from mtsm.runs.hub import fetch_run, is_hub_address
 from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import Settings, explain
@@ -196,6 +196,8 @@ class RunFolder:
 
         try:
             return read_captioner(self.model)
+        except WeightsError:
+            raise  # The base model is missing, and the file is whole.
         except ModelError as error:
             raise RunError(f"{self.model} cannot be loaded. {error}") from None
         except Exception as error:  # Keras passes on the errors of zipfile, json and h5py.

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import keras
@@ -127,8 +127,10 @@ class RegionExtractor(keras.layers.Layer):
 
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return the regions of each path, encoded image, PIL image or array, in order."""
-        # DETR's batches go by size. Without it, each batch's thread decodes its own files.
-        load = load_image if self.settings.boxes else file_or_pixels
+        # The batches' threads decode the files, unless DETR's batches need their sizes first, or
+        # an iterator may replace one file with the next.
+        can_wait = isinstance(images, Sequence) and not self.settings.boxes
+        load = file_or_pixels if can_wait else load_image
         loaded = (load(source, self.settings.decoded_side) for source in as_sources(images))
         results = []
         for group in chunked(loaded, IMAGES_AT_ONCE, size_in_memory):

@@ -11,6 +11,14 @@ from mtsm.errors import SettingsError, StoreError
 from mtsm.features import beam_extraction, filling
 
 
+@pytest.fixture(scope="module")
+def store(colours, extractor, tmp_path_factory):
+    """Other tests may have filled the cache's store in other batches, which round differently."""
+    return mtsm.extract_features(
+        colours, extractor, tmp_path_factory.mktemp("store"), progress=False
+    )
+
+
 def assert_same_store(first, second):
     assert (first.settings, sorted(first)) == (second.settings, sorted(second))
     for key in first:

@@ -22,6 +22,7 @@ from tests.helpers import (
     noise_image,
     random_inputs,
     randomize,
+    soak,
     tiny_model,
 )
 from tests.tiny_smolvlm import WIDTH
@@ -61,7 +62,7 @@ def test_the_converted_search_is_the_keras_one_while_images_finish_at_different_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["fc4", "unmasked", "ensemble", "language model"])
+@pytest.mark.parametrize("kind", [soak("fc4"), "unmasked", "ensemble", "language model"])
 def test_every_kind_of_decoder_converts(kind, lm_settings):
     inputs = random_inputs(0)
     if kind == "language model":
@@ -122,6 +123,15 @@ def test_what_cannot_be_converted_is_named():
 
     with pytest.raises(ConversionError, match="overrides `generate`"):
         Int8Searcher(Sorted([tiny_model()])).generate(random_inputs(0))
+
+    class Biased(mtsm.Captioner):
+        def step_function(self, inputs):
+            return super().step_function(inputs)
+
+    plain = tiny_model()
+    ensemble = mtsm.Ensemble([plain, Biased(plain.vocabulary, plain.settings)])
+    with pytest.raises(ConversionError, match="Biased overrides `step_function`"):
+        Int8Searcher(ensemble).generate(random_inputs(0))
     with pytest.raises(SettingsError, match="no gradients"):
         mtsm.RegionExtractor.from_preset("mtsm-fast", trainable=True, precision="int8").build()
 
@@ -131,7 +141,8 @@ def test_it_follows_weights_that_change_after_its_first_caption():
     model, inputs = tiny_model(), random_inputs(0)
     searcher = Int8Searcher(model)
     before = searcher.generate(inputs, max_length=4)
-    randomize(model, seed=1)
+    table = model.decoder.embedding.output_table
+    table.assign(table + np.eye(*table.shape, k=-4) * 3)
     after = searcher.generate(inputs, max_length=4)
     assert_same(after, model.generate(inputs, max_length=4))  # Too small to be quantised.
     assert np.abs(after.scores - before.scores).max() > 0.1

@@ -233,7 +233,7 @@ def test_the_presets_with_dinov2_pass_the_same_checks(preset, tmp_path):
     assert 1 < size / sum(4 * np.prod(weight.shape) for weight in weights) < 1.15
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_pooled_boxes_beside_a_grid_export_in_float16(extractor, tiny_dinov2, tmp_path):
     changes = {"backbone": tiny_dinov2, "grid": 2, "box_features": "pooled", "max_regions": 7}
     extractor = mtsm.RegionExtractor(extractor.settings.model_dump() | changes)

@@ -61,7 +61,7 @@ def test_accumulation_gives_the_same_batch(alone, colours, tmp_path):
     assert_close(tmp_path, alone)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_xla_gives_the_same_run(alone, colours, tmp_path):
     changes = {"train.xla": True, "train.accumulation_steps": 2}
     mtsm.train(colours, tmp_path, alone.read_settings().override(changes))

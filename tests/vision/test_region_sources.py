@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 import mtsm
 from mtsm.errors import WeightsError
@@ -126,3 +127,16 @@ def test_the_precision_suits_the_machine(flags, gpus, expected, tmp_path, monkey
     monkeypatch.setattr(precision, "_CPU_INFO", tmp_path / "cpuinfo")
     with mock.patch.object(tf.config, "get_visible_devices", return_value=gpus):
         assert precision.suitable_precision() == expected
+
+
+def test_a_file_that_an_iterator_writes_again_is_read_each_time(tiny_dinov2, tmp_path):
+    extractor = mtsm.RegionExtractor.from_preset("mtsm-fast", backbone=tiny_dinov2, image_size=35)
+    frames = [noise_image(seed) for seed in range(2)]
+
+    def paths():
+        for frame in frames:
+            Image.fromarray(frame).save(tmp_path / "frame.png")
+            yield tmp_path / "frame.png"
+
+    for found, expected in zip(extractor.extract(paths()), extractor.extract(frames), strict=True):
+        np.testing.assert_array_equal(found.features, expected.features)

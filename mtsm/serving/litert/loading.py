@@ -78,7 +78,7 @@ def square_image(pixels: np.ndarray, side: int) -> np.ndarray:
 
 class _Extractor:
     def __init__(self, network: Network, manifest: Manifest) -> None:
-        self.settings, self._manifest = manifest.settings.features, manifest
+        self.settings, self._manifest = manifest.features, manifest
         self._network = network
 
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
@@ -102,18 +102,18 @@ class _Model(LiteRtSearcher):
         if SUBWORDS in manifest.checksums:
             source = {"language_model": str(folder.absolute())}
             config = config | {"settings": config["settings"] | source}
-        self.vocabulary, self.decoding = restore_tokenizer(config), manifest.settings.decode
+        self.vocabulary, self.decoding = restore_tokenizer(config), manifest.decode
         self._network = network
 
     @property
     def feature_width(self) -> int:
-        return self._manifest.settings.model.feature_width
+        return self._manifest.feature_width
 
     def attention_weights(self, inputs: Mapping[str, Any]) -> None:
         return None
 
     def prompt_inputs(self, decoding: DecodeSettings) -> dict[str, Any]:
-        fixed = self._manifest.settings.decode
+        fixed = self._manifest.decode
         if (decoding.prompt, decoding.adapter_scale) != (fixed.prompt, fixed.adapter_scale):
             raise SettingsError(
                 "A LiteRT folder's prompt and adapters are fixed by `mtsm export`. Export again, "

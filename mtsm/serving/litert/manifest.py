@@ -7,7 +7,7 @@ import pydantic
 
 from mtsm.errors import ExportError
 from mtsm.runs.folder import LITERT_MANIFEST
-from mtsm.settings.groups import Settings, explain
+from mtsm.settings.groups import DecodeSettings, FeatureSettings, Settings, explain
 from mtsm.text.tokenizer import SpecialIds
 from mtsm.utils.files import PathLike, is_file, read_manifest, write_json
 
@@ -29,7 +29,9 @@ class Manifest(pydantic.BaseModel):
 
     format_version: int = FORMAT_VERSION
     mtsm_version: str
-    settings: Settings
+    features: FeatureSettings
+    decode: DecodeSettings
+    feature_width: int
     image_side: int
     boxes: list[tuple[float, float, float, float]]
     labels: list[str]
@@ -44,6 +46,11 @@ class Manifest(pydantic.BaseModel):
         if checksums.keys() - {SUBWORDS} != {EXTRACTOR, DECODER}:
             raise ValueError(f"the files must be {EXTRACTOR}, {DECODER} and at most {SUBWORDS}")
         return checksums
+
+    @property
+    def settings(self) -> Settings:
+        """Those that still apply. The `model` group could name a decoder that needs its code."""
+        return Settings(features=self.features, decode=self.decode)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

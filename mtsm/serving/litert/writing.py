@@ -11,10 +11,10 @@ from mtsm import __version__
 from mtsm.errors import ExportError
 from mtsm.litert.conversion import convert, trace
 from mtsm.litert.network import checksum
-from mtsm.models.converting import members_of, trace_decoder
+from mtsm.models.converting import trace_decoder
 from mtsm.models.image_captioner import ImageCaptioner
 from mtsm.serving.litert.manifest import DECODER, EXTRACT, EXTRACTOR, SUBWORDS, Manifest
-from mtsm.settings.groups import FeatureSettings, Settings
+from mtsm.settings.groups import FeatureSettings
 from mtsm.text.subwords import Subwords
 from mtsm.utils.pretrained import Pretrained
 
@@ -60,12 +60,9 @@ def write_folder(captioner: ImageCaptioner[Any], folder: Path, int8: bool) -> No
     precision = {"precision": "int8" if int8 else "float32"}
     Manifest(
         mtsm_version=__version__,
-        settings=Settings(
-            features=extractor.store_settings().model_copy(update=precision),
-            text=tokenizer.settings,
-            model=members_of(model)[0].settings,
-            decode=model.decoding,
-        ),
+        features=extractor.store_settings().model_copy(update=precision),
+        decode=model.decoding,
+        feature_width=model.feature_width,
         image_side=side,
         boxes=regions.boxes.tolist(),
         labels=regions.labels,
