@@ -7,11 +7,10 @@ import tensorflow as tf
 
 from mtsm.models.generator import Generator
 from mtsm.models.image_captioner import ImageCaptioner
-from mtsm.serving.images.reading import explain, read_image
+from mtsm.serving.images.reading import explain
 from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
+from mtsm.serving.regions import Outputs, extract_regions
 from mtsm.vision.region_extractor import RegionExtractor
-
-Outputs = dict[str, tf.Tensor]
 
 _IMAGE_BYTES = tf.TensorSpec((None,), tf.string, "image_bytes")
 
@@ -38,7 +37,7 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
         extractor.build(None)
 
     def with_regions(image_bytes: tf.Tensor) -> Outputs:
-        regions = _extract_regions(extractor, image_bytes)
+        regions = extract_regions(extractor, image_bytes)
         boxes, counts = regions["boxes"], regions["num_regions"]
         max_regions = tf.reduce_max(tf.pad(counts, [[0, 1]]))
         # Rounded as the store rounds them, and as `pad_regions` does.
@@ -84,41 +83,6 @@ def _check_regions(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
     )
     with tf.device("/CPU:0"):
         return tf.raw_ops.Assert(condition=fits, data=[message])
-
-
-def _extract_regions(extractor: RegionExtractor, image_bytes: tf.Tensor) -> Outputs:
-    """Return the extractor's outputs, with no regions for a bad image, and each `outcome`."""
-    slots, width = extractor.num_slots, extractor.backbone.width
-    specs = {
-        "boxes": tf.TensorSpec((slots, 4)),
-        "labels": tf.TensorSpec((slots,), tf.int32),
-        "probabilities": tf.TensorSpec((slots,)),
-        "features": tf.TensorSpec((slots, width)),
-        "num_regions": tf.TensorSpec((), tf.int32),
-    }
-
-    @tf.autograph.experimental.do_not_convert
-    def one_image(index: tf.Tensor) -> Outputs:
-        with tf.device("/CPU:0"):
-            pixels, outcome = read_image(image_bytes[index], extractor.settings.decoded_side)
-
-        def extract() -> Outputs:
-            regions = extractor.graph(pixels[None])
-            return {name: tf.ensure_shape(regions[name][0], specs[name].shape) for name in specs}
-
-        def no_regions() -> Outputs:
-            return {name: tf.zeros(spec.shape, spec.dtype) for name, spec in specs.items()}
-
-        return tf.cond(tf.size(pixels) > 0, extract, no_regions) | {"outcome": outcome}
-
-    with tf.device("/CPU:0"):
-        count = tf.size(image_bytes)
-    return tf.map_fn(
-        one_image,
-        tf.range(count),
-        fn_output_signature=specs | {"outcome": tf.TensorSpec((3,), tf.int64)},
-        parallel_iterations=1,  # One decoded photo in memory at a time.
-    )
 
 
 def _caption(

@@ -108,10 +108,28 @@ class RegionExtractor(keras.layers.Layer):
             self._convert_networks()
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        settings, regions = self.settings, self._propose(images)
+        if self.settings.boxes:
+            regions = self.detect(*self.detector_input(images))
+        else:
+            regions = regions_without_boxes(tf.shape(images)[0], self._layout)
+        return regions | {"features": self.region_features(images, regions)}
+
+    def detector_input(self, images: tf.Tensor) -> tuple[tf.Tensor, Extent]:
+        """Return the images resized and padded for `detect`, and their extent without padding."""
+        sizes = self.settings.detector_size, self.settings.detector_max_size
+        pixels = self.detector.backbone.normalize(detector_pixels(images, *sizes))
+        return pad_sides(pixels, padded_sides(*sizes)), Extent.of(pixels)
+
+    def detect(self, padded: tf.Tensor, extent: Extent) -> dict[str, tf.Tensor]:
+        """Return what `call` does, without `features`."""
+        return select_regions(**self.detector(padded, extent=extent), settings=self.settings)
+
+    def region_features(self, images: tf.Tensor, regions: dict[str, tf.Tensor]) -> tf.Tensor:
+        """Return the `features` of these regions."""
+        settings = self.settings
         if settings.trained_layers:  # The model has the top blocks, and pools their output.
             pixels = self.backbone.normalize(self._square(images))
-            return regions | {"features": self.backbone.lower(pixels, settings.trained_layers)}
+            return self.backbone.lower(pixels, settings.trained_layers)
         boxes, labels = regions["boxes"], regions["labels"]
         is_real = tf.sequence_mask(regions["num_regions"], tf.shape(labels)[1])
         is_box = is_real & (labels >= 0)
@@ -123,7 +141,7 @@ class RegionExtractor(keras.layers.Layer):
             features = tf.where(is_pooled[..., None], self._from_one_pass(images, regions), 0.0)
         if has_crops:
             features += self._from_crops(images, boxes, is_box, settings.crop_size)
-        return regions | {"features": features}
+        return features
 
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return the regions of each path, encoded image, PIL image or array, in order."""
@@ -208,15 +226,6 @@ class RegionExtractor(keras.layers.Layer):
         for name in self._size_names:
             if size not in (None, getattr(settings, name)):
                 raise SettingsError(f"{settings.backbone} needs features.{name}={size}.")
-
-    def _propose(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        settings = self.settings
-        if not settings.boxes:
-            return regions_without_boxes(tf.shape(images)[0], self._layout)
-        sizes = settings.detector_size, settings.detector_max_size
-        pixels = self.detector.backbone.normalize(detector_pixels(images, *sizes))
-        padded = pad_sides(pixels, padded_sides(*sizes))
-        return select_regions(**self.detector(padded, extent=Extent.of(pixels)), settings=settings)
 
     def _from_one_pass(self, images: tf.Tensor, regions: dict[str, tf.Tensor]) -> tf.Tensor:
         pixels = self.backbone.normalize(self._square(images))

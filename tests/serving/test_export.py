@@ -56,7 +56,7 @@ def test_the_eight_orientations_give_the_same_boxes(loaded):
     images = [samples.oriented(samples.RGB, n, "PNG") for n in range(1, 9)]
     on_its_side = helpers.encoded(samples.RGB.transpose(samples.STORED[6]))
     *boxes, other = predict(loaded, "with_regions", image_bytes=[*images, on_its_side])["boxes"]
-    np.testing.assert_array_equal(boxes, [boxes[0]] * 8)
+    np.testing.assert_allclose(boxes, [boxes[0]] * 8, atol=1e-6)  # A batch changes the rounding.
     assert np.abs(other - boxes[0]).max() > 1e-4
 
 
