@@ -21,8 +21,8 @@ Recipe = Callable[[mtsm.Dataset, mtsm.Dataset], mtsm.Dataset]
 def publish(run: mtsm.RunFolder, out: mtsm.RunFolder) -> None:
     """Copy the model and the history, without the paths of the machine that trained it."""
     # Every machine has float32, and `--precision auto` picks a faster one where there is one.
-    settings = run.read_settings().override({"features.precision": "float32"})
-    model = run.read_model()
+    portable = dict.fromkeys(["features.precision", "train.precision"], "float32")
+    settings, model = run.read_settings().override(portable), run.read_model().copy("float32")
     model.decoding = settings.decode
     out.write_model(model)
     out.write_history(run.read_history())
