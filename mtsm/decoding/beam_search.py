@@ -43,6 +43,7 @@ def beam_search(
         logits, state = step(prefixes[:, -1], position, state)
         allowed = constrain(xp.nn.log_softmax(logits), prefixes[:, 1:], limits, special)
         beams, parents = _extend(beams, allowed, length_penalty, special)
+        beams = _stop_early(beams, limits, length_penalty)
         rows = xp.reshape(parents + xp.range(num_images)[:, None] * beam_size, [-1])
         return beams, xp.nest.map_structure(lambda x: xp.gather(x, rows), state)
 
@@ -80,3 +81,18 @@ def _extend(
     token_ids = xp.concat([pick(beams.token_ids, parents), tokens[..., None]], axis=-1)
     finished = pick(beams.finished, parents) | (tokens == special.end) | (scores == -np.inf)
     return _Beams(token_ids, scores, pick(lengths, parents), finished), parents
+
+
+def _stop_early(beams: _Beams, limits: Limits, length_penalty: Array) -> _Beams:
+    """Give up an image's unfinished beams, once none of them can reach its wanted captions."""
+    xp = namespace_of(beams.scores)
+    normalized_scores = beams.scores / xp.maximum(beams.lengths, 1) ** length_penalty
+    # A score only falls, but the penalty may make up for that until the length limit.
+    longest = xp.cast(limits.max_length + 1, xp.float32)
+    attainable = xp.maximum(normalized_scores, beams.scores / longest**length_penalty)
+    rival = xp.reduce_max(xp.where(beams.finished, -np.inf, attainable), axis=1, keepdims=True)
+    certain = xp.cast(beams.finished & (normalized_scores > rival), xp.int32)
+    is_done = xp.reduce_sum(certain, axis=1, keepdims=True) >= limits.num_wanted
+    given_up = is_done & (limits.num_wanted > 0) & ~beams.finished
+    scores = xp.where(given_up, -np.inf, beams.scores)
+    return beams._replace(scores=scores, finished=beams.finished | given_up)

@@ -10,11 +10,15 @@ from mtsm.text.tokenizer import SpecialIds
 
 
 class Limits(NamedTuple):
-    """The constraints on a caption. Lengths count words; an n-gram size of 0 allows repeats."""
+    """The constraints on a caption. Lengths count words; an n-gram size of 0 allows repeats.
+
+    Beam search stops once an image's best `num_wanted` captions are certain. With 0 it does not.
+    """
 
     min_length: Array
     max_length: Array
     no_repeat_ngram: Array
+    num_wanted: Array = 0
     prefixes: Prefixes | None = None
 
 

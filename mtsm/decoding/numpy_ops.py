@@ -34,7 +34,7 @@ def ones(shape: Array) -> Array:
 
 
 def cast(x: Array, dtype: Any) -> Array:
-    return x.astype(dtype)
+    return np.asarray(x, dtype)
 
 
 def where(condition: Array, x: Array, y: Array) -> Array:

@@ -115,5 +115,5 @@ class Generator(Searcher):
             return self.run_decoder(search, regions, count, constraints, option, special)
 
         # Every size is a tensor, so one trace serves all batches and settings.
-        signature = [self.input_specs(), _INTEGER, (_INTEGER,) * 3, *specs]
+        signature = [self.input_specs(), _INTEGER, (_INTEGER,) * 4, *specs]
         return tf.function(run, input_signature=signature, autograph=False)

@@ -206,6 +206,7 @@ class DecodeSettings(_Frozen):
     length_penalty: float = 0.0
     no_repeat_ngram: int | None = Field(default=None, ge=1)
     num_captions: int = Field(default=1, ge=1)
+    early_stopping: bool = False
     temperature: float | None = Field(default=None, gt=0)
     top_k: int | None = Field(default=None, ge=1)
     top_p: float | None = Field(default=None, gt=0, le=1)

@@ -82,6 +82,7 @@ _LM = _PAPER.override(
         "scst.learning_rate": 2e-5,
         "decode.beam_size": 3,
         "decode.max_length": 256,  # A prompt may ask for a paragraph.
+        "decode.early_stopping": True,  # One beam that repeats itself would run to that length.
     }
 )
 

@@ -28,8 +28,8 @@ def traced_search(tables, beam_size, limits, penalty):
     return beam_search(step, state, tf.constant(IMAGES), beam_size, limits, penalty, SPECIAL)
 
 
-def search(tables, beam_size, min_length, max_length, penalty, ngram):
-    limits = Limits(*map(tf.constant, (min_length, max_length, ngram)))
+def search(tables, beam_size, min_length, max_length, penalty, ngram, wanted=0):
+    limits = Limits(*map(tf.constant, (min_length, max_length, ngram, wanted)))
     found = traced_search(tf.constant(tables), tf.constant(beam_size), limits, tf.constant(penalty))
     assert found.token_ids.shape == (IMAGES, beam_size, max_length + 1)
     tokens = [[tuple(np.trim_zeros(row, "b")) for row in rows] for rows in found.token_ids.numpy()]
@@ -82,3 +82,29 @@ def test_a_caption_with_no_word_left_ends_below_its_minimum_length():
     tokens, scores = search(make_tables(0), 2, 5, 6, 0.0, ngram=1)
     assert {tuple(sorted(caption)) for own in tokens for caption in own} == {(END, *WORDS)}
     assert np.isfinite(scores).all()
+
+
+@pytest.mark.parametrize("wanted", [1, 2])
+@given(**SETTINGS | {"penalty": st.sampled_from([-0.5, 0.0, 0.6, 2.0])})
+def test_stopping_early_changes_no_wanted_caption(wanted, seed, min_length, penalty, ngram):
+    arguments = make_tables(seed), 3, min_length, 6, penalty, ngram
+    (tokens, scores), (early, early_scores) = search(*arguments), search(*arguments, wanted)
+    assert [own[:wanted] for own in early] == [own[:wanted] for own in tokens]
+    np.testing.assert_array_equal(early_scores[:, :wanted], scores[:, :wanted])
+
+
+@pytest.mark.parametrize("xp", [np, tf], ids=["NumPy", "TensorFlow"])
+@pytest.mark.parametrize(("wanted", "steps"), [(0, 31), (1, 1)])
+def test_stopping_early_does_not_wait_for_a_beam_that_repeats_itself(xp, wanted, steps):
+    as_array, positions = np.asarray if xp is np else tf.constant, []
+
+    def step(token_ids, position, state):
+        positions.append(position)
+        logits = np.full((2, max(WORDS) + 1), -20, "float32")
+        logits[:, WORDS[0]], logits[:, END] = 0, -20 if position else 1
+        return as_array(logits), state
+
+    limits, state = Limits(0, 30, 0, wanted), as_array(np.zeros(2))
+    found = beam_search(step, state, as_array(np.int32(1)), 2, limits, 0.0, SPECIAL)
+    assert len(positions) == steps
+    assert np.isfinite(found.scores).tolist() == [[True, not wanted]]

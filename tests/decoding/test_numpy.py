@@ -24,6 +24,7 @@ LIMITS = st.builds(
     st.integers(0, 3),
     st.just(MAX_LENGTH),
     st.integers(0, 3),
+    st.integers(0, 2),
     st.sampled_from([None, FIRST_WORDS]),
 )
 

@@ -74,7 +74,7 @@ def test_what_follows_a_prefix_is_another_word(kind, prefix, wanted, expected, l
     table = np.zeros((41, len(tokenizer)), "float32")
     table[:, wall] = 5
     table[np.arange(41), (whole + [special.end] * 41)[:41]] = 10
-    limits = Limits(1, 40, 0, encode_prefixes([prefix], tokenizer, 40))
+    limits = Limits(1, 40, 0, prefixes=encode_prefixes([prefix], tokenizer, 40))
     found = beam_search(
         lambda _, position, state: (table[None, position], state), (), 1, 1, limits, 0.0, special
     )
