@@ -4,8 +4,9 @@ import argparse
 import io
 import logging
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 
@@ -15,17 +16,22 @@ from mtsm.utils.files import atomic_path
 
 _WEIGHTS = "model.weights.h5"
 
-Recipe = Callable[[mtsm.Dataset, mtsm.Dataset], mtsm.Dataset]
+
+class Stage(NamedTuple):
+    """A run, and what it takes of Flickr8k and COCO. It starts from the one before."""
+
+    settings: mtsm.Settings
+    choose: Callable[[mtsm.Dataset, mtsm.Dataset], mtsm.Dataset]
 
 
-def publish(run: mtsm.RunFolder, out: mtsm.RunFolder) -> None:
-    """Copy the model and the history, without the paths of the machine that trained it."""
+def publish(runs: Sequence[mtsm.RunFolder], out: mtsm.RunFolder, settings: mtsm.Settings) -> None:
+    """Copy the last model and the history, without the paths of the machine that trained it."""
     # Every machine has float32, and `--precision auto` picks a faster one where there is one.
     portable = dict.fromkeys(["features.precision", "train.precision"], "float32")
-    settings, model = run.read_settings().override(portable), run.read_model().copy("float32")
+    settings, model = settings.override(portable), runs[-1].read_model().copy("float32")
     model.decoding = settings.decode
     out.write_model(model)
-    out.write_history(run.read_history())
+    out.write_history([record for run in runs for record in run.read_history()])
     out.write_manifest(settings.model_dump())
 
 
@@ -49,15 +55,9 @@ def halve_weights(archive: Path) -> None:
 
 
 def train_and_ship(
-    description: str,
-    settings: mtsm.Settings,
-    choose: Recipe,
-    *,
-    run: str,
-    name: str,
-    in_16_bits: bool = False,
+    description: str, stages: Sequence[Stage], *, run: str, name: str, in_16_bits: bool = False
 ) -> None:
-    """Parse the command line, train on what `choose` takes of Flickr8k and COCO, and publish."""
+    """Parse the command line, train, and publish with the first stage's settings."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("flickr8k", type=Path)
     parser.add_argument("coco", type=Path)
@@ -68,10 +68,16 @@ def train_and_ship(
     logging.basicConfig(format="%(message)s")
     logging.getLogger("mtsm").setLevel(logging.INFO)
     try:
-        settings = settings.override(parse_changes(options.set))
-        dataset = choose(mtsm.load_dataset(options.flickr8k), mtsm.load_dataset(options.coco))
-        mtsm.train(dataset, options.run, settings, resume=True)
-        publish(mtsm.RunFolder(options.run), out := mtsm.RunFolder(options.out))
+        changes, runs = parse_changes(options.set), list[mtsm.RunFolder]()
+        sources = mtsm.load_dataset(options.flickr8k), mtsm.load_dataset(options.coco)
+        for number, (settings, choose) in enumerate(stages, 1):
+            folder, start = (
+                (f"{options.run}-{number}", runs[-1].path) if runs else (options.run, None)
+            )
+            dataset = choose(*sources)
+            mtsm.train(dataset, folder, settings.override(changes), resume=True, from_run=start)
+            runs.append(mtsm.RunFolder(folder))
+        publish(runs, out := mtsm.RunFolder(options.out), stages[0].settings.override(changes))
         if in_16_bits:
             halve_weights(out.model)
     except mtsm.MtsmError as error:

@@ -8,7 +8,7 @@ leaves COCO's for a score. Run it again to resume.
 
 import dataclasses
 
-from shipping import train_and_ship
+from shipping import Stage, train_and_ship
 
 import mtsm
 
@@ -19,5 +19,5 @@ def joined(flickr8k: mtsm.Dataset, coco: mtsm.Dataset) -> mtsm.Dataset:
 
 
 if __name__ == "__main__":
-    settings = mtsm.get_preset("mtsm-best")
-    train_and_ship(__doc__, settings, joined, run="flickr8k-and-coco", name="pretrained")
+    stages = [Stage(mtsm.get_preset("mtsm-best"), joined)]
+    train_and_ship(__doc__, stages, run="flickr8k-and-coco", name="pretrained")
