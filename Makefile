@@ -24,7 +24,7 @@ $(READY)-for-tests: $(READY)
 	touch $@
 
 demo: $(READY)
-	$(BIN)/python tools/demo_pretrained.py
+	$(BIN)/python tools/demo.py
 	$(BIN)/python scripts/train_mtsm.py
 
 test: $(READY)-for-tests

@@ -57,7 +57,7 @@ def geometry(trial: Trial) -> dict[str, mtsm.Scores]:
 
 
 def language(trial: Trial) -> dict[str, mtsm.Scores]:
-    train = trial.every("train", 8).take(300)
+    train = trial.every("train", 8).take(200)
     return {
         "mtsm-fast": trial.score("fast", train, "mtsm-fast"),
         "general": trial.score("tuned", train, "mtsm-lm", "general", **trial.language_model),

@@ -1,0 +1,58 @@
+"""The language-model captioner that comes with the package."""
+
+import io
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import h5py
+import pytest
+
+import mtsm
+from tests.helpers import call, json_lines, tiny_model
+
+GENERAL = mtsm.RunFolder.find("general")
+
+
+def photo(name):
+    return next(one.path for one in mtsm.demo_dataset() if one.name == name)
+
+
+def test_it_is_mtsm_lm_in_16_bits_within_its_size_and_names_no_data():
+    assert GENERAL.read_settings() == mtsm.get_preset("mtsm-lm").override({"train.epochs": 1})
+    assert sum(path.stat().st_size for path in GENERAL.path.iterdir()) <= 12e6
+    assert set(GENERAL.read_manifest()) == {"format_version", "mtsm_version", "settings"}
+    names = []
+    with zipfile.ZipFile(GENERAL.model) as archive:
+        weights = io.BytesIO(archive.read("model.weights.h5"))
+    with h5py.File(weights) as file:
+        file.visit(names.append)
+        arrays = [file[name] for name in names if isinstance(file[name], h5py.Dataset)]
+        assert {array.dtype.name for array in arrays} == {"float16"}
+
+
+def test_a_run_of_that_name_comes_first(extractor, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("general").mkdir()
+    assert mtsm.RunFolder.find("general").is_packaged
+    mtsm.save(mtsm.ImageCaptioner(extractor, tiny_model()), "general")
+    assert mtsm.load("general").extractor.settings == extractor.settings
+
+
+@pytest.mark.slow
+def test_it_writes_a_sentence_about_a_photo_that_it_has_never_seen():
+    (line,) = json_lines(call("caption", photo("chelsea.png"), "--model", "general", "--json"))
+    assert " cat" in line["caption"]
+    assert (line["caption"][0], line["caption"][-1], line["truncated"]) == ("A", ".", False)
+
+
+@pytest.mark.slow
+def test_offline_with_nothing_cached_the_error_says_what_to_fetch(tmp_path):
+    command = [sys.executable, "-m", "mtsm", "caption", photo("coffee.png"), "--model", "general"]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    done = subprocess.run(command, env=offline, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "hf download HuggingFaceTB/SmolVLM-256M-Instruct" in done.stderr
+    assert "damaged" not in done.stderr
