@@ -45,7 +45,8 @@ class Trial:
 
     def validate(self, captioner: mtsm.ImageCaptioner[Any]) -> mtsm.Scores:
         stride = max(len(self.dataset.split("val")) // 200, 1)
-        return mtsm.evaluate(captioner, self.every("val", stride))
+        # A language model that repeats itself would otherwise keep its batch for 256 steps.
+        return mtsm.evaluate(captioner, self.every("val", stride), max_length=51)
 
 
 def geometry(trial: Trial) -> dict[str, mtsm.Scores]:
