@@ -96,11 +96,11 @@ def with_captions(dataset: mtsm.Dataset, other: mtsm.Dataset) -> mtsm.Dataset:
 def report(scores: Mapping[str, mtsm.Scores]) -> None:
     first = next(iter(scores.values()))
     header = "Model", "BLEU-4", "CIDEr", "Compared with the first", "A caption"
-    rows = [
-        (name, f"{own['BLEU-4']:.1f}", f"{own['CIDEr']:.1f}")
-        + ("" if own is first else mtsm.compare(own, first)["CIDEr"], [*own.captions.values()][0])
-        for name, own in scores.items()
-    ]
+    rows = []
+    for name, own in scores.items():
+        gain = "" if own is first else mtsm.compare(own, first)["CIDEr"]
+        caption = next(iter(own.captions.values()))
+        rows.append((name, f"{own['BLEU-4']:.1f}", f"{own['CIDEr']:.1f}", gain, caption))
     print(table(header, rows))
 
 
