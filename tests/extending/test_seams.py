@@ -57,6 +57,7 @@ def run(my_parts, colours, tmp_path_factory):
     return mtsm.RunFolder(folder)
 
 
+@pytest.mark.slow
 def test_they_train_save_load_caption_and_export(my_parts, run, colours, tmp_path):
     mtsm.save(mtsm.load(run.path), tmp_path / "saved")
     captioner, paths = mtsm.load(tmp_path / "saved"), [one.path for one in colours.split("test")]

@@ -77,6 +77,7 @@ def test_with_no_whole_checkpoint_the_best_model_is_left_alone(trained_run, colo
     assert (run.model.read_bytes(), run.read_history()) == before
 
 
+@pytest.mark.slow
 def test_a_lost_history_and_a_damaged_model_come_back(trained_run, colours, tmp_path, caplog):
     run = mtsm.RunFolder(shutil.copytree(trained_run, tmp_path / "run"))
     history = run.read_history()
@@ -98,6 +99,7 @@ def test_a_failure_to_load_is_not_taken_for_damage(trained_run, colours, tmp_pat
     assert names(run) == names(mtsm.RunFolder(trained_run))
 
 
+@pytest.mark.slow
 def test_damaged_imported_features_stop_a_resumed_run(colours, store, tiny_settings, tmp_path):
     settings = tiny_settings.override({"features.imported": "own"})
     own = mtsm.FeatureStore(tmp_path / "run" / "store", settings.features)
@@ -111,6 +113,7 @@ def test_damaged_imported_features_stop_a_resumed_run(colours, store, tiny_setti
         mtsm.train(colours, tmp_path / "run", settings, features=own.path, resume=True)
 
 
+@pytest.mark.slow
 def test_a_loss_that_overflows_leaves_the_best_model(trained_run, colours, tmp_path):
     run = mtsm.RunFolder(shutil.copytree(trained_run, tmp_path / "run"))
     before = run.model.read_bytes(), names(run)

@@ -76,6 +76,7 @@ def test_a_users_reward_stops_early_and_is_asked_for_again(
         mtsm.train(colours, tmp_path, mtsm.RunFolder(tmp_path).read_settings(), resume=True)
 
 
+@pytest.mark.slow
 def test_a_stage_that_does_harm_says_so(trained_run, colours, settings, tmp_path, caplog):
     changes = {"train.epochs": 0, "scst.epochs": 1, "scst.learning_rate": 1.0}
     reward = {"cider": 1, "2*bleu4": 0.25}

@@ -101,6 +101,7 @@ def test_the_gradient_is_equation_7(
         assert slope == pytest.approx((values[0] - values[1]) / 2e-6, rel=5e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("baseline", "dtype"), [("greedy", "float32"), ("mean", "mixed_float16")])
 def test_a_tiny_model_climbs_a_known_reward(baseline, dtype, colours, store):
     """The best caption is the image's colour, said twice."""
