@@ -12,7 +12,7 @@ from PIL import Image
 import mtsm
 from mtsm.datasets.results import read_results
 from mtsm.metrics.metric import metric_names
-from tests.helpers import COLOURS, call, json_lines, noise_image, soak
+from tests.helpers import COLOURS, call, json_lines, noise_image
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +26,7 @@ def tiny(tiny_changes):
     return [f"--set={name}={value}" for name, value in tiny_changes.items()]
 
 
+@pytest.mark.slow
 def test_train_then_resume_with_nothing_but_the_run(colours_folder, tiny, tmp_path):
     folder = shutil.copytree(colours_folder, tmp_path / "walls")
     (folder / "images" / "00_red.png").write_text("broken")
@@ -265,8 +266,8 @@ def test_imported_features_need_no_images(colours_folder, colours, store, tiny, 
     assert "features.imported is None there" in other
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("width", [32, soak(512)])
+@pytest.mark.soak
+@pytest.mark.parametrize("width", [32, 512])
 def test_fc4_takes_both_stages_on_bottom_up_features(width, sample_data):
     formats = sample_data / "formats"
     captions = shutil.copy(next(formats.glob("karpathy/*.json")), ".")  # Without its images.

@@ -75,6 +75,7 @@ def test_they_train_save_load_caption_and_export(my_parts, run, colours, tmp_pat
     assert [text.decode() for text in served] == [*map(str, captions), ""]
 
 
+@pytest.mark.slow
 def test_the_metric_is_in_the_scores_the_history_and_the_report(run, colours, tmp_path):
     captions, references = {1: "A red dog runs", 2: "a cat"}, {1: ["a dog"], 2: ["A cat.", "x"]}
     scores = mtsm.score(captions, references, use_java=False)
@@ -114,6 +115,7 @@ def test_fine_tuning_adds_words_along_whichever_axis_a_decoder_has_them(my_parts
     np.testing.assert_allclose(new(random_inputs(0))[..., :10], old(random_inputs(0)), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_run_whose_parts_are_not_registered_names_them(run, monkeypatch):
     monkeypatch.setattr(seams.DECODERS, "registered", {})
     with pytest.raises(RunError, match=r"no decoder 'recurrent'.*MTSM_PLUGINS"):

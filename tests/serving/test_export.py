@@ -179,7 +179,7 @@ def test_the_other_presets_parts_export_too(changes, tmp_path):
     assert not [n.op for n, device in nodes if not device and not placement.has_gpu_kernel(n)]
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_an_ensemble_in_float16_stays_close_to_float32(captioner, tmp_path):
     pair = mtsm.ImageCaptioner(captioner.extractor, mtsm.Ensemble([captioner.model] * 2))
     folder = mtsm.export(pair, tmp_path, float16=True)

@@ -27,6 +27,7 @@ def both_stages(trained_run, colours, settings, tmp_path_factory):
     return mtsm.RunFolder(folder)
 
 
+@pytest.mark.slow
 def test_the_run_keeps_both_stages(both_stages, trained_run):
     history = both_stages.read_history()
     assert history[:12] == mtsm.RunFolder(trained_run).read_history()
@@ -94,6 +95,7 @@ def test_the_best_epoch_is_chosen_by_the_rewards_own_metric():
     assert [best_epoch(history, r)["epoch"] for r in ("cider", "cider+bleu4", "bleu4")] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_what_would_lose_or_mix_a_stage_is_refused(both_stages, colours, settings, tmp_path):
     run = mtsm.RunFolder(shutil.copytree(both_stages.path, tmp_path / "run"))
     for changes, message in [

@@ -49,6 +49,7 @@ def test_dinov2_gives_the_same_tokens(name):
     ).agrees, parity
 
 
+@pytest.mark.slow
 def test_the_same_file_gives_the_same_regions(real):
     regions = real.extract(PHOTOS / "coffee.png")[0]
     centres, sizes = np.split(REFERENCE["coffee.png/sure_boxes"], 2, axis=1)
