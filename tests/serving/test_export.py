@@ -211,14 +211,15 @@ def test_with_the_real_networks_it_is_the_size_of_its_weights_and_sees_the_same(
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("preset", ["mtsm-fast", "mtsm-best"])
-def test_the_presets_with_dinov2_pass_the_same_checks(preset, tmp_path):
+@pytest.mark.parametrize("preset", ["mtsm-fast", "mtsm-best", "mtsm-siglip"])
+def test_the_presets_with_a_grid_pass_the_same_checks(preset, tmp_path):
     """With the real backbones, and for `mtsm-best` the pretrained captioner."""
     if preset == "mtsm-best":
         captioner = mtsm.load("pretrained")
     else:
         extractor = mtsm.RegionExtractor.from_preset(preset)
-        captioner = mtsm.ImageCaptioner(extractor, helpers.tiny_model(preset, feature_width=384))
+        width = mtsm.get_preset(preset).model.feature_width
+        captioner = mtsm.ImageCaptioner(extractor, helpers.tiny_model(preset, feature_width=width))
         captioner.model.decoding = captioner.model.decoding_with(max_length=6)
     assert captioner.extractor.settings == mtsm.get_preset(preset).features
     folder = mtsm.export(captioner, tmp_path)
