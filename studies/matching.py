@@ -3,6 +3,7 @@
 python studies/matching.py judgements flickr8k/ ExpertAnnotations.txt
 python studies/matching.py threshold DATASET [--images 200]
 python studies/matching.py moved DATASET
+python studies/matching.py beams DATASET [--model pretrained]
 """
 
 import argparse
@@ -71,17 +72,52 @@ def moved(validation: mtsm.Dataset) -> None:
     print(f"{len(planted & worst)} of {len(planted)} moved captions are in the worst tenth.")
 
 
+def beams(validation: mtsm.Dataset, model: str) -> None:
+    """Choose among five beams by their log-probability plus a multiple of their match."""
+    found = mtsm.load(model).caption([one.path for one in validation], beam_size=5, num_captions=5)
+    matcher = default_matcher()
+    embedded = matcher.stored_embeddings(validation, progress=True)
+    texts = np.array([[beam.text for beam in caption.candidates] for caption in found])
+    images = [embedded[one.path] for one in validation for _ in range(5)]
+    matches = np.reshape(matcher.cosines(images, texts.ravel().tolist(), progress=True), (-1, 5))
+    log_probabilities = np.array([[beam.score for beam in caption.candidates] for caption in found])
+    references = {one.name: one.captions for one in validation}
+
+    def score(chosen: np.ndarray) -> mtsm.Scores:
+        captions = dict(zip(references, chosen.tolist(), strict=True))
+        return mtsm.score(captions, references, use_java=False)
+
+    first = score(texts[:, 0])
+    flagged = (matches[:, 0] < REVIEW_BELOW).mean()
+    print(f"The first beams score CIDEr {first['CIDEr']:.1f}, and {flagged:.0%} are flagged.")
+    print("\n| Weight of the match | Changed | Gain in CIDEr |\n|---|---|---|")
+    for weight in 30, 100, 1000:
+        chosen = texts[np.arange(len(texts)), (log_probabilities + weight * matches).argmax(axis=1)]
+        gain = mtsm.compare(score(chosen), first)["CIDEr"]
+        print(f"| {weight:,} | {(chosen != texts[:, 0]).mean():.0%} | {gain} |")
+    print()
+    for index in np.flatnonzero(chosen != texts[:, 0])[:20]:
+        print(f"{validation[index].name}: {texts[index, 0]} -> {chosen[index]}")
+
+
+def validation_sample(dataset: mtsm.Dataset, count: int | None) -> mtsm.Dataset:
+    split = dataset.split("val")
+    step = max(len(split) // (count or len(split)), 1)
+    return dataclasses.replace(split, examples=split.examples[::step])
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["judgements", "threshold", "moved"])
+    parser.add_argument("study", choices=["judgements", "threshold", "moved", "beams"])
     parser.add_argument("dataset", type=mtsm.load_dataset)
     parser.add_argument("ratings", type=Path, nargs="?")
     parser.add_argument("--images", type=int, help="Evenly spaced ones of the validation split.")
+    parser.add_argument("--model", default="pretrained", help="The run whose beams are matched.")
     options = parser.parse_args()
     if options.study == "judgements":
         judgements(options.dataset, options.ratings)
+    elif options.study == "beams":
+        beams(validation_sample(options.dataset, options.images), options.model)
     else:
-        split = options.dataset.split("val")
-        step = max(len(split) // (options.images or len(split)), 1)
         study = threshold if options.study == "threshold" else moved
-        study(dataclasses.replace(split, examples=split.examples[::step]))
+        study(validation_sample(options.dataset, options.images))
