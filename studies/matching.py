@@ -14,6 +14,7 @@ import numpy as np
 import scipy.stats
 
 import mtsm
+from mtsm.datasets.dataset import ImageId
 from mtsm.evaluation.checking import REVIEW_BELOW
 from mtsm.evaluation.inspection import worst_captions
 from mtsm.evaluation.matching import default_matcher, match_dataset
@@ -81,7 +82,7 @@ def beams(validation: mtsm.Dataset, model: str) -> None:
     images = [embedded[one.path] for one in validation for _ in range(5)]
     matches = np.reshape(matcher.cosines(images, texts.ravel().tolist(), progress=True), (-1, 5))
     log_probabilities = np.array([[beam.score for beam in caption.candidates] for caption in found])
-    references = {one.name: one.captions for one in validation}
+    references: dict[ImageId, tuple[str, ...]] = {one.name: one.captions for one in validation}
 
     def score(chosen: np.ndarray) -> mtsm.Scores:
         captions = dict(zip(references, chosen.tolist(), strict=True))
