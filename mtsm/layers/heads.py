@@ -14,6 +14,12 @@ def split_heads(x: Tensor, num_heads: int) -> Tensor:
     return ops.transpose(x, (0, 2, 1, 3))
 
 
+def join_heads(x: Tensor) -> Tensor:
+    """Reshape (batch, heads, positions, head width) to (batch, positions, width)."""
+    batch, num_heads, positions, head_width = ops.shape(x)
+    return ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (batch, positions, num_heads * head_width))
+
+
 def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return softmax(QKᵀ/√d_k + bias) in float32: (batch, heads, queries, keys)."""
     logits = ops.matmul(query * query.shape[-1] ** -0.5, ops.swapaxes(key, -1, -2))
@@ -26,11 +32,8 @@ def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None = None) ->
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return those weights times V, with the heads concatenated: (batch, queries, width)."""
-    _, num_heads, _, head_width = query.shape
     weights = attention_weights(query, key, bias)
-    mixed = ops.transpose(ops.matmul(ops.cast(weights, value.dtype), value), (0, 2, 1, 3))
-    batch, queries = ops.shape(mixed)[:2]
-    return ops.reshape(mixed, (batch, queries, num_heads * head_width))
+    return join_heads(ops.matmul(ops.cast(weights, value.dtype), value))
 
 
 def mask_to_bias(mask: Tensor) -> Tensor:

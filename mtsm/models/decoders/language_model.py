@@ -8,7 +8,7 @@ from keras import ops
 
 from mtsm.errors import SettingsError
 from mtsm.layers.base import Tensor
-from mtsm.layers.heads import mask_to_bias
+from mtsm.layers.heads import join_heads, mask_to_bias
 from mtsm.layers.llama_block import LlamaBlock, rms_norm
 from mtsm.layers.packing import Packing
 from mtsm.layers.prefix_attention import KeysValues, Rotation, attend_after_prefix, attend_within
@@ -93,7 +93,7 @@ class LanguageModelDecoder(BlockStack, Decoder):
             if regions.geometry is not None:
                 among_regions = scale * block.geometric_bias(regions.geometry)
                 own_bias = bias + ops.pad(among_regions, ((0, 0), (0, 0), around[1], around[1]))
-            mixed = _heads_joined(attend_within(query, memory[-1], own_bias))
+            mixed = join_heads(attend_within(query, memory[-1], own_bias))
             x = block.after_attention(x, ops.reshape(mixed, (-1, mixed.shape[-1])), scale)
         return PrefixMemory(memory, mask, regions.mask, scale)
 
@@ -121,7 +121,7 @@ class LanguageModelDecoder(BlockStack, Decoder):
             earlier = (ops.reshape(one, (rows, groups, position, head_width)) for one in cached)
             own = KeysValues(*(ops.concatenate(pair, 2) for pair in zip(earlier, new, strict=True)))
             mixed, _ = attend_after_prefix(query, prefix, prefix_bias, own, None)
-            x = block.after_attention(x, _heads_joined(mixed)[:, 0], scale)
+            x = block.after_attention(x, join_heads(mixed)[:, 0], scale)
             new_cache.append(own)
         return self._logits(x), new_cache
 
@@ -163,7 +163,7 @@ class LanguageModelDecoder(BlockStack, Decoder):
             mixed, weights = attend_after_prefix(
                 query, prefix, prefix_bias, KeysValues(*own), own_bias
             )
-            x = block.after_attention(x, packing.pack(_heads_joined(mixed)), scale)
+            x = block.after_attention(x, packing.pack(join_heads(mixed)), scale)
             yield x, weights
 
     def _embed(self, token_ids: Tensor) -> Tensor:
@@ -204,9 +204,3 @@ def _causal(length: Tensor) -> Tensor:
 def _heads_first(x: Tensor, batch: Tensor, length: Tensor) -> Tensor:
     """Reshape (batch × length, heads, head width) to (batch, heads, length, head width)."""
     return ops.transpose(ops.reshape(x, (batch, length, *x.shape[1:])), (0, 2, 1, 3))
-
-
-def _heads_joined(x: Tensor) -> Tensor:
-    """Reshape (batch, heads, length, head width) to (batch, length, heads × head width)."""
-    batch, heads, length, width = ops.shape(x)
-    return ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (batch, length, heads * width))
