@@ -1,6 +1,5 @@
 """Images to regions: DETR's boxes or grid cells, each described by a backbone."""
 
-import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
@@ -17,6 +16,7 @@ from mtsm.settings.presets import get_preset
 from mtsm.utils.iteration import chunked
 from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import load_backbone
+from mtsm.vision.batching import BATCHES_AT_ONCE, batch_indices
 from mtsm.vision.changed_weights import ChangedWeights
 from mtsm.vision.detr_weights import load_detr
 from mtsm.vision.int8 import Int8Backbone, Int8Detector
@@ -34,10 +34,6 @@ from mtsm.vision.regions import GRID_CELL, IMAGES_AT_ONCE, WHOLE_IMAGE, Regions
 from mtsm.vision.top_blocks import require_tunable, token_layout
 from mtsm.vision.weights_digest import Weights, digest
 
-# Pixels of one batch in the first network. A CPU slows down once the activations outgrow its cache.
-_CPU_PIXELS = 4 * 320 * 320
-_GPU_PIXELS = 4 * 800 * 800
-_BATCHES_AT_ONCE = 2  # One's convolutions use the cores that the other's small ops leave idle.
 _CROP_COUNTS = [0, 1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]
 
 
@@ -264,24 +260,10 @@ class RegionExtractor(keras.layers.Layer):
                 outputs = graph(np.stack(list(map(prepare, indices))))
             return zip(indices, self._unpad(outputs), strict=True)
 
-        batches = map_sharing_cores(run, list(self._batches(images)), _BATCHES_AT_ONCE)
+        planned = list(batch_indices(images, self.settings))
+        batches = map_sharing_cores(run, planned, BATCHES_AT_ONCE)
         found = dict(pair for batch in batches for pair in batch)
         return [found[index] for index in range(len(images))]
-
-    def _batches(self, images: list[Any]) -> Iterator[list[int]]:
-        # Crops are cut from the whole images, so only images of one size share a batch.
-        by_shape, settings = collections.defaultdict(list), self.settings
-        for index, image in enumerate(images):
-            by_shape[image.shape if settings.boxes else None].append(index)
-        budget = _CPU_PIXELS
-        if tf.config.get_visible_devices("GPU"):
-            # With mixed sizes, each number of images in a batch would be one more shape to tune.
-            budget = _GPU_PIXELS if len(by_shape) == 1 else 0
-        if settings.precision == "int8":  # It runs image by image, and the threads end together.
-            budget = 0
-        most = budget // (settings.detector_size if settings.boxes else settings.image_size) ** 2
-        for indices in by_shape.values():
-            yield from chunked(indices, max(1, min(most, IMAGES_AT_ONCE // _BATCHES_AT_ONCE)))
 
     def _unpad(self, outputs: dict[str, tf.Tensor]) -> Iterator[Regions]:
         arrays = {name: tensor.numpy() for name, tensor in outputs.items()}
