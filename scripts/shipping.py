@@ -71,9 +71,8 @@ def train_and_ship(
         changes, runs = parse_changes(options.set), list[mtsm.RunFolder]()
         sources = mtsm.load_dataset(options.flickr8k), mtsm.load_dataset(options.coco)
         for number, (settings, choose) in enumerate(stages, 1):
-            folder, start = (
-                (f"{options.run}-{number}", runs[-1].path) if runs else (options.run, None)
-            )
+            folder = f"{options.run}-{number}" if runs else options.run
+            start = runs[-1].path if runs else None
             dataset = choose(*sources)
             mtsm.train(dataset, folder, settings.override(changes), resume=True, from_run=start)
             runs.append(mtsm.RunFolder(folder))

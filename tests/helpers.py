@@ -19,6 +19,7 @@ import safetensors.numpy
 from click.testing import CliRunner
 from PIL import Image
 
+import mtsm
 from mtsm.cli.main import main
 
 FEATURE_WIDTH = 32
@@ -202,8 +203,6 @@ def random_inputs(seed, region_counts=(3, 5, 1), vocabulary_size=10, width=FEATU
 
 
 def regions_of(inputs):
-    import mtsm
-
     return [
         mtsm.Regions(boxes[mask], [""] * mask.sum(), np.ones(mask.sum()), features[mask])
         for features, boxes, mask, _ in zip(*inputs.values(), strict=True)
@@ -212,8 +211,6 @@ def regions_of(inputs):
 
 def tiny_model(preset="mtsm", num_words=6, **changes):
     """A preset at a small size, with weights large enough for every part to matter."""
-    import mtsm
-
     sizes = {"width": 16, "num_heads": 2, "inner_width": 24, "feature_width": FEATURE_WIDTH}
     sizes |= {"encoder_layers": 1, "decoder_layers": 2}
     vocabulary = mtsm.Vocabulary(f"w{index}" for index in range(num_words))
@@ -307,8 +304,6 @@ def write_files(folder, files):
 
 def dataset_of(captions, held_out=100, source="captions.csv"):
     """A training image for each caption, with no files."""
-    import mtsm
-
     splits = [("train", text) for text in captions] + [("val", "a")] * held_out
     examples = [mtsm.Example(str(i), i, s, (text,), Path()) for i, (s, text) in enumerate(splits)]
     return mtsm.Dataset(tuple(examples), "table", Path(source))
@@ -327,3 +322,7 @@ def json_lines(result):
 
 def rows_of(dataset):
     return [(one.name, one.split, list(one.captions)) for one in dataset]
+
+
+def demo_photo(name):
+    return next(one.path for one in mtsm.demo_dataset() if one.name == name)

@@ -11,13 +11,9 @@ import h5py
 import pytest
 
 import mtsm
-from tests.helpers import call, json_lines, tiny_model
+from tests.helpers import call, demo_photo, json_lines, tiny_model
 
 GENERAL = mtsm.RunFolder.find("general")
-
-
-def photo(name):
-    return next(one.path for one in mtsm.demo_dataset() if one.name == name)
 
 
 def test_it_is_mtsm_lm_in_16_bits_within_its_size_and_names_no_data():
@@ -43,14 +39,15 @@ def test_a_run_of_that_name_comes_first(extractor, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_it_writes_a_sentence_about_a_photo_that_it_has_never_seen():
-    (line,) = json_lines(call("caption", photo("chelsea.png"), "--model", "general", "--json"))
+    (line,) = json_lines(call("caption", demo_photo("chelsea.png"), "--model", "general", "--json"))
     assert " cat" in line["caption"]
     assert (line["caption"][0], line["caption"][-1], line["truncated"]) == ("A", ".", False)
 
 
 @pytest.mark.slow
 def test_offline_with_nothing_cached_the_error_says_what_to_fetch(tmp_path):
-    command = [sys.executable, "-m", "mtsm", "caption", photo("coffee.png"), "--model", "general"]
+    photo = demo_photo("coffee.png")
+    command = [sys.executable, "-m", "mtsm", "caption", photo, "--model", "general"]
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     done = subprocess.run(command, env=offline, capture_output=True, text=True)
     assert done.returncode == 1

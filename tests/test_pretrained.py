@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import mtsm
-from tests.helpers import call, json_lines, tiny_model, write_files
+from tests.helpers import call, demo_photo, json_lines, tiny_model, write_files
 
 PACKAGED = mtsm.RunFolder.find("pretrained")
 
@@ -18,10 +18,6 @@ def in_empty_folder_and_leaving_the_package_alone(tmp_path, monkeypatch):
     yield
     names = {path.name for path in PACKAGED.path.iterdir()}
     assert names == {"run.json", "model.keras", "history.jsonl"}
-
-
-def photo(name):
-    return next(one.path for one in mtsm.demo_dataset() if one.name == name)
 
 
 def test_it_is_mtsm_best_within_its_size_and_names_no_data():
@@ -49,7 +45,7 @@ def test_the_precision_is_the_extractors():
 @pytest.mark.slow
 def test_it_captions_photos_that_it_has_never_seen_with_no_model_named():
     lines = json_lines(
-        call("caption", photo("chelsea.png"), photo("motorcycle_left.png"), "--json")
+        call("caption", demo_photo("chelsea.png"), demo_photo("motorcycle_left.png"), "--json")
     )
     assert "cat" in lines[0]["caption"].split()
     assert "motorcycle" in lines[1]["caption"].split()
@@ -58,7 +54,7 @@ def test_it_captions_photos_that_it_has_never_seen_with_no_model_named():
 @pytest.mark.slow
 def test_it_is_evaluated_fine_tuned_and_reported_on_like_any_run(tmp_path):
     rows = [("coffee.png", "train"), ("rocket.jpg", "train"), ("chelsea.png", "val")]
-    files = {f"data/{name}": photo(name).read_bytes() for name, _ in rows}
+    files = {f"data/{name}": demo_photo(name).read_bytes() for name, _ in rows}
     table = "".join(f"{name},A zorgle of a cat,{split}\n" for name, split in rows)
     write_files(tmp_path, files | {"data/captions.csv": "image,caption,split\n" + table})
 

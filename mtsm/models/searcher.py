@@ -86,10 +86,8 @@ class Searcher:
         if prefix is not None:
             texts = one_for_each(prefix, len(regions["features"]))
             prefixes = encode_prefixes(texts, self.vocabulary, decoding.max_length)
-        ngram, wanted = (
-            decoding.no_repeat_ngram or 0,
-            decoding.early_stopping * decoding.num_captions,
-        )
+        ngram = decoding.no_repeat_ngram or 0
+        wanted = decoding.num_captions if decoding.early_stopping else 0
         limits = Limits(decoding.min_length, decoding.max_length, ngram, wanted, prefixes)
         if not decoding.is_sampling:
             beams = max(decoding.beam_size, decoding.num_captions)

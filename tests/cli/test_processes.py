@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import mtsm
-from tests.helpers import png_of_size, soak, write_files
+from tests.helpers import demo_photo, png_of_size, soak, write_files
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "scripts" / "train_mtsm.py"
@@ -118,6 +118,6 @@ def test_the_demo_and_captioning_work_from_a_wheel(tmp_path):
     assert "cat" in captions["chelsea.png"]
     assert "motorcycle" in captions["motorcycle_left.png"]
 
-    photo = next(one.path for one in mtsm.demo_dataset() if one.name == "coffee.png")
+    photo = demo_photo("coffee.png")
     done = python("site/bin/mtsm", "caption", photo, "--model", "runs/demo-mtsm-small", **options)
     assert done.stdout == f"{photo}\t{captions['coffee.png']}\n"

@@ -201,7 +201,7 @@ def test_with_the_real_networks_it_is_the_size_of_its_weights_and_sees_the_same(
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     assert 1 < size / sum(4 * np.prod(w.shape) for w in extractor.weights + model.weights) < 1.15
 
-    photo = next(one.path for one in mtsm.demo_dataset() if one.name == "coffee.png").read_bytes()
+    photo = helpers.demo_photo("coffee.png").read_bytes()
     images = [photo, sample_images()[1]]
     served = predict(tf.saved_model.load(str(folder)), "with_regions", image_bytes=images)
     (regions,) = extractor.extract(photo)
