@@ -4,20 +4,21 @@ python studies/matching.py judgements flickr8k/ ExpertAnnotations.txt
 python studies/matching.py threshold DATASET [--images 200]
 python studies/matching.py moved DATASET
 python studies/matching.py beams DATASET [--model pretrained]
+python studies/matching.py reward DATASET --model runs/siglip/before_scst --images 1000
 """
 
 import argparse
 import dataclasses
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import scipy.stats
 
 import mtsm
-from mtsm.datasets.dataset import ImageId
 from mtsm.evaluation.checking import REVIEW_BELOW
 from mtsm.evaluation.inspection import worst_captions
-from mtsm.evaluation.matching import default_matcher, match_dataset
+from mtsm.evaluation.matching import default_matcher, match_dataset, stored_match
 
 
 def judgements(dataset: mtsm.Dataset, ratings: Path) -> None:
@@ -74,31 +75,38 @@ def moved(validation: mtsm.Dataset) -> None:
 
 
 def beams(validation: mtsm.Dataset, model: str) -> None:
-    """Choose among five beams by their log-probability plus a multiple of their match."""
-    found = mtsm.load(model).caption([one.path for one in validation], beam_size=5, num_captions=5)
-    matcher = default_matcher()
-    embedded = matcher.stored_embeddings(validation, progress=True)
-    texts = np.array([[beam.text for beam in caption.candidates] for caption in found])
-    images = [embedded[one.path] for one in validation for _ in range(5)]
-    matches = np.reshape(matcher.cosines(images, texts.ravel().tolist(), progress=True), (-1, 5))
-    log_probabilities = np.array([[beam.score for beam in caption.candidates] for caption in found])
-    references: dict[ImageId, tuple[str, ...]] = {one.name: one.captions for one in validation}
+    """Compare the most probable of five beams with the one that matches best."""
+    captioner = mtsm.load(model)
+    first, best = (
+        mtsm.evaluate(captioner, validation, check=True, beam_size=5, rerank=rerank)
+        for rerank in (None, stored_match(validation))
+    )
+    print("| Beam | BLEU-4 | CIDEr | Flagged |\n|---|---|---|---|")
+    for name, scores in ("The most probable", first), ("The best match", best):
+        matches = np.array([one["match"] for one in scores.per_image.values()]) / 100
+        flagged = np.mean(matches < REVIEW_BELOW)
+        print(f"| {name} | {scores['BLEU-4']:.1f} | {scores['CIDEr']:.1f} | {flagged:.0%} |")
+    changed = [x for x in validation if first.captions[x.image_id] != best.captions[x.image_id]]
+    print(f"\n{len(changed)} captions change, for {mtsm.compare(best, first)['CIDEr']} CIDEr.")
+    for one in changed:
+        print(f"{one.name}: {first.captions[one.image_id]} -> {best.captions[one.image_id]}")
 
-    def score(chosen: np.ndarray) -> mtsm.Scores:
-        captions = dict(zip(references, chosen.tolist(), strict=True))
-        return mtsm.score(captions, references, use_java=False)
 
-    first = score(texts[:, 0])
-    flagged = (matches[:, 0] < REVIEW_BELOW).mean()
-    print(f"The first beams score CIDEr {first['CIDEr']:.1f}, and {flagged:.0%} are flagged.")
-    print("\n| Weight of the match | Changed | Gain in CIDEr |\n|---|---|---|")
-    for weight in 30, 100, 1000:
-        chosen = texts[np.arange(len(texts)), (log_probabilities + weight * matches).argmax(axis=1)]
-        gain = mtsm.compare(score(chosen), first)["CIDEr"]
-        print(f"| {weight:,} | {(chosen != texts[:, 0]).mean():.0%} | {gain} |")
-    print()
-    for index in np.flatnonzero(chosen != texts[:, 0])[:20]:
-        print(f"{validation[index].name}: {texts[index, 0]} -> {chosen[index]}")
+def reward(dataset: mtsm.Dataset, run: str, count: int | None) -> None:
+    """An epoch of SCST on `count` images, with and without the match in its reward."""
+    few = dataset.split("train").take(count or len(dataset))
+    validation, scores = dataset.split("val"), []
+    print("| Reward | Match | CIDEr | Gain |\n|---|---|---|---|")
+    for name in "cider", "cider+10*match":
+        changes = {"train.epochs": 0, "scst.epochs": 1, "scst.reward": name}
+        settings = mtsm.RunFolder.find(run).read_settings().override(changes)
+        with tempfile.TemporaryDirectory() as folder:
+            mtsm.train(few, folder, settings, from_run=run)
+            scores.append(own := mtsm.evaluate(mtsm.load(folder), validation, check=True))
+        gain = mtsm.compare(own, scores[0])["CIDEr"]
+        print(f"| `{name}` | {own['match']:.1f} | {own['CIDEr']:.1f} | {gain} |", flush=True)
+    for one in validation.take(20):
+        print(f"{one.name}:", " -> ".join(own.captions[one.image_id] for own in scores))
 
 
 def validation_sample(dataset: mtsm.Dataset, count: int | None) -> mtsm.Dataset:
@@ -109,16 +117,18 @@ def validation_sample(dataset: mtsm.Dataset, count: int | None) -> mtsm.Dataset:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["judgements", "threshold", "moved", "beams"])
+    parser.add_argument("study", choices=["judgements", "threshold", "moved", "beams", "reward"])
     parser.add_argument("dataset", type=mtsm.load_dataset)
     parser.add_argument("ratings", type=Path, nargs="?")
-    parser.add_argument("--images", type=int, help="Evenly spaced ones of the validation split.")
-    parser.add_argument("--model", default="pretrained", help="The run whose beams are matched.")
+    parser.add_argument("--images", type=int, help="To score, or for `reward` to train on.")
+    parser.add_argument("--model", default="pretrained", help="For `beams` and `reward`.")
     options = parser.parse_args()
     if options.study == "judgements":
         judgements(options.dataset, options.ratings)
     elif options.study == "beams":
         beams(validation_sample(options.dataset, options.images), options.model)
+    elif options.study == "reward":
+        reward(options.dataset, options.model, options.images)
     else:
         study = threshold if options.study == "threshold" else moved
         study(validation_sample(options.dataset, options.images))

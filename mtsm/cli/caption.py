@@ -52,6 +52,7 @@ _GENERAL_HINT = (
 @click.option("--top-k", type=int, help="Sample each word from the K most probable.")
 @click.option("--top-p", type=float, help="Nucleus sampling, with this probability mass.")
 @click.option("--seed", type=int, help="Sample the same captions every time.")
+@options.rerank
 @options.changes
 @options.as_json
 @click.option("--html", type=options.FILE, help="Also write a gallery that shows the attention.")
@@ -77,6 +78,7 @@ def command(
     retries: int | None,
     precision: str | None,
     prefix: str | None,
+    rerank: bool,
     changes: dict[str, str],
     as_json: bool,
     html: Path | None,
@@ -104,6 +106,8 @@ def command(
     if runs and server is not None:
         raise click.UsageError("Give either --model RUN or --server URL, not both.")
     if server is not None:
+        if rerank:
+            raise click.UsageError("A server returns one caption, so --rerank needs --model.")
         if changes or precision or prefix or any(value is not None for value in decoding.values()):
             raise click.UsageError("A server's decoding is fixed by `mtsm export`. Export again.")
         caption_each, with_candidates = mtsm.Client(server, **client_options).caption_each, False
@@ -119,7 +123,7 @@ def command(
         if check and html and not (with_candidates or settings.decode.is_sampling):
             changes["decode.num_captions"] = str(settings.decode.beam_size)  # For the reviewer.
         for_gallery = html is not None and not check
-        caption_each = functools.partial(local.caption_each, changes, prefix, for_gallery)
+        caption_each = functools.partial(local.caption_each, changes, prefix, for_gallery, rerank)
     if check:
         caption_each = functools.partial(checked, caption_each)
 

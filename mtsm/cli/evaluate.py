@@ -34,6 +34,7 @@ from mtsm.utils.files import PathLike
 @options.precision
 @options.beam_size
 @click.option("--check", is_flag=True, help="Also report how well the captions match the images.")
+@options.rerank
 @options.changes
 @options.as_json
 @options.progress
@@ -49,6 +50,7 @@ def command(
     precision: str | None,
     beam_size: int | None,
     check: bool,
+    rerank: bool,
     changes: dict[str, str],
     as_json: bool,
     progress: bool,
@@ -64,10 +66,17 @@ def command(
     if captioner.extractor.settings.imported:
         features = features or folder.stored_features()
     click.echo(f"Evaluating the {split} split: {len(dataset):,} images.", err=True)
-    scores = mtsm.evaluate(captioner, dataset, features, progress=progress, check=check)
+    match = None
+    if rerank:
+        from mtsm.evaluation.matching import stored_match
+
+        match = stored_match(dataset, progress)
+    scores = mtsm.evaluate(
+        captioner, dataset, features, progress=progress, check=check, rerank=match
+    )
     print_scores(scores, as_json)
 
-    kind = "-int8" * (precision == "int8") + "-ensemble" * bool(ensemble)
+    kind = "-int8" * (precision == "int8") + "-ensemble" * bool(ensemble) + "-reranked" * rerank
     name = f"{options.short_name(source)}-{split}{kind}.json"
     out = out or (Path("results") if folder.is_read_only else folder.results) / name
     try:

@@ -40,7 +40,12 @@ class LocalModel:
             self.settings, *_ = [folder.read_settings() for folder in folders]
 
     def caption_each(
-        self, changes: dict[str, Any], prefix: str | None, for_gallery: bool, names: Iterable[str]
+        self,
+        changes: dict[str, Any],
+        prefix: str | None,
+        for_gallery: bool,
+        rerank: bool,
+        names: Iterable[str],
     ) -> Iterator[Result]:
         """Yield each file's caption or error. The next files are decoded meanwhile."""
         first = list(itertools.islice(names := iter(names), _MAX_EAGER_IMAGES + 1))
@@ -56,7 +61,7 @@ class LocalModel:
                 captioner = self._captioner = self._captioner or self._load(changes)
                 is_eager = are_few and self._suits_eager(captioner)
                 with _eagerly() if is_eager else contextlib.nullcontext():
-                    captions = iter(_caption(captioner, images, for_gallery, prefix))
+                    captions = iter(_caption(captioner, images, for_gallery, prefix, rerank))
             yield from (one if isinstance(one, ImageError) else next(captions) for one in batch)
 
     def _exported_settings(self, folder: Path) -> "mtsm.Settings":
@@ -92,10 +97,11 @@ class LocalModel:
 
 
 def _caption(
-    captioner: BaseCaptioner, images: list[Any], for_gallery: bool, prefix: str | None
+    captioner: BaseCaptioner, images: list[Any], for_gallery: bool, prefix: str | None, rerank: bool
 ) -> list[Caption]:
-    if for_gallery:
-        return captioner.caption(images, attention=True, prefix=prefix)
+    if for_gallery or rerank:
+        match = mtsm.match if rerank else None
+        return captioner.caption(images, attention=for_gallery, prefix=prefix, rerank=match)
     check_request(captioner.searcher, prefix)
     return caption_regions(captioner.searcher, captioner.extractor.extract(images), prefix=prefix)
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from mtsm.datasets.dataset import Dataset
-from mtsm.errors import SettingsError
+from mtsm.errors import DatasetError, SettingsError
 from mtsm.features.extraction import extract_features
 from mtsm.images.containers import content_key
 from mtsm.images.loading import ImageSource, as_sources, image_key, load_image
+from mtsm.models.reranking import Rerank
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.presets import get_preset
 from mtsm.utils.iteration import chunked
@@ -117,6 +118,18 @@ def match_dataset(dataset: Dataset, progress: bool = True) -> list[list[float | 
         [next(values) if example.path in embedded else None for _ in example.captions]
         for example in dataset
     ]
+
+
+def stored_match(dataset: Dataset, progress: bool = True) -> Rerank:
+    """Return `match` for a data set's images, whose embeddings stay in the cache's store."""
+    embedded = functools.cache(lambda: default_matcher().stored_embeddings(dataset, progress))
+
+    def match_paths(paths: list[Path], captions: list[str]) -> list[float]:
+        if missing := [path for path in paths if path not in embedded()]:
+            raise DatasetError(f"Reranking needs the images, and {missing[0]} cannot be read.")
+        return default_matcher().cosines([embedded()[path] for path in paths], captions)
+
+    return match_paths
 
 
 def image_embedding(regions: Regions) -> np.ndarray:

@@ -16,6 +16,7 @@ from mtsm.metrics.metric import Corpus, get_metric, metric_names
 from mtsm.metrics.scoring import Scores, score_with, usable_metrics
 from mtsm.metrics.tokenizer import tokenize as scoring_tokens
 from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions
+from mtsm.models.reranking import Rerank, Reranker, candidate_count
 from mtsm.models.searcher import Searcher
 from mtsm.settings.groups import TextSettings
 from mtsm.text.normalization import tokenize
@@ -37,19 +38,24 @@ def evaluate(
     *,
     progress: bool = True,
     check: bool = False,
+    rerank: Rerank | None = None,
     **decoding: Any,
 ) -> Scores:
     """Caption every image of `dataset`, and score those that have references.
 
     Regions come from the store `features`, by default the one in the user's cache, and any that
     are missing are extracted first. `decoding` goes to `Captioner.generate`. With `check`, the
-    scores include `match`, which needs the images and no references.
+    scores include `match`, which needs the images and no references. `rerank` is as in `caption`.
     """
+    if rerank:
+        candidate_count(captioner.model.decoding_with(**decoding))  # Fail before the extraction.
     tokenizer = captioner.model.vocabulary
     metrics = usable_metrics(use_java=True) if dataset.captions else []
     _warn_of_spelling(tokenizer.settings, dataset.captions)
     store = extract_features(dataset, captioner.extractor, features, progress=progress)
-    captions = caption_dataset(captioner.searcher, dataset, store, progress=progress, **decoding)
+    captions = caption_dataset(
+        captioner.searcher, dataset, store, progress=progress, rerank=rerank, **decoding
+    )
     references = references_of(dataset)
     scored = {key: caption for key, caption in captions.items() if references[key]}
     if not scored:
@@ -123,14 +129,23 @@ def _warn_of_spelling(settings: TextSettings, references: list[str]) -> None:
 
 
 def caption_dataset(
-    model: Searcher, dataset: Dataset, store: FeatureStore, *, progress: bool, **decoding: Any
+    model: Searcher,
+    dataset: Dataset,
+    store: FeatureStore,
+    *,
+    progress: bool,
+    rerank: Rerank | None = None,
+    **decoding: Any,
 ) -> dict[ImageId, str]:
     """Return the caption of each image id whose regions are in the store."""
     keys = {example.image_id: key for example in dataset if (key := store.key_of(example))}
+    paths = {example.image_id: example.path for example in dataset}
     texts: list[str] = []
     with progress_bar(len(keys), "Captioning", "image", progress) as bar:
-        for batch in chunked(keys.values(), BATCH_SIZE):
-            captions = caption_regions(model, [store[key] for key in batch], **decoding)
+        for batch in chunked(keys, BATCH_SIZE):
+            regions = [store[keys[image]] for image in batch]
+            reranker = Reranker(rerank, [paths[image] for image in batch]) if rerank else None
+            captions = caption_regions(model, regions, reranker=reranker, **decoding)
             texts += [caption.text for caption in captions]
             bar.update(len(batch))
     return dict(zip(keys, texts, strict=True))

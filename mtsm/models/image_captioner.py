@@ -12,6 +12,7 @@ import numpy as np
 from mtsm.images.drawing import preview
 from mtsm.images.loading import ImageSource, as_sources, file_or_pixels, size_in_memory
 from mtsm.models.caption import Attention, Candidate, Caption
+from mtsm.models.reranking import Rerank, Reranker, candidate_count
 from mtsm.models.searcher import Searcher
 from mtsm.settings.groups import FeatureSettings
 from mtsm.text.prefixes import encode_prefixes, one_for_each, spell
@@ -52,6 +53,7 @@ class BaseCaptioner:
         *,
         attention: bool = False,
         prefix: str | Sequence[str] | None = None,
+        rerank: Rerank | None = None,
         **decoding: Any,
     ) -> list[Caption]:
         """Caption paths, encoded images, PIL images or arrays.
@@ -59,35 +61,47 @@ class BaseCaptioner:
         Args:
             attention: Each caption also says which regions each of its words attended to.
             prefix: The captions' first words: one text, or one an image.
+            rerank: Orders each image's beams or samples: `mtsm.match`, or a function like it.
             decoding: The `decode` settings, such as `beam_size` or a language model's `prompt`.
         """
         sources = as_sources(images)
         prefixes: Iterable[Any] = itertools.repeat(prefix)
+        size = IMAGES_AT_ONCE if rerank else BATCH_SIZE  # Reranking holds a batch's pixels.
         if prefix is not None and not isinstance(prefix, str):
             sources = list(sources)
             prefix = one_for_each(prefix, len(sources))
-            prefixes = chunked(prefix, BATCH_SIZE)
+            prefixes = chunked(prefix, size)
         check_request(self.searcher, prefix, **decoding)
+        if rerank:
+            candidate_count(self.searcher.decoding_with(**decoding))
         captions = []
-        for batch, own in zip(
-            chunked(self._extracted(sources), BATCH_SIZE), prefixes, strict=False
-        ):
-            regions, kept = zip(*batch, strict=True)
+        batches = chunked(self._extracted(sources, with_pixels=rerank is not None), size)
+        for batch, own in zip(batches, prefixes, strict=False):
+            regions, kept, whole = zip(*batch, strict=True)
+            reranker = Reranker(rerank, whole) if rerank else None
             found = caption_regions(
-                self.searcher, regions, attention=attention, prefix=own, **decoding
+                self.searcher,
+                regions,
+                attention=attention,
+                prefix=own,
+                reranker=reranker,
+                **decoding,
             )
             pairs = zip(found, kept, strict=True)
             captions += [dataclasses.replace(caption, image=image) for caption, image in pairs]
         return captions
 
-    def _extracted(self, sources: Iterable[ImageSource]) -> Iterator[tuple[Regions, Path | bytes]]:
-        """Yield each image's regions, and what its caption needs to draw itself."""
+    def _extracted(
+        self, sources: Iterable[ImageSource], with_pixels: bool
+    ) -> Iterator[tuple[Regions, Path | bytes, ImageSource | None]]:
+        """Yield each image's regions, what its caption needs to draw itself, and the image."""
         side = self.extractor.settings.decoded_side
         loaded = (file_or_pixels(source, side) for source in sources)
         for group in chunked(loaded, IMAGES_AT_ONCE, size_in_memory):
-            # Holding on to the pixels themselves could fill the memory.
-            kept = (preview(x) if isinstance(x, np.ndarray) else Path(x).absolute() for x in group)
-            yield from zip(self.extractor.extract(group), kept, strict=True)
+            for regions, image in zip(self.extractor.extract(group), group, strict=True):
+                # Holding on to the pixels themselves could fill the memory.
+                kept = preview(image) if isinstance(image, np.ndarray) else Path(image).absolute()
+                yield regions, kept, image if with_pixels else None
 
 
 class ImageCaptioner(BaseCaptioner, Generic[Model]):
@@ -135,35 +149,38 @@ def caption_regions(
     *,
     attention: bool = False,
     prefix: str | Sequence[str] | None = None,
+    reranker: Reranker | None = None,
     **decoding: Any,
 ) -> list[Caption]:
     """Caption one batch of images whose regions have been extracted."""
-    inputs, tokenizer, settings = (
-        pad_regions(regions),
-        model.vocabulary,
-        model.decoding_with(**decoding),
-    )
+    inputs, tokenizer = pad_regions(regions), model.vocabulary
+    settings, prefixes = model.decoding_with(**decoding), one_for_each(prefix or "", len(regions))
+    count = candidate_count(settings) if reranker else settings.num_captions
     given: dict[str, Any] = {} if prefix is None else {"prefix": prefix}  # An override may lack it.
-    found = model.generate(inputs, **decoding, **given)
-    token_ids, scores = (np.asarray(x)[:, : settings.num_captions] for x in found)
+    given |= {"num_captions": count} if reranker else {}
+    token_ids, scores = (
+        np.asarray(x)[:, :count] for x in model.generate(inputs, **decoding | given)
+    )
+    texts = [
+        ["".join(spell(row, typed, tokenizer)) if typed else tokenizer.decode(row) for row in rows]
+        for rows, typed in zip(token_ids.tolist(), prefixes, strict=True)
+    ]
+    order = reranker.order(texts, scores) if reranker else np.indices(scores.shape)[1]
+    best_ids = token_ids[np.arange(len(regions)), order[:, 0]]
     weights = None
     if attention:
-        weights = _attention(model, inputs | model.prompt_inputs(settings), token_ids[:, 0])
+        weights = _attention(model, inputs | model.prompt_inputs(settings), best_ids)
 
     captions = []
-    for index, typed in enumerate(one_for_each(prefix or "", len(regions))):
-        rows = token_ids[index].tolist()
-        texts = [
-            "".join(spell(row, typed, tokenizer)) if typed else tokenizer.decode(row)
-            for row in rows
-        ]
-        best, *others = map(Candidate, texts, scores[index].tolist())
+    for index, (ids, typed) in enumerate(zip(best_ids.tolist(), prefixes, strict=True)):
+        rows = order[index, : settings.num_captions]
+        best, *others = (Candidate(texts[index][row], float(scores[index, row])) for row in rows)
         candidates = best, *(other for other in others if other.score > -math.inf)
         attended = None
         if weights is not None:
-            words = tuple(spell(rows[0], typed, tokenizer))
+            words = tuple(spell(ids, typed, tokenizer))
             attended = Attention(words, weights[index][: len(words), inputs["region_mask"][index]])
-        truncated = rows[0][-1] == tokenizer.special_ids.end  # A shorter row ends in padding.
+        truncated = ids[-1] == tokenizer.special_ids.end  # A shorter row ends in padding.
         captions.append(Caption(*best, regions[index], candidates, attended, truncated=truncated))
     return captions
 

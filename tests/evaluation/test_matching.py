@@ -118,6 +118,24 @@ def test_evaluate_reports_it_only_when_asked(trained_run, colours):
     assert scores.per_image[test[1].image_id]["match"] == pytest.approx(100 * each[1], abs=0.1)
 
 
+@pytest.mark.slow
+def test_the_commands_take_the_beam_that_matches_best(trained_run, colours, colours_folder):
+    test = colours.split("test")
+    paths = [one.path for one in test]
+    beams = mtsm.load(trained_run).caption(paths, num_captions=3)
+    expected = [
+        max((text for text, _ in one.candidates), key=lambda text: mtsm.match(one.image, text)[0])
+        for one in beams
+    ]
+    assert expected != [one.text for one in beams]
+    printed = json_lines(call("caption", *paths, "--model", trained_run, "--rerank", "--json"))
+    assert [line["caption"] for line in printed] == expected
+    call("evaluate", trained_run, colours_folder, "--rerank", "--out", "out.json")
+    assert [one["caption"] for one in json.loads(Path("out.json").read_text())] == expected
+    refused = call("caption", paths[0], "--server", "http://localhost:1", "--rerank", status=2)
+    assert "needs --model" in refused.stderr
+
+
 def test_it_is_a_reward(colours, vocabulary):
     train, texts = colours.split("train"), ["a red wall", "a red wall", "a big wall"]
     token_ids = np.array([vocabulary.encode(text)[1:] for text in texts])
