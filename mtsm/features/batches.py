@@ -85,6 +85,9 @@ class BatchReader:
                 "token_ids": tf.ensure_shape(token_ids, (None, None, None)),
             }
 
+        options = tf.data.Options()
+        # On a busy core, ending an epoch can wait up to a minute for the autotuner's thread.
+        options.autotune.enabled = False
         # Not `from_generator`: its finaliser hangs a process that exits in the middle of an epoch.
         return (
             tf.data.Dataset.from_tensors(0)
@@ -92,6 +95,7 @@ class BatchReader:
             .map(batch)
             .apply(tf.data.experimental.assert_cardinality(len(self) - first))
             .prefetch(2)
+            .with_options(options)
         )
 
     def _read(self, indices: np.ndarray) -> list[np.ndarray]:

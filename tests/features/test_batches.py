@@ -35,6 +35,10 @@ def test_the_order_depends_on_the_seed_and_the_epoch_alone(colours, store, vocab
     assert epoch_order(batches(shuffle=False)) == epoch_order(batches(shuffle=False, seed=1))
 
 
+def test_an_epoch_has_no_autotuner_to_wait_for(colours, store, vocabulary):
+    assert mtsm.make_batches(colours, store, vocabulary).options().autotune.enabled is False
+
+
 def test_images_that_the_store_lacks_are_named(colours, store, vocabulary, tmp_path, caplog):
     partial = mtsm.FeatureStore(tmp_path, store.settings)
     with pytest.raises(DatasetError, match="Extract its features"):
