@@ -54,7 +54,14 @@ _BEST = _FAST.override(
     {"features.backbone": "facebook/dinov2-base", "features.grid": 8, "features.image_size": 224}
 )
 
-_SIGLIP = _BEST.override({"features.backbone": SIGLIP, "features.grid": 7})
+_SIGLIP = _BEST.override(
+    {
+        "features.backbone": SIGLIP,
+        "features.grid": 7,
+        "decode.length_penalty": 1.0,
+        "decode.no_repeat_ngram": 3,
+    }
+)
 
 _LM = _PAPER.override(
     {
