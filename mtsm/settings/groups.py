@@ -163,7 +163,7 @@ class TrainSettings(_Frozen):
     weight_decay: float = Field(default=0.0, ge=0)
     clip_norm: float | None = Field(default=None, gt=0)
     backbone_layers: int = Field(default=0, ge=0)
-    backbone_rate_factor: float = Field(default=0.05, gt=0)
+    backbone_rate_factor: float = Field(default=0.2, gt=0)
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     patience: int | None = Field(default=5, ge=1)
     keep: Literal["best", "last"] = "best"

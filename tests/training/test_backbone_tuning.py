@@ -114,6 +114,12 @@ def test_it_starts_from_a_frozen_run_resumes_and_exports(frozen, colours, tmp_pa
 
     captioner = mtsm.load(tmp_path / "run")
     assert all(np.abs(change).max() > 0 for change in captioner.model.top_blocks.get_weights())
+    before = mtsm.load(tmp_path / "whole").model
+    np.testing.assert_equal(
+        captioner.model.top_blocks.get_weights(), before.top_blocks.get_weights()
+    )
+    assert not np.array_equal(captioner.model.decoder.weights[0], before.decoder.weights[0])
+    assert captioner.model.top_blocks.trainable
     assert captioner.caption(IMAGES, attention=True)[0].picture().size
     folder = mtsm.export(captioner, tmp_path / "models")
     checks.assert_a_mixed_batch_gets_the_models_answers(tf.saved_model.load(str(folder)), captioner)

@@ -9,6 +9,7 @@ from mtsm.features.batches import make_batches
 from mtsm.models.archive import Blueprint
 from mtsm.models.captioner import Captioner
 from mtsm.models.loss import CaptionLoss
+from mtsm.models.tuned_captioner import TunedCaptioner
 from mtsm.runs.folder import SCST, Record, RunFolder
 from mtsm.runs.selection import selection_score
 from mtsm.settings.rewards import CUSTOM_REWARD
@@ -88,6 +89,8 @@ def build(job: Job, cluster: Cluster) -> tuple[Captioner, Stage]:
     settings, shared = job.settings, job.settings.train
     with cluster.strategy.scope():
         model = job.new_model()
+        if isinstance(model, TunedCaptioner):
+            model.top_blocks.trainable = False  # Training them on rewards lowers validation CIDEr.
         model.compile(make_scst_optimizer(settings.scst), CaptionLoss(shared.label_smoothing))
     own: dict[str, Any] = {"optimizer": model.optimizer, "seed": shared.seed, "xla": shared.xla}
     trainer = SelfCriticalTrainer(
