@@ -39,7 +39,9 @@ class LlamaBlockWeights:
 
 def rms_norm(x: Tensor, gain: Frozen, epsilon: float) -> Tensor:
     """Return float32 rows divided by their root mean square, times the gain."""
-    return x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + epsilon) * gain.variable
+    # The gain damps a few huge channels. If it came last, LiteRT would fold it into the next
+    # matrix, and those channels would take up the whole range of int8.
+    return x * gain.variable * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + epsilon)
 
 
 class LlamaBlock(keras.layers.Layer):

@@ -6,15 +6,19 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras import ops
 
 import mtsm
 from mtsm.errors import ConversionError, SettingsError, StoreError
+from mtsm.layers.llama_block import rms_norm
+from mtsm.layers.low_rank_adapter import Frozen
 from mtsm.litert import cache
 from mtsm.litert.conversion import convert, trace
 from mtsm.litert.network import Network
 from mtsm.models.converting import frozen_copy, trace_decoder
 from mtsm.models.int8 import Int8Searcher
 from mtsm.utils.cache import cache_folder
+from mtsm.vision.backbones.smolvlm import SmolVlmTower
 from tests.helpers import (
     call,
     flip_a_bit,
@@ -111,6 +115,24 @@ def test_a_conversion_is_reused_until_the_weights_or_the_graph_change(
     np.testing.assert_allclose(run(dense("relu")), np.maximum(first, 0), atol=1e-5)
     layer.kernel.assign(-layer.kernel)
     np.testing.assert_allclose(run(layer), layer(x), atol=0.1)
+
+
+def test_a_huge_channel_that_a_gain_damps_does_not_take_up_int8s_range():
+    random = np.random.default_rng(0)
+    x, matrix = random.normal(size=(2, 64, 64)).astype("float32")
+    huge, gain = np.eye(64, dtype="float32")[0] * 300, Frozen([1e-3] + [1.0] * 63, "float32")
+    tower = SmolVlmTower(64, 64, num_layers=0, image_size=16, patch_size=4, shuffle=2)
+    tower.positions.assign(x[:16] + huge)
+    tower.gain.assign(gain.variable)
+    tower.connector.kernel.assign(random.normal(size=(256, 64)))
+
+    def both(x):
+        tokens = ops.reshape(tower(ops.reshape(x[:12], (1, 16, 16, 3))), (4, 64))
+        return ops.concatenate([tokens, ops.matmul(rms_norm(x + huge, gain, 1e-5), matrix)])
+
+    found, expected = Network(convert(product(both), int8=True))("run", x=x)["y"], both(x)
+    errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert 1e-3 < errors.min() <= errors.max() < 0.03
 
 
 def test_what_cannot_be_converted_is_named():

@@ -72,6 +72,8 @@ class SmolVlmTower(Backbone):
             TowerBlock(tower_width, num_heads, inner_width, tanh_gelu, dtype=policy)
             for _ in range(num_layers)
         ]
+        # Not folded into the connector: it damps a few channels that would fill int8's range.
+        self.gain = self.add_weight((tower_width,), "ones", autocast=False)
         self.connector = dense_layer(shuffle**2 * tower_width, width, policy)
         self.built = True
 
@@ -95,8 +97,8 @@ class SmolVlmTower(Backbone):
 
     def call(self, pixels: Tensor) -> Tensor:
         images, side, width = ops.shape(pixels)[0], self.side, self.tower_width
-        x = run_blocks(self.blocks, embed_patches(self, pixels))
-        x = to_patches(ops.reshape(standardize(x), (images, side, side, width)), self.shuffle)
+        x = standardize(run_blocks(self.blocks, embed_patches(self, pixels))) * self.gain
+        x = to_patches(ops.reshape(x, (images, side, side, width)), self.shuffle)
         shape = images, side // self.shuffle, side // self.shuffle, self.width
         return ops.reshape(ops.cast(self.connector(x), "float32"), shape)
 
@@ -124,7 +126,7 @@ class TowerBlock(VitBlock):
 
 def _load_weights(network: SmolVlmTower, pretrained: Pretrained) -> None:
     load_patches_and_blocks(network, pretrained, _TOWER)
-    last_norm = weight_and_bias(pretrained, f"{_TOWER}.post_layernorm")
-    gain, shift = (np.tile(part, network.shuffle**2) for part in last_norm)
+    gain, shift = weight_and_bias(pretrained, f"{_TOWER}.post_layernorm")
+    network.gain.assign(gain)
     weight = pretrained["model.connector.modality_projection.proj.weight"]
-    network.connector.set_weights([(weight * gain).T, weight @ shift])
+    network.connector.set_weights([weight.T, weight @ np.tile(shift, network.shuffle**2)])
