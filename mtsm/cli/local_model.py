@@ -14,6 +14,7 @@ from mtsm.errors import ImageError
 from mtsm.images.loading import load_image, size_in_memory
 from mtsm.models.caption import Caption, Result
 from mtsm.models.image_captioner import BaseCaptioner, caption_regions, check_request
+from mtsm.models.reranking import Reranker
 from mtsm.serving.litert.manifest import Manifest, find_folder
 from mtsm.utils.collector import collector_paused
 from mtsm.utils.files import PathLike
@@ -99,11 +100,12 @@ class LocalModel:
 def _caption(
     captioner: BaseCaptioner, images: list[Any], for_gallery: bool, prefix: str | None, rerank: bool
 ) -> list[Caption]:
-    if for_gallery or rerank:
-        match = mtsm.match if rerank else None
-        return captioner.caption(images, attention=for_gallery, prefix=prefix, rerank=match)
-    check_request(captioner.searcher, prefix)
-    return caption_regions(captioner.searcher, captioner.extractor.extract(images), prefix=prefix)
+    match = mtsm.match if rerank else None
+    if for_gallery:  # Only a gallery needs the previews that `caption` makes.
+        return captioner.caption(images, attention=True, prefix=prefix, rerank=match)
+    check_request(captioner.searcher, prefix, match)
+    regions, reranker = captioner.extractor.extract(images), match and Reranker(match, images)
+    return caption_regions(captioner.searcher, regions, prefix=prefix, reranker=reranker)
 
 
 @contextlib.contextmanager

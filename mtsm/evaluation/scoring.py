@@ -15,8 +15,8 @@ from mtsm.images.loading import image_exists
 from mtsm.metrics.metric import Corpus, get_metric, metric_names
 from mtsm.metrics.scoring import Scores, score_with, usable_metrics
 from mtsm.metrics.tokenizer import tokenize as scoring_tokens
-from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions
-from mtsm.models.reranking import Rerank, Reranker, candidate_count
+from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions, check_request
+from mtsm.models.reranking import Rerank, Reranker
 from mtsm.models.searcher import Searcher
 from mtsm.settings.groups import TextSettings
 from mtsm.text.normalization import tokenize
@@ -47,8 +47,7 @@ def evaluate(
     are missing are extracted first. `decoding` goes to `Captioner.generate`. With `check`, the
     scores include `match`, which needs the images and no references. `rerank` is as in `caption`.
     """
-    if rerank:
-        candidate_count(captioner.model.decoding_with(**decoding))  # Fail before the extraction.
+    check_request(captioner.searcher, rerank=rerank, **decoding)
     tokenizer = captioner.model.vocabulary
     metrics = usable_metrics(use_java=True) if dataset.captions else []
     _warn_of_spelling(tokenizer.settings, dataset.captions)

@@ -71,9 +71,7 @@ class BaseCaptioner:
             sources = list(sources)
             prefix = one_for_each(prefix, len(sources))
             prefixes = chunked(prefix, size)
-        check_request(self.searcher, prefix, **decoding)
-        if rerank:
-            candidate_count(self.searcher.decoding_with(**decoding))
+        check_request(self.searcher, prefix, rerank, **decoding)
         captions = []
         batches = chunked(self._extracted(sources, with_pixels=rerank is not None), size)
         for batch, own in zip(batches, prefixes, strict=False):
@@ -134,11 +132,18 @@ class ImageCaptioner(BaseCaptioner, Generic[Model]):
         return self._int8
 
 
-def check_request(model: Searcher, prefix: str | Sequence[str] | None, **decoding: Any) -> None:
+def check_request(
+    model: Searcher,
+    prefix: str | Sequence[str] | None = None,
+    rerank: Rerank | None = None,
+    **decoding: Any,
+) -> None:
     """Raise now what generation would raise after the extraction."""
     model.prepare_generation()
     settings = model.decoding_with(**decoding)
     model.prompt_inputs(settings)
+    if rerank:
+        candidate_count(settings)
     for text in {prefix} if isinstance(prefix, str) else set(prefix or ()):
         encode_prefixes([text], model.vocabulary, settings.max_length)
 

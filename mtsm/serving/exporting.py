@@ -63,9 +63,9 @@ def export(
     if format == LITERT:
         require_convertible(captioner.extractor.settings)
         require_plain_search(captioner.model)
-    check_request(captioner.model, None, **decoding)
-    out = local_path(DEFAULT_FOLDERS[format] if out is None else out)
     settings = captioner.model.decoding_with(**decoding)
+    check_request(captioner.model, **decoding)
+    out = local_path(DEFAULT_FOLDERS[format] if out is None else out)
     if settings.is_sampling:
         raise SettingsError(
             "An export gives each image its best caption, so it cannot draw at random. Set "

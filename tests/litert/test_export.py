@@ -71,6 +71,15 @@ def test_it_gives_the_keras_models_captions(folder, captioner):
     assert sampled[0] == sampled[1] != sampled[2]
 
 
+def test_its_beams_are_reranked_in_python_and_by_the_command(folder, photo, matcher):
+    exported = mtsm.load_litert(folder)
+    beams = [one.text for one in exported.caption(photo, num_captions=3)[0].candidates]
+    last = exported.caption(photo, rerank=lambda _, texts: list(map(beams.index, texts)))
+    assert last[0].text == beams[-1] != beams[0]
+    best = beams[np.argmax(mtsm.match([photo] * 3, beams))]
+    assert call("caption", photo, "--model", folder, "--rerank").stdout == f"{photo}\t{best}\n"
+
+
 def test_the_command_runs_it_without_importing_tensorflow(folder, captioner, photo, tmp_path):
     program = "import sys; sys.modules['tensorflow'] = None; from mtsm.cli.main import main; main()"
     options = ["--model", folder, "--csv", tmp_path / "a.csv", "--html", tmp_path / "a.html"]
