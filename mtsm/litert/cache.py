@@ -14,7 +14,6 @@ from mtsm.litert.conversion import Signatures, convert
 from mtsm.litert.network import Network, checksum
 from mtsm.utils.cache import cache_folder
 from mtsm.utils.files import atomic_path
-from mtsm.utils.saved_models import variables_of
 
 logger = logging.getLogger(__name__)
 
@@ -44,12 +43,17 @@ def _key(signatures: Signatures) -> str:
         hashed.update(repr((name, list(function.structured_outputs))).encode())
         for nodes in graph.node, *(inner.node_def for inner in graph.library.function):
             hashed.update(b"".join(_without_names(nodes)))
-        for captured in function.captured_inputs:
-            if captured.dtype != tf.resource:
-                hashed.update(np.ascontiguousarray(captured).data)
-    for variable in variables_of(signatures.values()):
-        hashed.update(np.ascontiguousarray(variable).data)
+        for value in _captured_values(function):
+            hashed.update(np.ascontiguousarray(value).data)
     return hashed.hexdigest()[:32]
+
+
+def _captured_values(function: Any) -> list[Any]:
+    """Return them in the graph's order. That of `variables` differs from process to process."""
+    copies = map(tf.distribute.get_strategy().experimental_local_results, function.variables)
+    by_handle = {id(variable.handle): variable for each in copies for variable in each}
+    values = (by_handle.get(id(x), x) for x in function.captured_inputs)
+    return [value for value in values if value.dtype != tf.resource]
 
 
 def _without_names(nodes: Iterable[Any]) -> Iterator[bytes]:

@@ -117,6 +117,18 @@ def test_a_conversion_is_reused_until_the_weights_or_the_graph_change(
     np.testing.assert_allclose(run(layer), layer(x), atol=0.1)
 
 
+def test_the_cache_knows_each_weight_by_its_place_in_the_graph():
+    def key(scales, strategy=tf.distribute.get_strategy):
+        with strategy().scope():
+            weights = [tf.Variable(float(scale)) for scale in scales]
+            return cache._key(product(lambda x: tf.stack([x * weight for weight in weights])))
+
+    assert key(range(20)) == key(range(20)) != key([1, 0, *range(2, 20)])
+    assert key([1, 2], tf.distribute.MirroredStrategy) != key(
+        [2, 1], tf.distribute.MirroredStrategy
+    )
+
+
 def test_a_huge_channel_that_a_gain_damps_does_not_take_up_int8s_range():
     random = np.random.default_rng(0)
     x, matrix = random.normal(size=(2, 64, 64)).astype("float32")
