@@ -12,6 +12,7 @@ import mtsm
 from mtsm.errors import ConversionError, SettingsError, StoreError
 from mtsm.layers.llama_block import rms_norm
 from mtsm.layers.low_rank_adapter import Frozen
+from mtsm.layers.token_table import TokenTable
 from mtsm.litert import cache
 from mtsm.litert.conversion import convert, trace
 from mtsm.litert.network import Network
@@ -145,6 +146,16 @@ def test_a_huge_channel_that_a_gain_damps_does_not_take_up_int8s_range():
     found, expected = Network(convert(product(both), int8=True))("run", x=x)["y"], both(x)
     errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert 1e-3 < errors.min() <= errors.max() < 0.03
+
+
+def test_a_tokens_embedding_is_not_rounded_at_the_scale_of_the_largest():
+    rows = np.random.default_rng(0).normal(size=(2000, 64)).astype("float32")
+    rows[0] *= 50
+    table, ids = TokenTable(Frozen(rows, "float32")).levelled(), np.arange(2000, dtype="int32")
+    np.testing.assert_allclose(table(ids), rows, rtol=1e-6)
+    traced = trace(lambda ids: {"y": table(ids)}, {"ids": tf.TensorSpec((None,), tf.int32)})
+    found = Network(convert({"run": traced}, int8=True))("run", ids=ids)["y"]
+    assert 1e-3 < np.max(np.linalg.norm(found - rows, axis=1) / np.linalg.norm(rows, axis=1)) < 0.02
 
 
 def test_what_cannot_be_converted_is_named():

@@ -12,6 +12,7 @@ from mtsm.layers.heads import join_heads, mask_to_bias
 from mtsm.layers.llama_block import LlamaBlock, rms_norm
 from mtsm.layers.packing import Packing
 from mtsm.layers.prefix_attention import KeysValues, Rotation, attend_after_prefix, attend_within
+from mtsm.layers.token_table import TokenTable
 from mtsm.models.decoders.decoder import Decoder
 from mtsm.models.decoders.llama_weights import load_llama
 from mtsm.models.encoder import EncodedRegions
@@ -55,6 +56,7 @@ class LanguageModelDecoder(BlockStack, Decoder):
             )
             for weights in self.llama.blocks
         ]
+        self.embedding = TokenTable(self.llama.embedding)
         self.built = True
 
     def prompt_inputs(self, decoding: DecodeSettings) -> dict[str, Any]:
@@ -64,6 +66,7 @@ class LanguageModelDecoder(BlockStack, Decoder):
         }
 
     def prepare_export(self, decoding: DecodeSettings) -> None:
+        self.embedding = self.embedding.levelled()
         for block in self.blocks:
             block.merge(_adapter_scale(decoding))
 
@@ -71,7 +74,7 @@ class LanguageModelDecoder(BlockStack, Decoder):
         prompt = regions.prompt or self.prompt_inputs(DecodeSettings())
         scale, images = ops.convert_to_tensor(prompt["adapter_scale"]), ops.shape(regions.mask)[0]
         before, after = (
-            ops.tile(self._embed(ids)[None], (images, 1, 1))
+            ops.tile(self.embedding(ids)[None], (images, 1, 1))
             for ids in (np.array(self.chat.before_image, np.int32), prompt["prompt_ids"])
         )
         x = ops.concatenate([before, ops.cast(regions.layers[-1], "float32"), after], axis=1)
@@ -166,12 +169,9 @@ class LanguageModelDecoder(BlockStack, Decoder):
             x = block.after_attention(x, packing.pack(join_heads(mixed)), scale)
             yield x, weights
 
-    def _embed(self, token_ids: Tensor) -> Tensor:
-        return ops.cast(ops.take(self.llama.embedding.variable, token_ids, axis=0), "float32")
-
     def _embed_answer(self, token_ids: Tensor) -> Tensor:
         is_start = token_ids == self.tokenizer.special_ids.start
-        return self._embed(ops.where(is_start, self.chat.last, token_ids))
+        return self.embedding(ops.where(is_start, self.chat.last, token_ids))
 
     def _rotation(self, positions: Tensor) -> Rotation:
         sizes = self.sizes
