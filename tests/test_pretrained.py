@@ -51,7 +51,7 @@ def test_it_captions_photos_that_it_has_never_seen_with_no_model_named():
     assert "motorcycle" in lines[1]["caption"].split()
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_it_is_evaluated_fine_tuned_and_reported_on_like_any_run(tmp_path):
     rows = [("coffee.png", "train"), ("rocket.jpg", "train"), ("chelsea.png", "val")]
     files = {f"data/{name}": demo_photo(name).read_bytes() for name, _ in rows}

@@ -122,6 +122,7 @@ def test_a_run_whose_parts_are_not_registered_names_them(run, monkeypatch):
         mtsm.load(run.path)
 
 
+@pytest.mark.slow
 def test_a_command_imports_the_plugins(plugin_folder, tmp_path):
     files = {"results.json": [{"image_id": "a.jpg", "caption": "a cat"}], "c.csv": "a.jpg,a dog"}
     done = subprocess.run(

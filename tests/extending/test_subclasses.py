@@ -38,6 +38,7 @@ def made_from(cls, **arguments):
     return cls(plain.vocabulary, plain.settings, plain.decoding_with(max_length=5), **arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overridden", ["call", "encode"])
 def test_fit_trains_the_new_layer_and_every_copy_keeps_it(overridden, my_parts, tmp_path):
     model = made_from(InCall, gain=2.0) if overridden == "call" else made_from(my_parts.Adapted)
@@ -113,6 +114,7 @@ def test_weights_from_a_subclasss_build_are_trained():
     assert float(model.copy().scale) == float(model.scale) != 1
 
 
+@pytest.mark.slow
 def test_captions_and_the_export_go_through_an_overridden_encode(my_parts, tmp_path):
     model = randomize(made_from(my_parts.Adapted).copy())
     token_ids, scores = map(np.asarray, model.generate(INPUTS))
@@ -136,6 +138,7 @@ def test_an_overridden_call_alone_cannot_caption(extractor, colours, store, tmp_
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_an_unregistered_subclass_is_saved_only_if_it_is_the_same_model(my_parts, tmp_path):
     class Logging(mtsm.Captioner):
         def train_step(self, data):

@@ -33,6 +33,7 @@ def close(scores, expected):
     return {name: scores[name] for name in expected} == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @needs_java
 def test_scores_are_pycocoevalcaps_own():
     truths, captions = (

@@ -86,6 +86,7 @@ def test_the_summary_has_a_subclasss_layers_and_what_is_frozen():
     assert len(model.trainable_weights) == len(model.decoder.weights) + 2
 
 
+@pytest.mark.slow
 def test_keras_export_gives_logits_and_points_to_mtsms(model, tmp_path, caplog):
     model.generate(REGIONS)
     model.export(tmp_path, verbose=False)

@@ -98,6 +98,7 @@ def test_fit_with_validation_and_keras_callbacks(
     assert float(copy.optimizer.learning_rate) == pytest.approx(0.02 * 0.9**4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision_learns_and_decodes(policy):
     model = small_model(dtype=policy)

@@ -43,6 +43,7 @@ def test_a_report_without_data_replaces_only_one_without_scores(trained_run):
     assert "On 3 val images" in Path("report.html").read_text()
 
 
+@pytest.mark.slow
 def test_runs_of_words_and_of_characters_are_scored_alike(trained_run, colours, monkeypatch):
     captioner, val = mtsm.load(trained_run), colours.split("val")
     letters = mtsm.Vocabulary.build(val.captions, min_count=1, characters=True)

@@ -29,6 +29,7 @@ def test_the_model_gives_the_captions_it_gave(stored):
     assert [caption.score for caption in captions] == pytest.approx(stored["scores"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_run_goes_on_as_it_would_have(stored):
     settings = mtsm.RunFolder("run").read_settings()
     longer = settings.override({"train.epochs": settings.train.epochs + 1})

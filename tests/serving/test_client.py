@@ -38,6 +38,7 @@ def pauses(monkeypatch):
     return taken
 
 
+@pytest.mark.slow
 def test_the_command_prints_what_it_does_with_the_run(server, trained_run, tmp_path):
     files = {f"{index}.png": data for index, data in enumerate(samples.WALLS)}
     files |= {"1-cut.jpg": samples.GOOD["jpeg"][:-200], "1-empty.jpg": b"", "1-words.jpg": b"hi"}

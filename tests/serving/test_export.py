@@ -111,6 +111,7 @@ def test_the_weights_are_stored_once_beside_a_description(exported, captioner):
     assert [path.name for path in exported.parent.iterdir()] == ["1"]
 
 
+@pytest.mark.slow
 def test_the_check_tells_another_model_from_the_exported_one(exported, captioner):
     other = mtsm.ImageCaptioner(captioner.extractor, helpers.randomize(captioner.model.copy()))
     with pytest.raises(ExportError, match="where the Keras model gives"):
@@ -192,7 +193,7 @@ def test_an_ensemble_in_float16_stays_close_to_float32(captioner, tmp_path):
     assert_only_resizing_needs_the_cpu(folder)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_with_the_real_networks_it_is_the_size_of_its_weights_and_sees_the_same(tmp_path):
     extractor = mtsm.RegionExtractor.from_preset("mtsm-small")
     model = helpers.tiny_model(feature_width=2048, decoder_layers=1)

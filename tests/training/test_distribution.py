@@ -17,6 +17,7 @@ import pytest
 import mtsm
 from mtsm.errors import SettingsError
 from mtsm.training.distributed.strategies import worker_index_and_count
+from tests.helpers import soak
 
 # Of the 18 images, each epoch's last batch has one, so a replica gets none. The clipping bites.
 CHANGES = {
@@ -69,9 +70,10 @@ def test_xla_gives_the_same_run(alone, colours, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_devices(alone, colours_folder, tmp_path):
+@pytest.mark.parametrize("kind", ["plain", soak("as on GPUs")])
+def test_two_devices(kind, alone, colours_folder, tmp_path):
     script = Path(__file__).with_name("two_devices.py")
-    command = [sys.executable, script, colours_folder, alone.path, tmp_path]
+    command = [sys.executable, script, colours_folder, alone.path, tmp_path, kind]
     done = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
     assert done.returncode == 0, done.stderr
     assert_close(tmp_path, alone)

@@ -1,4 +1,4 @@
-"""`python two_devices.py DATASET RUN OUT`: repeat a run on two logical CPUs, and try `model.fit`.
+"""`python two_devices.py DATA RUN OUT KIND`: repeat a run on two logical CPUs, and try `fit`.
 
 Devices can be split only at the start of a process.
 """
@@ -59,10 +59,10 @@ assert sums["first"] == kept @ 2 ** np.arange(20) != sums["second"] > 0, sums
 for state in strategy.experimental_local_results(random_state(model)[0].value):
     np.testing.assert_array_equal(state, before + np.array([0, 1]))
 
-# What a machine with GPUs would be given, all at once.
-changes = {"train.precision": "mixed_float16", "train.xla": True, "train.accumulation_steps": 2}
-changes |= {"model.dropout": 0.1, "scst.epochs": 1}
-with tempfile.TemporaryDirectory() as out, strategy.scope():
-    history = mtsm.train(dataset, out, settings.override(changes), progress=False)
-for own, theirs in zip(history, run.read_history(), strict=False):
-    assert abs(own["val_loss"] - theirs["val_loss"]) < 0.1, (own, theirs)
+if sys.argv[4] == "as on GPUs":  # What such a machine would be given, all at once.
+    changes = {"train.precision": "mixed_float16", "train.xla": True, "train.accumulation_steps": 2}
+    changes |= {"model.dropout": 0.1, "scst.epochs": 1}
+    with tempfile.TemporaryDirectory() as out, strategy.scope():
+        history = mtsm.train(dataset, out, settings.override(changes), progress=False)
+    for own, theirs in zip(history, run.read_history(), strict=False):
+        assert abs(own["val_loss"] - theirs["val_loss"]) < 0.1, (own, theirs)
