@@ -190,3 +190,12 @@ def test_the_library_benchmark_measures_both_sizes(folder, photo):
     command = [sys.executable, script, photo.parent, "--images", "2", "--model", folder]
     rows = [row.split() for row in subprocess.check_output(command, text=True).splitlines()[2:]]
     assert [row[1] for row in rows] == ["2", "20"]
+
+
+@pytest.mark.slow
+def test_the_models_benchmark_measures_a_folder_in_its_own_precision(folder, photo):
+    script = Path(__file__).parents[2] / "benchmarks" / "models.py"
+    printed = subprocess.check_output([sys.executable, script, photo.parent, folder], text=True)
+    model, precision, speed, memory = printed.splitlines()[2].strip("| ").split(" | ")
+    assert (model, precision) == (str(folder), "float32")
+    assert float(speed.split()[0]) > 0 < float(memory)
