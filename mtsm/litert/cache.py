@@ -60,7 +60,8 @@ def _without_names(nodes: Iterable[Any]) -> Iterator[bytes]:
     """Names depend on how many layers and functions the process has made before."""
     numbers = {node.name: number for number, node in enumerate(nodes)}
     for node in nodes:
-        sources = (source.lstrip("^").partition(":") for source in node.input)
+        # Control inputs change no value here, and are listed in the order of their names.
+        sources = (source.partition(":") for source in node.input if not source.startswith("^"))
         yield repr((node.op, [(numbers.get(name), output) for name, _, output in sources])).encode()
         for key, value in sorted(node.attr.items()):
             if not key.startswith("_") and not value.HasField("func"):

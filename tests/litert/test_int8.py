@@ -130,6 +130,14 @@ def test_the_cache_knows_each_weight_by_its_place_in_the_graph():
     )
 
 
+def test_the_cache_ignores_how_many_layers_were_made_before():
+    def key(*names):
+        layers = [keras.layers.Dense(64, kernel_initializer="ones", name=name) for name in names]
+        return cache._key(product(lambda x: layers[1](layers[0](x))))
+
+    assert key("dense_8", "dense_9") == key("dense_9", "dense_10")
+
+
 def test_a_huge_channel_that_a_gain_damps_does_not_take_up_int8s_range():
     random = np.random.default_rng(0)
     x, matrix = random.normal(size=(2, 64, 64)).astype("float32")
