@@ -10,12 +10,12 @@ import pytest
 
 import mtsm
 from mtsm.models.image_captioner import caption_regions
-from tests.helpers import random_inputs, randomize
+from tests.helpers import call, json_lines, random_inputs, randomize
 
 STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.fixture(params=["version_1", "version_2", "version_3"])
+@pytest.fixture(params=["version_1", "version_2", "version_3", "version_3_language_model"])
 def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED / request.param, tmp_path / "copy"))
     return json.loads(Path("expected.json").read_text())
@@ -27,6 +27,17 @@ def test_the_model_gives_the_captions_it_gave(stored):
     captions = caption_regions(mtsm.load("run").model, regions)
     assert [caption.text for caption in captions] == stored["captions"]
     assert [caption.score for caption in captions] == pytest.approx(stored["scores"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("stored", "model"),
+    [("version_3_language_model", "run"), ("litert_1", "model")],
+    indirect=["stored"],
+)
+def test_photos_get_the_captions_that_they_got(stored, model):
+    lines = json_lines(call("caption", "data", "--model", model, "--json"))
+    assert [line["caption"] for line in lines] == stored["captions"]
+    assert [line["score"] for line in lines] == pytest.approx(stored["scores"], abs=0.01)
 
 
 @pytest.mark.slow
