@@ -18,13 +18,11 @@ from typing import Any
 
 import mtsm
 from mtsm.images.loading import walk_images
-from mtsm.serving.litert.manifest import Manifest, find_folder
 
 
 @functools.cache
 def load(model: str, precision: str) -> Any:
-    is_exported = find_folder(Path(model))
-    return mtsm.load_litert(model) if is_exported else mtsm.load(model, precision=precision)
+    return mtsm.load(model, precision=precision)
 
 
 def caption(model: str, precision: str, photos: list[Path]) -> tuple[float, float]:
@@ -40,8 +38,8 @@ def new_process() -> ProcessPoolExecutor:
 
 
 def measure(model: str, photos: list[Path], runs: int) -> None:
-    if folder := find_folder(Path(model)):
-        precisions = [Manifest.read(folder).settings.features.precision]
+    if not mtsm.RunFolder.find(model).manifest.is_file():  # An export has one precision.
+        precisions = [mtsm.load(model).runtime.fixed["precision"]]
     else:
         precisions = ["float32", "int8"]
         with new_process() as process:  # A first conversion takes more memory than captioning.

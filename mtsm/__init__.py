@@ -3,29 +3,23 @@
 Each name is imported when it is first used, so `import mtsm` does not load TensorFlow.
 """
 
-import importlib
+import os
 import sys
-from typing import Any
 
 import lazy_loader
 
-from mtsm.moved import MOVED, MovedModules
-
 __version__ = "0.1.0"
 
+# Without a GPU, TensorFlow logs CUDA errors that are none. Real ones still arrive as exceptions.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
 # The names are listed in `__init__.pyi`, where editors and type checkers find them too.
-_public_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-
-
-def __getattr__(name: str) -> Any:
-    if (module := f"{__name__}.{name}") in MOVED:
-        return importlib.import_module(module)
-    return _public_name(name)
-
-
-sys.meta_path.append(MovedModules())  # Last, so that it never hides a real module.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 # `import keras, mtsm` is how one registers the classes that `keras.saving.load_model` looks for.
 if "keras" in sys.modules and "tensorflow" in sys.modules:
+    from mtsm.utils.devices import skip_cuda_error
+
+    skip_cuda_error()  # TensorFlow has read its log level already.
     for _name in ("Captioner", "EpochDecay", "TunedCaptioner"):
         __getattr__(_name)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import h5py
 
 import mtsm
+from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import parse_changes
 from mtsm.utils.files import atomic_path
 
@@ -32,7 +33,7 @@ def publish(runs: Sequence[mtsm.RunFolder], out: mtsm.RunFolder, settings: mtsm.
     model.decoding = settings.decode
     out.write_model(model)
     out.write_history([record for run in runs for record in run.read_history()])
-    out.write_manifest(settings.model_dump())
+    out.save_manifest(Manifest(settings=settings))
 
 
 def halve_weights(archive: Path) -> None:
@@ -62,7 +63,8 @@ def train_and_ship(
     parser.add_argument("flickr8k", type=Path)
     parser.add_argument("coco", type=Path)
     parser.add_argument("--run", type=Path, default=Path("runs", run))
-    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "mtsm" / name)
+    shipping = f"Give mtsm/{name} to replace the package's own."
+    parser.add_argument("--out", type=Path, default=Path("runs", f"{name}-to-ship"), help=shipping)
     parser.add_argument("--set", action="append", default=[], metavar="GROUP.KEY=VALUE")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")

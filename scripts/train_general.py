@@ -1,4 +1,4 @@
-"""Train `general`, and write it into the package.
+"""Train `general`, in the form in which the package ships it.
 
 python scripts/train_general.py flickr8k/ coco/
 

@@ -1,4 +1,4 @@
-"""Train `pretrained`, and write it into the package.
+"""Train `pretrained`, in the form in which the package ships it.
 
 python scripts/train_pretrained.py flickr8k/ coco/
 

@@ -17,6 +17,7 @@ from results import table
 import mtsm
 from mtsm.evaluation.scoring import quick_scores
 from mtsm.images.loading import walk_images
+from mtsm.runtimes.keras import KerasRuntime
 from mtsm.settings.groups import parse_changes
 
 
@@ -81,7 +82,7 @@ def train(name: str, settings: mtsm.Settings, training: mtsm.Dataset, runs: Path
 
 def score(captioner: mtsm.ImageCaptioner[Any], validation: mtsm.Dataset) -> mtsm.Scores:
     store = mtsm.extract_features(validation, captioner.extractor)
-    return quick_scores(captioner.model, validation, store, progress=True)
+    return quick_scores(KerasRuntime(captioner.model), validation, store, progress=True)
 
 
 def images_a_second(

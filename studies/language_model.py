@@ -16,8 +16,7 @@ from typing import Any
 from results import table
 
 import mtsm
-from mtsm.models.image_captioner import BATCH_SIZE, caption_regions
-from mtsm.utils.iteration import chunked
+from mtsm.inference.loop import Extracted, caption_each
 
 
 @dataclasses.dataclass
@@ -69,11 +68,9 @@ def teacher(trial: Trial) -> dict[str, mtsm.Scores]:
     """The students learn from images of the test split, which `general` has not been trained on."""
     general, images = mtsm.load("general", precision=trial.precision), trial.every("test", 2)
     store = mtsm.extract_features(images, general.extractor)
-    taught = [
-        tuple(candidate.text for candidate in caption.candidates)
-        for batch in chunked((store[store.key_of(one) or ""] for one in images), BATCH_SIZE)
-        for caption in caption_regions(general.model, batch, num_captions=3)
-    ]
+    stored = (Extracted(store[store.key_of(one) or ""]) for one in images)
+    captions: Any = caption_each(general.runtime, stored, num_captions=3)
+    taught = [tuple(candidate.text for candidate in one.candidates) for one in captions]
     labels = {
         "one-reference": [one.captions[:1] for one in images],
         "one-from-general": [own[:1] for own in taught],

@@ -16,9 +16,9 @@ import numpy as np
 import scipy.stats
 
 import mtsm
-from mtsm.evaluation.checking import REVIEW_BELOW
 from mtsm.evaluation.inspection import worst_captions
-from mtsm.evaluation.matching import default_matcher, match_dataset, stored_match
+from mtsm.inference.checking import REVIEW_BELOW
+from mtsm.inference.matching import default_matcher, match_dataset, stored_match
 
 
 def judgements(dataset: mtsm.Dataset, ratings: Path) -> None:

@@ -11,7 +11,6 @@ from tests import helpers, tiny_siglip, tiny_smolvlm
 
 pytest.register_assert_rewrite("tests.serving.checks")
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -114,7 +113,7 @@ def siglip_changes(tmp_path_factory, tiny_changes):
 
 @pytest.fixture(scope="session")
 def tiny_matcher(siglip_changes):
-    from mtsm.evaluation.matching import Matcher
+    from mtsm.inference.matching import Matcher
 
     return Matcher(mtsm.get_preset("mtsm-siglip").override(siglip_changes).features)
 
@@ -122,7 +121,7 @@ def tiny_matcher(siglip_changes):
 @pytest.fixture
 def matcher(tiny_matcher, monkeypatch):
     """Makes `mtsm.match` and `--check` use a tiny SigLIP."""
-    monkeypatch.setattr("mtsm.evaluation.matching.default_matcher", lambda: tiny_matcher)
+    monkeypatch.setattr("mtsm.inference.matching.default_matcher", lambda: tiny_matcher)
     return tiny_matcher
 
 
@@ -154,3 +153,20 @@ def trained_run(tmp_path_factory, colours, tiny_settings, store):
         colours, folder, tiny_settings.override({"train.epochs": 12, "train.patience": None})
     )
     return folder
+
+
+@pytest.fixture(scope="session")
+def captioner(trained_run):
+    return mtsm.load(trained_run)
+
+
+@pytest.fixture(scope="session")
+def exported(captioner, tmp_path_factory):
+    return mtsm.export(captioner, tmp_path_factory.mktemp("models") / "mtsm")
+
+
+@pytest.fixture(scope="session")
+def loaded(exported):
+    import tensorflow as tf
+
+    return tf.saved_model.load(str(exported))

@@ -21,6 +21,7 @@ from PIL import Image
 
 import mtsm
 from mtsm.cli.main import main
+from mtsm.inference.loop import Extracted, caption_each
 
 FEATURE_WIDTH = 32
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 40), "blue": (30, 40, 220)}
@@ -207,6 +208,13 @@ def regions_of(inputs):
         mtsm.Regions(boxes[mask], [""] * mask.sum(), np.ones(mask.sum()), features[mask])
         for features, boxes, mask, _ in zip(*inputs.values(), strict=True)
     ]
+
+
+def caption_regions(model, regions, paths=None, **options):
+    from mtsm.runtimes.keras import KerasRuntime
+
+    images = map(Extracted, regions, paths or itertools.repeat(None))
+    return list(caption_each(KerasRuntime(model), images, **options))
 
 
 def tiny_model(preset="mtsm", num_words=6, **changes):

@@ -85,7 +85,7 @@ def logits(model, features, boxes, token_ids, attention_weights=None):
     x = linear(model.encoder.stem.projection, x)
     x = x if settings.stem == "linear" else np.maximum(x, 0)
     encoded = []
-    for block in model.encoder:
+    for block in model.encoder.blocks:
         if settings.encoder_mixer != "fully_connected":
             factors = 1.0
             if settings.encoder_mixer == "geometric":
@@ -104,7 +104,9 @@ def logits(model, features, boxes, token_ids, attention_weights=None):
     x = tables[0][token_ids] * math.sqrt(settings.width) + np.hstack(
         [np.sin(angles), np.cos(angles)]
     )
-    for from_top, block in zip(range(-len(model.decoder), 0), model.decoder, strict=True):
+    for from_top, block in zip(
+        range(-len(model.decoder.blocks), 0), model.decoder.blocks, strict=True
+    ):
         if settings.decoder_mixer == "attention":
             visible = np.tri(len(x)) if settings.look_ahead_mask else 1.0
             x = residual(block.mixer_residual, x, self_attention, block.mixer, visible)

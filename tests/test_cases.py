@@ -26,6 +26,10 @@ def test_each_case_gives_its_expected_result(sample_data, subtests, monkeypatch)
             result = call("inspect", source, "--records", *options)
             records = {Path(record["image"]).stem: record for record in json_lines(result)}
             assert "does not exist" not in result.stderr
-            for key, field in ("captions", "captions"), ("splits", "split"):
-                found = {stem: record[field] for stem, record in records.items()}
-                assert found == expected.get(key, found)
+            fields = {"captions": "captions", "splits": "split"}
+            found = {
+                key: {stem: x[field] for stem, x in records.items()}
+                for key, field in fields.items()
+            }
+            assert (wanted := {key: expected[key] for key in fields if key in expected})
+            assert {key: found[key] for key in wanted} == wanted

@@ -1,6 +1,7 @@
 """The language-model captioner that comes with the package."""
 
 import io
+import json
 import os
 import subprocess
 import sys
@@ -19,7 +20,11 @@ GENERAL = mtsm.RunFolder.find("general")
 def test_it_is_mtsm_lm_in_16_bits_within_its_size_and_names_no_data():
     assert GENERAL.read_settings() == mtsm.get_preset("mtsm-lm").override({"train.epochs": 1})
     assert sum(path.stat().st_size for path in GENERAL.path.iterdir()) <= 12e6
-    assert set(GENERAL.read_manifest()) == {"format_version", "mtsm_version", "settings"}
+    assert set(json.loads(GENERAL.manifest.read_text())) == {
+        "format_version",
+        "mtsm_version",
+        "settings",
+    }
     names = []
     with zipfile.ZipFile(GENERAL.model) as archive:
         weights = io.BytesIO(archive.read("model.weights.h5"))
@@ -38,9 +43,10 @@ def test_a_run_of_that_name_comes_first(extractor, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_it_writes_a_sentence_about_a_photo_that_it_has_never_seen():
-    (line,) = json_lines(call("caption", demo_photo("chelsea.png"), "--model", "general", "--json"))
+def test_it_is_the_default_and_writes_a_sentence_about_a_photo_that_it_has_never_seen():
+    (line,) = json_lines(call("caption", demo_photo("chelsea.png"), "--json"))
     assert " cat" in line["caption"]
+    assert mtsm.load().extractor.settings == GENERAL.read_settings().features
     assert (line["caption"][0], line["caption"][-1], line["truncated"]) == ("A", ".", False)
 
 

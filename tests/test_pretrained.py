@@ -23,7 +23,11 @@ def in_empty_folder_and_leaving_the_package_alone(tmp_path, monkeypatch):
 def test_it_is_mtsm_best_within_its_size_and_names_no_data():
     assert PACKAGED.read_settings() == mtsm.get_preset("mtsm-best")
     assert sum(path.stat().st_size for path in PACKAGED.path.iterdir()) < 25e6
-    assert set(PACKAGED.read_manifest()) == {"format_version", "mtsm_version", "settings"}
+    assert set(json.loads(PACKAGED.manifest.read_text())) == {
+        "format_version",
+        "mtsm_version",
+        "settings",
+    }
 
 
 def test_a_run_of_that_name_comes_first(extractor):
@@ -32,21 +36,19 @@ def test_a_run_of_that_name_comes_first(extractor):
     assert "not a run folder" in call("export", "./pretrained", status=1).stderr
     mtsm.save(mtsm.ImageCaptioner(extractor, tiny_model()), "pretrained")
     assert mtsm.load("pretrained").extractor.settings == extractor.settings
-    assert mtsm.load().model.feature_width == 768
 
 
 def test_the_precision_is_the_extractors():
-    captioner = mtsm.load(precision="mixed_bfloat16")
+    captioner = mtsm.load("pretrained", precision="mixed_bfloat16")
     assert captioner.extractor.settings.precision == "mixed_bfloat16"
-    with pytest.raises(mtsm.MtsmError, match=r"features\.precision cannot be 'fast'"):
-        mtsm.load(precision="fast")
+    with pytest.raises(mtsm.MtsmError, match=r"precision is one of .*, not 'fast'"):
+        mtsm.load("pretrained", precision="fast")
 
 
 @pytest.mark.slow
-def test_it_captions_photos_that_it_has_never_seen_with_no_model_named():
-    lines = json_lines(
-        call("caption", demo_photo("chelsea.png"), demo_photo("motorcycle_left.png"), "--json")
-    )
+def test_it_captions_photos_that_it_has_never_seen():
+    photos = demo_photo("chelsea.png"), demo_photo("motorcycle_left.png")
+    lines = json_lines(call("caption", *photos, "--model", "pretrained", "--json"))
     assert "cat" in lines[0]["caption"].split()
     assert "motorcycle" in lines[1]["caption"].split()
 
@@ -62,7 +64,7 @@ def test_it_is_evaluated_fine_tuned_and_reported_on_like_any_run(tmp_path):
     assert "cat" in json.loads(Path("results/data-val.json").read_text())[0]["caption"]
     options = ["--epochs", 1, "--scst-epochs", 0, "--no-report"]
     assert "Adding 1 new words" in call("train", "data", "--from", "pretrained", *options).stderr
-    assert mtsm.RunFolder("runs/pretrained-continued").read_manifest()["from"] == "pretrained"
+    assert mtsm.RunFolder("runs/pretrained-continued").load_manifest().origin == "pretrained"
     again = call("train", "data", "--from", "pretrained", *options, "--resume")
     assert "finished already" in again.stderr
     call("report", "pretrained", "runs/pretrained-continued")

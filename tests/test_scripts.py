@@ -54,9 +54,9 @@ def test_the_benchmark_counts_the_models_own_matrices(workload):
             w.numpy().size for x in layers for w in x.weights if w.ndim == 2 and 64 not in w.shape
         )
 
-    memory = count(*(block.cross_attention.key_value for block in model.decoder))
-    a_region = 6 * (count(*model.encoder) + memory) + 4 * count(model.stem)
-    a_token = 6 * (count(*model.decoder) - memory + count(model.embedding) / 2)
+    memory = count(*(block.cross_attention.key_value for block in model.decoder.blocks))
+    a_region = 6 * (count(*model.encoder.blocks) + memory) + 4 * count(model.encoder.stem)
+    a_token = 6 * (count(*model.decoder.blocks) - memory + count(model.decoder.embedding) / 2)
     flop = a_region * batch["region_mask"].sum() + a_token * (batch["token_ids"][..., 1:] > 0).sum()
     assert workload.training_gflop(batch, 16, 24, layers=2) == pytest.approx(flop / 1e9)
 

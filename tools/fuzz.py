@@ -51,7 +51,7 @@ def table(folder: Path) -> Target:
 
 def documents(folder: Path) -> Target:
     """COCO, Karpathy, JSON Lines and results files."""
-    from mtsm.datasets.results import read_reference_records, read_results
+    from mtsm.datasets.formats.results import read_reference_records, read_results
 
     def parse(data: bytes) -> None:
         path = write(folder / "c.json", data)

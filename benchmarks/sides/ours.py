@@ -40,11 +40,14 @@ class Side:
         self.model.fit(data, steps_per_epoch=steps, callbacks=[timer], shuffle=False, verbose=0)
 
     def beam_search(self, batches: list[Batch], clock: Clock) -> None:
-        model: Any = self.model
-        if self.precision == "int8":
-            extractor = mtsm.RegionExtractor.from_preset(self.preset, precision="int8")
-            model = mtsm.ImageCaptioner(extractor, model).searcher
-        clock.each(lambda batch: np.asarray(model.generate(batch, workload.BEAMS)[0]), batches)
+        extractor = mtsm.RegionExtractor.from_preset(self.preset, precision=self.precision)
+        runtime: Any = mtsm.ImageCaptioner(extractor, self.model).runtime
+        names, beams = (
+            ("features", "boxes", "region_mask"),
+            runtime.request(beam_size=workload.BEAMS),
+        )
+        regions = [{name: batch[name] for name in names} for batch in batches]
+        clock.each(lambda inputs: np.asarray(runtime.search(inputs, beams)[0]), regions)
 
     def scst(self, batches: list[Batch], clock: Clock) -> None:
         with tempfile.TemporaryDirectory() as folder:

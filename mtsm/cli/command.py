@@ -30,8 +30,6 @@ class Command(click.Command):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # TensorFlow's notes on drivers and instruction sets would bury the messages that matter.
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         # Without it, TensorFlow takes nearly all of a GPU's memory, and a second process fails.
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         with _logging_to_stderr(), sigterm_as_ctrl_c(), warnings.catch_warnings():

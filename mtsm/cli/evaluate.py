@@ -56,23 +56,25 @@ def command(
     progress: bool,
 ) -> None:
     """Caption one split, write its COCO results file and score it."""
-    from mtsm.datasets.results import write_results
+    from mtsm.datasets.formats.results import write_results
+    from mtsm.runs.loading import load_runs
 
     folder = mtsm.RunFolder.find(run)
     dataset = options.load_dataset(source, images, reading, run)
     dataset = dataset.split(split or ("test" if "test" in dataset.splits else "val"))
     split = dataset[0].split
-    captioner = options.load_runs([run, *ensemble], changes, precision, beam_size=beam_size)
+    decoding = options.decode_changes(changes, beam_size=beam_size)
+    captioner = load_runs([run, *ensemble], precision)
     if captioner.extractor.settings.imported:
         features = features or folder.stored_features()
     click.echo(f"Evaluating the {split} split: {len(dataset):,} images.", err=True)
     match = None
     if rerank:
-        from mtsm.evaluation.matching import stored_match
+        from mtsm.inference.matching import stored_match
 
         match = stored_match(dataset, progress)
     scores = mtsm.evaluate(
-        captioner, dataset, features, progress=progress, check=check, rerank=match
+        captioner, dataset, features, progress=progress, check=check, rerank=match, **decoding
     )
     print_scores(scores, as_json)
 

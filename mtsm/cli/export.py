@@ -7,7 +7,7 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
-from mtsm.serving.protocol import DEFAULT_FOLDERS, SAVED_MODEL
+from mtsm.runtimes.tf_serving.protocol import DEFAULT_FOLDERS, SAVED_MODEL
 from mtsm.utils.files import PathLike
 
 
@@ -48,8 +48,13 @@ def command(
     changes: dict[str, str],
 ) -> None:
     """Write a run as a SavedModel for TF Serving, or as a LiteRT folder."""
-    captioner = options.load_runs([run], changes, beam_size=beam_size, prompt=prompt)
+    from mtsm.runs.loading import load_runs
+
+    decoding = options.decode_changes(changes, beam_size=beam_size, prompt=prompt)
+    captioner = load_runs([run], None)
     if captioner.extractor.settings.imported and format == SAVED_MODEL:
         click.echo("The run has imported features, so it gets `from_features` alone.", err=True)
-    folder = mtsm.export(captioner, out, format=format, precision=precision, float16=float16)
+    folder = mtsm.export(
+        captioner, out, format=format, precision=precision, float16=float16, **decoding
+    )
     click.echo(click.format_filename(folder))

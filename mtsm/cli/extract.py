@@ -49,7 +49,7 @@ def command(
     log_devices()
     extractor = mtsm.RegionExtractor(settings.features)
     if precision is not None:
-        from mtsm.vision.precision import resolve_precision
+        from mtsm.runtimes.precision import resolve_precision
 
         extractor = extractor.with_precision(resolve_precision(precision))
     beam = None if runner is None else [f"--runner={runner}", *beam_options]

@@ -46,7 +46,7 @@ def command(
     dataset = mtsm.load_dataset(source, images, **reading)
     matches = None
     if check:
-        from mtsm.evaluation.matching import match_dataset
+        from mtsm.inference.matching import match_dataset
 
         log_devices()
         matches = match_dataset(dataset, progress)

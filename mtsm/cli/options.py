@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import click
 import mtsm
 from mtsm.datasets.read_options import flag
 from mtsm.errors import RunError, SettingsError
-from mtsm.utils.devices import log_devices
+from mtsm.settings.seams import runtimes_by_precision
 from mtsm.utils.files import PathLike, local_path
 
 
@@ -31,7 +31,7 @@ EXISTING_FILE = _Local(exists=True, dir_okay=False)
 EXISTING_FOLDER = _Local(exists=True, file_okay=False)
 FOLDER = _Local(file_okay=False)
 FILE = _Local(dir_okay=False)
-PRECISION = click.Choice(["auto", "float32", "mixed_bfloat16", "mixed_float16", "int8"])
+PRECISION = click.Choice(["auto", *runtimes_by_precision()])
 
 
 class _Run(_Local):
@@ -72,26 +72,11 @@ def settings_from(preset: str | None, changes: dict[str, str]) -> "mtsm.Settings
 
 
 def decode_changes(changes: dict[str, Any], **flags: Any) -> dict[str, Any]:
-    """Return what `--set` and the `decode` flags change in a trained model's settings."""
+    """Return what `--set` and the flags change in a trained model's `decode` settings."""
     if others := [name for name in changes if not name.startswith("decode.")]:
         raise click.UsageError(f"Only decode settings apply to a trained model, not {others[0]}.")
-    return changes | {f"decode.{key}": value for key, value in flags.items() if value is not None}
-
-
-def load_runs(
-    runs: Sequence[PathLike], changes: dict[str, Any], precision: str | None = None, **flags: Any
-) -> "mtsm.ImageCaptioner[Any]":
-    """Load a run, or several as an ensemble, decoding as `--set` and the `decode` flags say."""
-    changes = decode_changes(changes, **flags)
-    captioner: mtsm.ImageCaptioner[Any]
-    log_devices()
-    if len(runs) == 1:
-        captioner = mtsm.load(runs[0], precision=precision)
-    else:
-        captioner = mtsm.load_ensemble(runs, precision=precision)
-    model = captioner.model
-    model.decoding = mtsm.Settings(decode=model.decoding).override(changes).decode
-    return captioner
+    given = {key: value for key, value in flags.items() if value is not None}
+    return {name.removeprefix("decode."): value for name, value in changes.items()} | given
 
 
 def load_dataset(
@@ -124,7 +109,7 @@ def split(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Add `--split`, with a help text that names its default."""
 
     def check(ctx: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
-        from mtsm.datasets.splits import canonical_split
+        from mtsm.datasets.splits.assignment import canonical_split
 
         if name is not None and canonical_split(name) is None:
             raise click.BadParameter(f"{name!r} is not train, val or test.")

@@ -48,7 +48,7 @@ def command(
     progress: bool,
 ) -> None:
     """Write one HTML file with curves, scores and a gallery. Runs are compared with the first."""
-    from mtsm.report.outputs import PAGE_MARK, check_output
+    from mtsm.outputs.destinations import PAGE_MARK, check_output
 
     folders = list(map(mtsm.RunFolder.find, runs))
     trained = [run for run in folders if run.load_manifest().data]

@@ -21,7 +21,7 @@ def command(
     predictions: Path, references: Path, characters: bool, reading: dict[str, Any], as_json: bool
 ) -> None:
     """Score a COCO results file against a caption file or a data set."""
-    from mtsm.datasets.results import read_reference_records, read_results
+    from mtsm.datasets.formats.results import read_reference_records, read_results
 
     captions, records = read_results(predictions), read_reference_records(references, **reading)
     reference_captions = {key: record.captions for key, record in records.items()}

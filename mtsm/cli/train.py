@@ -176,7 +176,7 @@ def _print_demo_captions(run: Path, dataset: "mtsm.Dataset", features: Path | No
 
     captioner = mtsm.load(run)
     store = mtsm.FeatureStore.open(features, captioner.extractor.store_settings())
-    for name, text in caption_dataset(captioner.searcher, dataset, store, progress=False).items():
+    for name, text in caption_dataset(captioner.runtime, dataset, store, progress=False).items():
         click.echo(f"{name}\t{text}")
     click.echo("The model was trained on these photographs, so this shows no quality.", err=True)
 

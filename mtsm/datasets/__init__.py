@@ -1,1 +1,1 @@
-"""One small reader for each caption format, and the detection that picks it."""
+"""From users' caption files to a data set."""

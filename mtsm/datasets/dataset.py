@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mtsm.datasets.splits import SPLITS, canonical_split
+from mtsm.datasets.splits.assignment import SPLITS, canonical_split
 from mtsm.errors import DatasetError
 from mtsm.images.loading import image_key, reading_position
 

@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from mtsm.datasets import formats, shards, sidecars, split_lists
 from mtsm.datasets.caption_file import CaptionFile
-from mtsm.datasets.image_names import portable
+from mtsm.datasets.formats import detection, shards, sidecars
+from mtsm.datasets.images.names import portable
 from mtsm.datasets.read_options import ReadOptions
-from mtsm.datasets.splits import canonical_split, split_in_name
+from mtsm.datasets.splits import split_lists
+from mtsm.datasets.splits.assignment import canonical_split, split_in_name
 from mtsm.datasets.tables.columns import NoCaptionsError
 from mtsm.errors import DatasetError
 from mtsm.images.loading import IMAGE_SUFFIXES, walk_files
@@ -50,7 +51,7 @@ def read_caption_files(source: Path, options: ReadOptions) -> list[CaptionFile]:
         raise DatasetError(f"{source} is empty.")
     if shards.is_shard(source):
         return shards.read([source], source.parent, options)
-    if file := formats.read_file(source, options) or formats.read_wrapped(source, options):
+    if file := detection.read_file(source, options) or detection.read_wrapped(source, options):
         return [_with_inferred_split(file, source.parent.iterdir(), source.parent)]
     raise DatasetError(
         f"{source} is not {_FORMATS}. If it is a table, give its --image-column or --separator."
@@ -77,7 +78,7 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
     if not files and (records := sidecars.read(folder, options.encoding)):
         files = [CaptionFile(folder, "text files", records)]
     documents = (_with_suffix(folder.glob(pattern), (".json",)) for pattern in ("*", "[!.]*/*"))
-    files = files or first_that_read((formats.read_wrapped, paths) for paths in documents)
+    files = files or first_that_read((detection.read_wrapped, paths) for paths in documents)
     if not files and (found := shards.find(list(walk_files(folder)))):
         for passed_over in errors.values():
             logger.warning("%s It is passed over.", passed_over)
@@ -95,7 +96,7 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
             f"Found no caption file in {folder}. It needs {_FORMATS}; or a .txt beside each image."
         )
     if not files[0].columns:
-        for path in _with_suffix(folder.iterdir(), formats.TABLE_SUFFIXES):
+        for path in _with_suffix(folder.iterdir(), detection.TABLE_SUFFIXES):
             logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
     if files[0].path != folder and sidecars.pair_up(folder.iterdir()):
         logger.warning("%s is read, and not the text files beside the images.", files[0].path)
@@ -115,14 +116,16 @@ def _candidates(folder: Path, options: ReadOptions) -> Iterator[tuple[Reader, li
         return _without_sidecars(paths)
 
     def tables(pattern: str) -> list[Path]:
-        suffixes = formats.PUBLISHED_SUFFIXES + formats.TABLE_SUFFIXES + formats.UNREAD_SUFFIXES
+        suffixes = (
+            detection.PUBLISHED_SUFFIXES + detection.TABLE_SUFFIXES + detection.UNREAD_SUFFIXES
+        )
         return [p for p in _with_suffix(glob(pattern), suffixes) if not split_lists.matches(p)]
 
     for pattern in () if options.for_tables else ("*", "*/*"):
-        yield formats.read_published, _with_suffix(glob(pattern), formats.PUBLISHED_SUFFIXES)
-    yield formats.read_file, tables("*")
-    yield formats.read_file, [p for p in walk_files(folder) if p.name.lower() in _METADATA]
-    yield formats.read_file, tables("*/*")
+        yield detection.read_published, _with_suffix(glob(pattern), detection.PUBLISHED_SUFFIXES)
+    yield detection.read_file, tables("*")
+    yield detection.read_file, [p for p in walk_files(folder) if p.name.lower() in _METADATA]
+    yield detection.read_file, tables("*/*")
 
 
 def _without_sidecars(paths: list[Path]) -> list[Path]:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mtsm.datasets.image_columns import choose_image_column
-from mtsm.datasets.json_files import as_object, require_depth
+from mtsm.datasets.formats.image_columns import choose_image_column
+from mtsm.datasets.formats.json_files import as_object, require_depth
 from mtsm.datasets.reading import require_size
 from mtsm.datasets.tables.table import CAPTION_NAMES, best_named
 from mtsm.errors import DatasetError, ImageError

@@ -11,24 +11,24 @@ from typing import Any
 from mtsm.datasets.caption_file import CaptionFile
 from mtsm.datasets.dataset import Dataset, Example, Record
 from mtsm.datasets.discovery import read_caption_files
-from mtsm.datasets.image_finder import ImageFinder, default_roots
-from mtsm.datasets.image_names import portable
+from mtsm.datasets.images.finder import ImageFinder, default_roots
+from mtsm.datasets.images.locating import locate
+from mtsm.datasets.images.names import portable
 from mtsm.datasets.in_memory import write_table
-from mtsm.datasets.locating import locate
-from mtsm.datasets.missing_splits import fill_missing_splits
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
-from mtsm.datasets.splits import seeded_splits
+from mtsm.datasets.splits.assignment import seeded_splits
+from mtsm.datasets.splits.missing import fill_missing_splits
 from mtsm.datasets.tables.language import is_machine_text, is_mostly
 from mtsm.datasets.tables.table import SAMPLE_ROWS
 from mtsm.errors import DatasetError
 from mtsm.images.containers import container_of
-from mtsm.utils.collector import collector_paused
 from mtsm.utils.files import PathLike, is_file, local_path
+from mtsm.utils.garbage import garbage_collection_paused
 
 logger = logging.getLogger(__name__)
 
 
-@collector_paused()
+@garbage_collection_paused()
 def load_dataset(
     path: PathLike | Iterable[Any], images: PathLike | None = None, *, seed: int = 0, **options: Any
 ) -> Dataset:

@@ -9,7 +9,7 @@ class Match(Metric):
     needs_images = True
 
     def score(self, corpus: Corpus) -> Result:
-        from mtsm.evaluation.matching import default_matcher
+        from mtsm.inference.matching import default_matcher
 
         assert corpus.images is not None
         embedded = default_matcher().stored_embeddings(corpus.images, progress=True)
@@ -18,7 +18,7 @@ class Match(Metric):
         return float(np.mean(values)), values
 
     def reward(self, training: TrainingCaptions) -> RewardFunction:
-        from mtsm.evaluation.matching import default_matcher
+        from mtsm.inference.matching import default_matcher
 
         dataset, matcher = training.images, default_matcher()
         assert dataset is not None

@@ -12,17 +12,18 @@ from mtsm.errors import DatasetError
 from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
 from mtsm.images.loading import image_exists
+from mtsm.inference.captioner import ImageCaptioner
+from mtsm.inference.loop import Extracted, caption_each
+from mtsm.inference.reranking import Rerank
 from mtsm.metrics.metric import Corpus, get_metric, metric_names
 from mtsm.metrics.scoring import Scores, score_with, usable_metrics
 from mtsm.metrics.tokenizer import tokenize as scoring_tokens
-from mtsm.models.image_captioner import BATCH_SIZE, ImageCaptioner, caption_regions, check_request
-from mtsm.models.reranking import Rerank, Reranker
-from mtsm.models.searcher import Searcher
+from mtsm.runtimes.keras import KerasRuntime
+from mtsm.runtimes.runtime import Runtime
 from mtsm.settings.groups import TextSettings
 from mtsm.text.normalization import tokenize
 from mtsm.text.tokenizer import counts_words
 from mtsm.utils.files import PathLike
-from mtsm.utils.iteration import chunked
 from mtsm.utils.progress import progress_bar
 
 _SPELLING_SAMPLE = 2000
@@ -47,13 +48,13 @@ def evaluate(
     are missing are extracted first. `decoding` goes to `Captioner.generate`. With `check`, the
     scores include `match`, which needs the images and no references. `rerank` is as in `caption`.
     """
-    check_request(captioner.searcher, rerank=rerank, **decoding)
+    captioner.caption_each([], rerank=rerank, **decoding)  # It refuses a wrong option at once.
     tokenizer = captioner.model.vocabulary
     metrics = usable_metrics(use_java=True) if dataset.captions else []
     _warn_of_spelling(tokenizer.settings, dataset.captions)
     store = extract_features(dataset, captioner.extractor, features, progress=progress)
     captions = caption_dataset(
-        captioner.searcher, dataset, store, progress=progress, rerank=rerank, **decoding
+        captioner.runtime, dataset, store, progress=progress, rerank=rerank, **decoding
     )
     references = references_of(dataset)
     scored = {key: caption for key, caption in captions.items() if references[key]}
@@ -87,7 +88,7 @@ def _with_image_metrics(scores: Scores, dataset: Dataset) -> Scores:
 
 
 def quick_scores(
-    model: Searcher,
+    runtime: KerasRuntime,
     dataset: Dataset,
     store: FeatureStore,
     *,
@@ -96,8 +97,8 @@ def quick_scores(
     characters: bool = False,
 ) -> Scores:
     """Caption and score without Java. A character-level model is always scored on characters."""
-    captions = caption_dataset(model, dataset, store, progress=progress)
-    characters |= model.vocabulary.settings.characters
+    captions = caption_dataset(runtime, dataset, store, progress=progress)
+    characters |= runtime.vocabulary.settings.characters
     references = references_of(dataset) if references is None else references
     metrics = usable_metrics(use_java=False)
     return score_with(metrics, captions, references, None, characters, False, _note_once)
@@ -128,26 +129,17 @@ def _warn_of_spelling(settings: TextSettings, references: list[str]) -> None:
 
 
 def caption_dataset(
-    model: Searcher,
-    dataset: Dataset,
-    store: FeatureStore,
-    *,
-    progress: bool,
-    rerank: Rerank | None = None,
-    **decoding: Any,
+    runtime: Runtime, dataset: Dataset, store: FeatureStore, *, progress: bool, **options: Any
 ) -> dict[ImageId, str]:
     """Return the caption of each image id whose regions are in the store."""
-    keys = {example.image_id: key for example in dataset if (key := store.key_of(example))}
-    paths = {example.image_id: example.path for example in dataset}
-    texts: list[str] = []
+    keys = {one.image_id: (key, one.path) for one in dataset if (key := store.key_of(one))}
+    images = (Extracted(store[key], path) for key, path in keys.values())
+    captions = {}
     with progress_bar(len(keys), "Captioning", "image", progress) as bar:
-        for batch in chunked(keys, BATCH_SIZE):
-            regions = [store[keys[image]] for image in batch]
-            reranker = Reranker(rerank, [paths[image] for image in batch]) if rerank else None
-            captions = caption_regions(model, regions, reranker=reranker, **decoding)
-            texts += [caption.text for caption in captions]
-            bar.update(len(batch))
-    return dict(zip(keys, texts, strict=True))
+        for image, caption in zip(keys, caption_each(runtime, images, **options), strict=True):
+            captions[image] = str(caption)
+            bar.update()
+    return captions
 
 
 def references_of(dataset: Dataset) -> dict[ImageId, tuple[str, ...]]:

@@ -16,7 +16,7 @@ from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin, UnidentifiedIm
 
 from mtsm.errors import ImageError
 from mtsm.images.containers import container_of, find_member, read_member
-from mtsm.images.depth import from_16_bits, from_any_range, low_byte_mode
+from mtsm.images.depth import from_any_range
 from mtsm.utils.files import PathLike, is_address, is_file
 
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
@@ -69,11 +69,9 @@ def load_image(source: ImageSource, min_side: int | None = None) -> np.ndarray:
     raise ImageError(f"An image is a path, bytes, a PIL image or an array, not {type(source)}.")
 
 
-def file_or_pixels(source: ImageSource, min_side: int | None = None) -> PathLike | np.ndarray:
-    """Leave a file to be decoded later. Anything else may be gone or changed by then."""
-    if isinstance(source, str | os.PathLike) and is_file(source):
-        return source
-    return load_image(source, min_side)
+def file_of(source: object) -> PathLike | None:
+    """Return the source if it can be read again later. Anything else may be gone by then."""
+    return source if isinstance(source, str | os.PathLike) and is_file(source) else None
 
 
 def size_in_memory(image: object) -> int:
@@ -119,7 +117,7 @@ def image_key(path: Path) -> str:
         return _hash_file(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
-def as_sources(images: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
+def as_sources(images: ImageSource | Iterable[Any]) -> Iterable[Any]:
     """Wrap a single image in a list, so that a path is not iterated letter by letter."""
     if isinstance(images, np.ndarray):
         return list(images) if images.ndim == 4 else [images]
@@ -186,10 +184,7 @@ def _decode(file: BinaryIO, name: str, min_side: int | None) -> np.ndarray:
                 raise Image.DecompressionBombError
             if min_side and isinstance(image, JpegImagePlugin.JpegImageFile):
                 image.draft(None, (min_side, min_side))
-            raw_modes = list(map(_raw_mode, image.tile))
             _load_upright(image)
-            if raw_modes and all(map(low_byte_mode, raw_modes)) and _is_dark(image):
-                return _to_rgb(_with_low_bytes(image, file, raw_modes[0]))
             return _to_rgb(image)
     except ImageError:
         raise
@@ -210,35 +205,6 @@ def _load_upright(image: Image.Image) -> None:
         ImageOps.exif_transpose(image, in_place=True)
 
 
-def _raw_mode(tile: Any) -> str:
-    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
-
-
-def _is_dark(image: Image.Image) -> bool:
-    pixels = np.asarray(image)
-    return bool(pixels[..., :3].max(initial=0, where=_is_visible(pixels)) < 64)
-
-
-def _is_visible(pixels: np.ndarray) -> np.ndarray | bool:
-    return pixels[..., 3:] > 0 if pixels.shape[2:] == (4,) else True
-
-
-def _with_low_bytes(image: Image.Image, file: BinaryIO, raw_mode: str) -> Image.Image:
-    """Read 16-bit colour again: Pillow keeps the high bytes, which 10 or 12 bits barely reach."""
-    mode = low_byte_mode(raw_mode)
-    with Image.open(file, formats=_FORMATS) as again:
-        again.tile = [
-            tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
-            for tile in again.tile
-        ]
-        _load_upright(again)
-        low = np.asarray(again)[..., [1] if mode == "RGBA" else [0, 1, 2]]
-    pixels = np.array(image)
-    values = pixels[..., :3].astype(np.uint16) << 8 | low
-    pixels[..., :3] = from_16_bits(values, _is_visible(pixels))
-    return Image.fromarray(pixels)
-
-
 @functools.cache
 def _heif_format() -> str:
     import pillow_heif
@@ -255,9 +221,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
             f"An image array is (height, width) with 1, 3 or 4 channels last, not {array.shape}."
         )
     if array.dtype == np.uint16:
-        colours = np.s_[..., :3] if array.ndim == 3 else np.s_[...]
-        deep, array = array, array >> 8
-        array[colours] = from_16_bits(deep[colours], _is_visible(deep))
+        array = array >> 8
     elif array.dtype != np.uint8:
         maximum = 1 if array.dtype.kind in "fb" else 255
         if not (array.min() >= 0 and array.max() <= maximum):
@@ -272,7 +236,7 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
         grey = np.asarray(image)
         is_visible = grey != image.info.get("transparency", np.nan)
         is_16_bits = image.mode != "F" and grey.min() >= 0 and grey.max() < 2**16
-        grey = from_16_bits(grey, is_visible) if is_16_bits else from_any_range(grey)
+        grey = (grey >> 8).astype(np.uint8) if is_16_bits else from_any_range(grey)
         image = Image.fromarray(np.where(is_visible, grey, np.uint8(255)))
     if image.has_transparency_data:
         background = Image.new("RGBA", image.size, "white")

@@ -61,9 +61,6 @@ class CrossAttention(keras.layers.Layer):
         query = self._by_image(packing.unpack(self.query(x)), memory)
         return ops.mean(attention_weights(query, memory.keys, _bias(memory)), axis=1)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"width": self.width, "num_heads": self.num_heads}
-
     def _by_image(self, query: Tensor, memory: Memory) -> Tensor:
         query = ops.reshape(query, (ops.shape(memory.mask)[0], -1, self.width))
         return split_heads(query, self.num_heads)

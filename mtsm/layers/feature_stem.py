@@ -38,10 +38,9 @@ class FeatureStem(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.feature_width, self.width = feature_width, width
         self.norm = layer_norm(feature_width, self.dtype_policy) if normalize else None
         self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
-        self.relu, widths = relu, (feature_width, *hidden_widths)
+        widths = feature_width, *hidden_widths
         self.hidden = hidden_layers(widths, self.dtype_policy)
         self.projection = dense(
             widths[-1], width, self.dtype_policy, activation="relu" if relu else None
@@ -55,13 +54,3 @@ class FeatureStem(keras.layers.Layer):
         for layer in self.hidden:
             x = layer(x)
         return self.projection(x)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "feature_width": self.feature_width,
-            "width": self.width,
-            "normalize": self.norm is not None,
-            "dropout": self.dropout.rate,
-            "hidden_widths": [layer.units for layer in self.hidden],
-            "relu": self.relu,
-        }

@@ -47,7 +47,3 @@ class FullyConnected(keras.layers.Layer):
     def step(self, x: Tensor, cache: Cache) -> tuple[Tensor, Cache]:
         """Take one new position, `x` (rows, width)."""
         return self(x), cache
-
-    def get_config(self) -> dict[str, Any]:
-        hidden_widths = [layer.units for layer in self.hidden]
-        return super().get_config() | {"width": self.width, "hidden_widths": hidden_widths}

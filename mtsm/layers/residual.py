@@ -33,7 +33,3 @@ class Residual(keras.layers.Layer):
     def call(self, x: Tensor, update: Tensor, training: bool = False) -> Tensor:
         x = x + self.dropout(update, training=training)
         return x if self.norm_first else self.norm(x)
-
-    def get_config(self) -> dict[str, Any]:
-        config = {"width": self.width, "dropout": self.dropout.rate, "norm_first": self.norm_first}
-        return super().get_config() | config

@@ -60,9 +60,5 @@ class SelfAttention(keras.layers.Layer):
         values = ops.concatenate([cache[1], value], axis=2)
         return self.combine(attend(query, keys, values)[:, 0]), (keys, values)
 
-    def get_config(self) -> dict[str, Any]:
-        sizes = {"width": self.width, "num_heads": self.num_heads}
-        return super().get_config() | sizes | {"causal": self.causal}
-
     def _split(self, projected: Tensor) -> list[Tensor]:
         return [split_heads(part, self.num_heads) for part in ops.split(projected, 3, axis=-1)]

@@ -57,7 +57,3 @@ class WordEmbedding(keras.layers.Layer):
         """Return float32 scores (tokens, vocabulary) for rows (tokens, width)."""
         kernel = self.output_kernel() if kernel is None else kernel
         return ops.cast(ops.matmul(x, kernel), "float32") + self.bias
-
-    def get_config(self) -> dict[str, Any]:
-        config = {"vocabulary_size": self.vocabulary_size, "width": self.width, "tied": self.tied}
-        return super().get_config() | config

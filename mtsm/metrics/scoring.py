@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mtsm.datasets.dataset import ImageId
-from mtsm.datasets.image_ids import match_ids
+from mtsm.datasets.images.ids import match_ids
 from mtsm.datasets.tables.language import has_lists_of_words
 from mtsm.errors import DatasetError, ScoringError
 from mtsm.metrics import java, tokenizer

@@ -10,8 +10,9 @@ from mtsm.errors import ModelError
 from mtsm.layers.base import Tensor
 from mtsm.layers.packing import Packing
 from mtsm.models.encoder import Encoder
-from mtsm.models.flat_layout import FlatLayout
+from mtsm.models.fitting.teacher_forced_model import TeacherForcedModel
 from mtsm.models.inputs import Inputs
+from mtsm.models.saving.migrations import LoadsFlatWeights
 from mtsm.models.subclassing import (
     accepted_arguments,
     is_registered,
@@ -21,7 +22,6 @@ from mtsm.models.subclassing import (
     own_arguments,
 )
 from mtsm.models.summary import print_summary
-from mtsm.models.teacher_forced_model import TeacherForcedModel
 from mtsm.settings.groups import DecodeSettings, ModelSettings
 from mtsm.settings.presets import get_preset
 from mtsm.settings.seams import DECODERS, resolve
@@ -33,7 +33,7 @@ _TRAINING_HOOKS |= {"reset_metrics", "compile", "fit", "evaluate", "get_config",
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
-class Captioner(FlatLayout, TeacherForcedModel):
+class Captioner(LoadsFlatWeights, TeacherForcedModel):
     """An encoder over an image's regions, run once for all captions and beams, and a decoder.
 
     It takes `features` (images, regions, width), `boxes` (images, regions, 4), `region_mask`

@@ -11,7 +11,7 @@ from mtsm.layers.box_geometry import GEOMETRY_WIDTH, BoxGeometry
 from mtsm.layers.encoder_block import EncoderBlock
 from mtsm.layers.feature_stem import FeatureStem
 from mtsm.layers.packing import Packing
-from mtsm.models.parts import BlockStack, block_arguments, final_norm, make_mixer
+from mtsm.models.parts import block_arguments, final_norm, make_mixer
 from mtsm.models.summary import Row
 from mtsm.settings.groups import ModelSettings
 
@@ -32,7 +32,7 @@ class EncodedRegions(NamedTuple):
     prompt: Mapping[str, Tensor] | None = None
 
 
-class Encoder(BlockStack, keras.layers.Layer):
+class Encoder(keras.layers.Layer):
     """A stem that projects the features, and blocks that let the regions see each other.
 
     Args:
@@ -48,7 +48,7 @@ class Encoder(BlockStack, keras.layers.Layer):
 
     def __init__(self, settings: ModelSettings, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"autocast": False})  # Boxes keep their float32.
-        self.settings, policy = settings, self.dtype_policy
+        self.settings, policy = settings, self.dtype_policy.name
         self.dropout = keras.layers.Dropout(settings.dropout, dtype=policy)
         self.geometry = BoxGeometry()
         self.stem = _stem(settings, policy)

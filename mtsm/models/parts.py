@@ -16,18 +16,6 @@ from mtsm.layers.self_attention import SelfAttention
 from mtsm.settings.groups import ModelSettings
 
 
-class BlockStack:
-    """Lets a layer be indexed, counted and iterated as the list of its blocks, lowest first."""
-
-    blocks: list[Any]
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.blocks[index]
-
-    def __len__(self) -> int:
-        return len(self.blocks)
-
-
 def make_mixer(kind: str, settings: ModelSettings, dtype: Any, causal: bool = False) -> keras.Layer:
     """Return a block's first sub-module."""
     width, heads = settings.width, settings.num_heads

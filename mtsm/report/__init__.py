@@ -1,1 +1,1 @@
-"""Self-contained HTML pages about runs and captions, and a table for a spreadsheet."""
+"""The report on runs."""

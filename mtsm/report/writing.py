@@ -3,26 +3,33 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mtsm.datasets.dataset import Dataset, Example
 from mtsm.errors import DatasetError, SettingsError
 from mtsm.evaluation.scoring import quick_scores
-from mtsm.features.store import stored_settings
+from mtsm.features.extraction import extract_features
+from mtsm.features.store import FeatureStore, stored_settings
+from mtsm.inference.loop import Extracted, caption_each
 from mtsm.metrics.bootstrap import COMPARED, compare
 from mtsm.metrics.scoring import Scores
+from mtsm.outputs.destinations import PAGE_MARK, check_output
+from mtsm.outputs.gallery import Card, Line, thumbnail_url
+from mtsm.outputs.page import write_page
 from mtsm.report.curves import colour, draw_curves
-from mtsm.report.gallery import Card, Line, thumbnail_url
-from mtsm.report.outputs import PAGE_MARK, check_output
-from mtsm.report.page import write_page
-from mtsm.report.scored_run import ScoredRun
 from mtsm.runs.folder import SCST, Record, RunFolder
+from mtsm.runs.loading import load
 from mtsm.settings.groups import FeatureSettings
 from mtsm.utils.files import PathLike, local_path
 
 _IMAGES_PER_GROUP = 6
+
+
+class _Run(NamedTuple):
+    runtime: Any
+    store: FeatureStore  # With the report's images.
 
 
 def write_report(
@@ -102,12 +109,12 @@ def _results(
     if not dataset:
         raise DatasetError(f"These images of {dataset.source} have no captions to score against.")
     stores = zip(folders, _stores(folders, features), strict=True)
-    runs = [ScoredRun.open(folder, dataset, store, progress) for folder, store in stores]
+    runs = [_open(folder, dataset, store, progress) for folder, store in stores]
     dataset = dataset.filter(lambda example: all(run.store.key_of(example) for run in runs))
     # Scores can be compared only if they count the same units.
-    characters = any(run.model.vocabulary.settings.characters for run in runs)
+    characters = any(run.runtime.vocabulary.settings.characters for run in runs)
     scores = [
-        quick_scores(run.model, dataset, run.store, progress=progress, characters=characters)
+        quick_scores(run.runtime, dataset, run.store, progress=progress, characters=characters)
         for run in runs
     ]
     return {
@@ -123,6 +130,20 @@ def _results(
             if examples
         },
     }
+
+
+def _open(folder: RunFolder, dataset: Dataset, features: PathLike | None, progress: bool) -> _Run:
+    captioner = load(folder.path)
+    # An image is captioned twice, for its score and for its card, so sampling is turned off.
+    no_sampling = dict.fromkeys(["temperature", "top_k", "top_p"]) | {"num_captions": 1}
+    captioner.model.decoding = captioner.model.decoding.model_copy(update=no_sampling)
+    store = extract_features(dataset, captioner.extractor, features, progress=progress)
+    return _Run(captioner.runtime, store)
+
+
+def _explain(run: _Run, examples: Sequence[Example]) -> Iterable[Any]:
+    stored = (Extracted(run.store[key]) for key in map(run.store.key_of, examples) if key)
+    return caption_each(run.runtime, stored, attention=True)
 
 
 def _stores(folders: Sequence[RunFolder], given: PathLike | None) -> list[PathLike | None]:
@@ -155,10 +176,12 @@ def _choose_examples(dataset: Dataset, scores: Scores) -> dict[str, list[Example
 
 
 def _cards(
-    examples: Sequence[Example], runs: Sequence[ScoredRun], scores: Sequence[Scores]
+    examples: Sequence[Example], runs: Sequence[_Run], scores: Sequence[Scores]
 ) -> list[Card]:
     cards = []
-    for example, *captions in zip(examples, *(run.explain(examples) for run in runs), strict=True):
+    for example, *captions in zip(
+        examples, *(_explain(run, examples) for run in runs), strict=True
+    ):
         values = (run_scores.per_image[example.image_id]["CIDEr"] for run_scores in scores)
         ciders = ("" if value is None else f"CIDEr {value:.0f}" for value in values)
         lines = list(map(Line, captions, range(len(runs)), ciders))

@@ -14,8 +14,8 @@ from typing import Any
 import keras
 
 from mtsm.errors import RunError
-from mtsm.models import archive
-from mtsm.models.training_step import random_state
+from mtsm.models.fitting.training_step import random_state
+from mtsm.models.saving import archive
 from mtsm.runs.folder import Record
 from mtsm.runs.position import Position
 from mtsm.utils.files import atomic_path, clear_scratch
@@ -84,11 +84,11 @@ class Checkpoints:
         state = state or {"history": []}
         return list(state["history"]), Position(**state.get("position", {}))
 
-    def read_blueprint(self) -> archive.Blueprint | None:
+    def read_model_spec(self) -> archive.ModelSpec | None:
         """Return the model's class and configuration, if a checkpoint has them."""
         for path in filter(Path.is_file, self._newest_first()):
             with contextlib.suppress(ValueError):  # `restore` names it.
-                return archive.read_blueprint(path)
+                return archive.read_model_spec(path)
         return None
 
     def _newest_first(self) -> list[Path]:

@@ -17,6 +17,7 @@ from mtsm.errors import ModelError, RunError, WeightsError
 from mtsm.runs.hub import fetch_run, is_hub_address
 from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import Settings, explain
+from mtsm.settings.seams import LITERT_MANIFEST
 from mtsm.utils.files import (
     PathLike,
     atomic_path,
@@ -34,8 +35,6 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 3
 
-LITERT_MANIFEST = "litert.json"  # An export has it in place of `run.json`.
-
 # The stages.
 CROSS_ENTROPY: str = "cross_entropy"
 SCST: str = "scst"
@@ -43,7 +42,7 @@ SCST: str = "scst"
 # Wherever a run is read, these names stand for the package's own.
 PRETRAINED, GENERAL = "pretrained", "general"
 _SHIPPED = {name: Path(__file__).parents[1] / name for name in (PRETRAINED, GENERAL)}
-PACKAGED: Path = _SHIPPED[PRETRAINED]
+DEFAULT_MODEL: Path = _SHIPPED[GENERAL]
 
 Record = dict[str, Any]  # One epoch's line of history.
 
@@ -121,29 +120,20 @@ class RunFolder:
         finally:
             lock.release()
 
-    def read_manifest(self) -> dict[str, Any]:
-        """Return `run.json` as it is written."""
+    def load_manifest(self) -> Manifest:
+        """Return `run.json`, checked and typed."""
         if (self.path / LITERT_MANIFEST).is_file():
             raise RunError(
-                f"{self.path} is a LiteRT folder, which `mtsm caption --model` and "
-                "`mtsm.load_litert` take. Here, name the run that it was exported from."
+                f"{self.path} is a LiteRT folder, which `mtsm caption --model` and `mtsm.load` "
+                "take. Here, name the run that it was exported from."
             )
         if not self.manifest.is_file():
             raise RunError(
                 f"{self.path} is not a run folder: it has no {self.manifest.name}. "
                 "Name a folder that `mtsm train` or `mtsm.save` wrote."
             )
-        return read_manifest(self.manifest, FORMAT_VERSION, RunError)
-
-    def write_manifest(self, settings: dict[str, Any], **details: Any) -> None:
-        """Write `run.json`."""
-        versions = {"format_version": FORMAT_VERSION, "mtsm_version": __version__}
-        write_json(self.manifest, versions | details | {"settings": settings})
-
-    def load_manifest(self) -> Manifest:
-        """Return `run.json`, checked and typed."""
         try:
-            return Manifest.model_validate(self.read_manifest())
+            return Manifest.model_validate(read_manifest(self.manifest, FORMAT_VERSION, RunError))
         except pydantic.ValidationError as error:
             raise RunError(
                 f"{self.manifest} has settings that mtsm cannot use: {explain(error)}"
@@ -151,7 +141,8 @@ class RunFolder:
 
     def save_manifest(self, manifest: Manifest) -> None:
         """Undo `load_manifest`."""
-        self.write_manifest(**manifest.to_json())
+        versions = {"format_version": FORMAT_VERSION, "mtsm_version": __version__}
+        write_json(self.manifest, versions | manifest.to_json())
 
     def read_settings(self) -> Settings:
         """Return the settings that made the run."""
@@ -192,7 +183,7 @@ class RunFolder:
                 f"{self.path} has no model. If no epoch has finished, continue with "
                 f"`mtsm train --resume --out {quoted(self.path)}`."
             )
-        from mtsm.models.archive import read_captioner
+        from mtsm.models.saving.archive import read_captioner
 
         try:
             return read_captioner(self.model)
@@ -205,7 +196,7 @@ class RunFolder:
 
     def write_model(self, model: "Captioner") -> None:
         """Replace `model.keras`."""
-        from mtsm.models.archive import write_captioner
+        from mtsm.models.saving.archive import write_captioner
 
         with atomic_path(self.model) as scratch:
             write_captioner(model, scratch)

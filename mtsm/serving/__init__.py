@@ -1,1 +1,1 @@
-"""The export for TF Serving, and its REST client."""
+"""The SavedModel for TF Serving, and the LiteRT export."""

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import ExportError
-from mtsm.models.image_captioner import ImageCaptioner
-from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES
+from mtsm.inference.captioner import ImageCaptioner
+from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES
 from mtsm.serving.samples import sample_images, sample_regions
 
 _TOLERANCE = 1e-3

@@ -1,6 +1,7 @@
 """Writing a captioner as the next numbered version in a model's folder."""
 
 import logging
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,21 @@ import tensorflow as tf
 
 from mtsm import __version__
 from mtsm.errors import ExportError, SettingsError
-from mtsm.models.converting import frozen_copy, members_of, require_plain_search
-from mtsm.models.image_captioner import ImageCaptioner, check_request
-from mtsm.runs.folder import LITERT_MANIFEST
+from mtsm.inference.captioner import ImageCaptioner
+from mtsm.runtimes.litert.tracing import frozen_copy, members_of, require_plain_search
+from mtsm.runtimes.tf_serving.protocol import (
+    DEFAULT_FOLDERS,
+    LITERT,
+    MAX_PIXELS,
+    MAX_SIDE,
+    SAVED_MODEL,
+)
 from mtsm.serving.checking import check_export
-from mtsm.serving.deployment import write_deployment
 from mtsm.serving.graph import trace_signatures
 from mtsm.serving.litert.checking import check_folder
 from mtsm.serving.litert.writing import require_convertible, write_folder
-from mtsm.serving.protocol import DEFAULT_FOLDERS, LITERT, MAX_PIXELS, MAX_SIDE, SAVED_MODEL
 from mtsm.serving.warmup import write_warmup
+from mtsm.settings.seams import LITERT_MANIFEST
 from mtsm.utils.files import (
     PathLike,
     local_path,
@@ -28,6 +34,7 @@ from mtsm.utils.files import (
 )
 from mtsm.utils.saved_models import save_signatures
 
+_SERVER_FILES = Path(__file__).with_name("server")  # TF Serving's configuration, and a note.
 _MARKS = {SAVED_MODEL: "saved_model.pb", LITERT: LITERT_MANIFEST}
 
 logger = logging.getLogger(__name__)
@@ -63,8 +70,7 @@ def export(
     if format == LITERT:
         require_convertible(captioner.extractor.settings)
         require_plain_search(captioner.model)
-    settings = captioner.model.decoding_with(**decoding)
-    check_request(captioner.model, **decoding)
+    settings = captioner.runtime.request(**decoding).decoding
     out = local_path(DEFAULT_FOLDERS[format] if out is None else out)
     if settings.is_sampling:
         raise SettingsError(
@@ -121,7 +127,8 @@ def _write_saved_model(served: ImageCaptioner[Any], folder: Path, precision: str
     save_signatures(signatures, folder)
     write_json(extras / "mtsm.json", _describe(served, list(signatures), precision))
     write_warmup(extras, signatures, served)
-    write_deployment(extras)
+    for path in _SERVER_FILES.iterdir():
+        shutil.copyfile(path, extras / path.name)
     logger.info("Checking it against the Keras model.")
     is_approximate = precision != "float32" or bool(tf.config.get_visible_devices("GPU"))
     check_export(folder, served, is_approximate)

@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from mtsm.models.generator import Generator
-from mtsm.models.image_captioner import ImageCaptioner
+from mtsm.inference.captioner import ImageCaptioner
+from mtsm.models.caption_model import CaptionModel
+from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
 from mtsm.serving.images.reading import explain
-from mtsm.serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
 from mtsm.serving.regions import Outputs, extract_regions
 from mtsm.vision.region_extractor import RegionExtractor
 
@@ -86,7 +86,7 @@ def _check_regions(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
 
 
 def _caption(
-    model: Generator, features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
+    model: CaptionModel, features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
 ) -> Outputs:
     """Caption the images that have regions. The others get an empty caption and a score of 0."""
     rows, images = tf.where(num_regions > 0), tf.size(num_regions, tf.int64)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageDraw
 
-from mtsm.models.image_captioner import ImageCaptioner
+from mtsm.inference.captioner import ImageCaptioner
 
 
 def sample_images() -> list[bytes]:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from mtsm.errors import SettingsError
 from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
-from mtsm.settings.seams import BACKBONES, DECODERS, SMOLVLM, TOKENIZERS
+from mtsm.settings.seams import BACKBONES, DECODERS, SMOLVLM, TOKENIZERS, runtimes_by_precision
 
 Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
 
@@ -38,7 +38,7 @@ class FeatureSettings(_Frozen):
     crop_size: int = Field(default=224, ge=32)
     image_size: int = Field(default=224, ge=32)
     reduced_jpeg: bool = False
-    precision: Literal[Precision, "int8"] = "float32"
+    precision: str = "float32"
     imported: str | None = Field(default=None, min_length=1)
     trained_layers: int = Field(default=0, ge=0)
 
@@ -48,6 +48,12 @@ class FeatureSettings(_Frozen):
         is_named = isinstance(values, dict) and "backbone" in values
         known = BACKBONES.get(str(values["backbone"])) if is_named else None
         return {"backbone_revision": known.revision} | values if known else values
+
+    @pydantic.model_validator(mode="after")
+    def _known_precision(self) -> Self:
+        if self.precision not in (known := runtimes_by_precision()):
+            raise ValueError(f"precision is one of {', '.join(known)}, not {self.precision!r}")
+        return self
 
     @pydantic.model_validator(mode="after")
     def _sizes_in_order(self) -> Self:
@@ -218,6 +224,11 @@ class DecodeSettings(_Frozen):
     def is_sampling(self) -> bool:
         """Whether captions are drawn at random, instead of searched for."""
         return any(value is not None for value in (self.temperature, self.top_k, self.top_p))
+
+    def changed(self, **changes: Any) -> "DecodeSettings":
+        """Return a copy with the changes that are not None."""
+        given = {key: value for key, value in changes.items() if value is not None}
+        return Settings(decode=self).override_group("decode", given).decode
 
     @pydantic.model_validator(mode="after")
     def _lengths_in_order(self) -> Self:

@@ -1,4 +1,4 @@
-"""The tables of backbones, tokenizers, decoders and metrics.
+"""The tables of backbones, tokenizers, decoders, metrics, runtimes and writers.
 
 They hold import paths, resolved on use, so that reading settings imports no TensorFlow. A stored
 run holds names alone, so opening one never imports what its files ask for.
@@ -26,6 +26,34 @@ class Checkpoint(NamedTuple):
     revision: str
     width: int
     licence: str | None = None
+
+
+class RuntimeEntry(NamedTuple):
+    """A runtime's class, and what leads to it.
+
+    Attributes:
+        precisions: Those in which it runs a run. Its class then takes the model and the extractor.
+        mark: The file that marks a folder which it opens. Its class then takes the folder.
+        convert: A function that gives an extractor's networks to it, if it is not Keras.
+    """
+
+    runtime: Target
+    precisions: tuple[str, ...] = ()
+    mark: str | None = None
+    convert: str | None = None
+
+
+class WriterEntry(NamedTuple):
+    """A writer's class, and the option of `mtsm caption` that has its name.
+
+    Attributes:
+        after_check: The class that takes its place with `--check`.
+    """
+
+    writer: Target
+    help: str
+    takes_file: bool = False
+    after_check: Target | None = None
 
 
 class Table(Mapping[str, Entry]):
@@ -66,6 +94,7 @@ class Table(Mapping[str, Entry]):
 
 _RESNET, _DINOV2 = "mtsm.vision.backbones.resnet:ResNet", "mtsm.vision.backbones.dinov2:Dinov2"
 APACHE = "Apache 2.0"
+LITERT_MANIFEST = "litert.json"
 SIGLIP = "google/siglip2-base-patch16-224"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
@@ -131,6 +160,47 @@ REWARDS = Table(
         "match": "match",
     },
 )
+RUNTIMES = Table(
+    "runtime",
+    {
+        "keras": RuntimeEntry(
+            "mtsm.runtimes.keras:KerasRuntime", ("float32", "mixed_bfloat16", "mixed_float16")
+        ),
+        "litert": RuntimeEntry(
+            "mtsm.runtimes.litert.converted_run:ConvertedRun",
+            ("int8",),
+            convert="mtsm.runtimes.litert.extractor_networks:convert_networks",
+        ),
+        "litert-folder": RuntimeEntry(
+            "mtsm.runtimes.litert.folder:LiteRtFolder", mark=LITERT_MANIFEST
+        ),
+        # Nothing leads here but `--server` and `Client`: a mistyped model must not upload photos.
+        "tf-serving": RuntimeEntry("mtsm.runtimes.tf_serving.client:TfServing"),
+    },
+)
+# In the order in which they get a result.
+WRITERS = Table(
+    "writer",
+    {
+        "sidecars": WriterEntry(
+            "mtsm.outputs.sidecars:Sidecars", "Also write dog.txt beside dog.jpg, if it has none."
+        ),
+        "csv": WriterEntry(
+            "mtsm.outputs.table:CaptionTable", "Also write a table for a spreadsheet.", True
+        ),
+        "html": WriterEntry(
+            "mtsm.outputs.gallery:Gallery",
+            "Also write a gallery that shows the attention.",
+            True,
+            after_check="mtsm.outputs.review:ReviewPage",
+        ),
+    },
+)
+
+
+def runtimes_by_precision() -> dict[str, RuntimeEntry]:
+    """Return the runtime that computes in each precision."""
+    return {name: entry for entry in RUNTIMES.built_in.values() for name in entry.precisions}
 
 
 def register_backbone(name: str, backbone: Target, *, width: int, revision: str = "main") -> None:

@@ -5,7 +5,7 @@ import logging
 import keras
 
 from mtsm.errors import SettingsError
-from mtsm.models.archive import Blueprint
+from mtsm.models.saving.archive import ModelSpec
 from mtsm.models.tuned_captioner import TunedCaptioner
 from mtsm.settings.groups import Settings
 from mtsm.vision.region_extractor import RegionExtractor
@@ -26,18 +26,18 @@ def with_backbone_layers(settings: Settings) -> Settings:
     return settings
 
 
-def tuned_blueprint(blueprint: Blueprint, settings: Settings) -> Blueprint:
-    """Return the blueprint of a new model, with the top blocks if they are to be trained."""
+def tuned_model_spec(model_spec: ModelSpec, settings: Settings) -> ModelSpec:
+    """Return the spec of a new model, with the top blocks if they are to be trained."""
     if not settings.features.trained_layers:
-        return blueprint
-    if blueprint.name not in (Blueprint.plain().name, _TUNED):
+        return model_spec
+    if model_spec.name not in (ModelSpec.plain().name, _TUNED):
         raise SettingsError(
-            f"train.backbone_layers cannot be used with a {blueprint.name}. Start from a "
+            f"train.backbone_layers cannot be used with a {model_spec.name}. Start from a "
             "run of a plain Captioner."
         )
     tuning = {"features": settings.features.model_dump()}
-    config = blueprint.config | tuning | {"rate_factor": settings.train.backbone_rate_factor}
-    return Blueprint(_TUNED, config)
+    config = model_spec.config | tuning | {"rate_factor": settings.train.backbone_rate_factor}
+    return ModelSpec(_TUNED, config)
 
 
 def check_extractor(extractor: RegionExtractor, images: int) -> None:

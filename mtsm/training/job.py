@@ -7,9 +7,9 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.errors import DatasetError, SettingsError
 from mtsm.features.extraction import extract_features, summarize
 from mtsm.features.store import FeatureStore
-from mtsm.models.archive import Blueprint
 from mtsm.models.captioner import Captioner
-from mtsm.models.training_step import Execution
+from mtsm.models.fitting.training_step import Execution
+from mtsm.models.saving.archive import ModelSpec
 from mtsm.settings.groups import Settings
 from mtsm.settings.seams import BACKBONES
 from mtsm.training.distributed.cluster import Cluster, Order
@@ -26,28 +26,28 @@ class Job(NamedTuple):
     Attributes:
         training: The whole split, which a user's reward indexes.
         usable: The images of `train` and `val` that have captions, and features in `store`.
-        blueprint: The model's class and tokenizer.
+        model_spec: The model's class and tokenizer.
     """
 
     settings: Settings
     training: Dataset
     usable: Dataset
     store: FeatureStore
-    blueprint: Blueprint
+    model_spec: ModelSpec
     reward: Reward | None
 
     def new_model(self) -> Captioner:
         """Return the model to train, with fresh weights."""
         settings = self.settings
         groups = {"settings": settings.model.model_dump(), "decoding": settings.decode.model_dump()}
-        return self.blueprint.with_config(**groups).build(settings.train.precision)
+        return self.model_spec.with_config(**groups).build(settings.train.precision)
 
-    def order(self, stage: str) -> Order:
+    def message_for_workers(self, stage: str) -> Order:
         """Return what another worker needs, beside its own copy of the data."""
         return {
             "stage": stage,
             "settings": self.settings.model_dump(),
-            "blueprint": self.blueprint,
+            "model_spec": self.model_spec,
             "fingerprint": fingerprint(self.usable, self.store),
         }
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import RunError, SettingsError
 from mtsm.features.store import FeatureStore
-from mtsm.models.archive import Blueprint
+from mtsm.models.saving.archive import ModelSpec
 from mtsm.runs.card import write_card
 from mtsm.runs.folder import Record, RunFolder
 from mtsm.settings.groups import Settings
@@ -89,7 +89,7 @@ def run_plan(plan: Plan, cluster: Cluster, progress: bool) -> list[Record]:
         wanted, width = captioned_splits(request.dataset), settings.model.feature_width
         usable = with_features(wanted, plan.extractor, plan.store, width, progress)
         training = request.dataset.split("train")
-        job = Job(settings, training, usable, plan.store, plan.blueprint, request.reward)
+        job = Job(settings, training, usable, plan.store, plan.model_spec, request.reward)
 
         if not run.before_scst.exists():
             if plan.start is not None and not settings.train.epochs:
@@ -128,8 +128,8 @@ def _ordered_job(request: Request, progress: bool, order: Order) -> Job:
     store.refresh()  # The chief may just have filled it.
     wanted, extractor = captioned_splits(request.dataset), RegionExtractor(settings.features)
     usable = with_features(wanted, extractor, store, settings.model.feature_width, progress)
-    training, blueprint = request.dataset.split("train"), Blueprint(*order["blueprint"])
-    return Job(settings, training, usable, store, blueprint, request.reward)
+    training, model_spec = request.dataset.split("train"), ModelSpec(*order["model_spec"])
+    return Job(settings, training, usable, store, model_spec, request.reward)
 
 
 @contextlib.contextmanager

@@ -12,8 +12,8 @@ from typing import Any
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import SettingsError
 from mtsm.features.store import FeatureStore, stored_settings
-from mtsm.models.archive import Blueprint
 from mtsm.models.captioner import Captioner
+from mtsm.models.saving.archive import ModelSpec
 from mtsm.runs.folder import RunFolder
 from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import Settings
@@ -21,7 +21,7 @@ from mtsm.settings.rewards import CUSTOM_REWARD
 from mtsm.text.tokenizer import build_tokenizer
 from mtsm.training import resuming
 from mtsm.training.adapting import adapt
-from mtsm.training.backbone_tuning import check_extractor, tuned_blueprint, with_backbone_layers
+from mtsm.training.backbone_tuning import check_extractor, tuned_model_spec, with_backbone_layers
 from mtsm.training.fine_tuning import starting_model
 from mtsm.training.job import captioned_splits
 from mtsm.training.stages.rewards import Reward, reward_name
@@ -55,7 +55,7 @@ class Plan:
         adapted: The original value of each setting that was adapted.
         origin: The run that this one starts from.
         start: That run's model, unless there is a checkpoint to resume from.
-        blueprint: The class and the tokenizer of the model to train.
+        model_spec: The class and the tokenizer of the model to train.
     """
 
     request: Request
@@ -63,7 +63,7 @@ class Plan:
     adapted: dict[str, Any]
     origin: RunFolder | None
     start: Captioner | None
-    blueprint: Blueprint
+    model_spec: ModelSpec
     extractor: RegionExtractor
     store: FeatureStore
 
@@ -100,17 +100,17 @@ def make_plan(request: Request) -> Plan:
         )
     resuming.check_folder(run, settings, request.resume)
 
-    stored = resuming.stored_blueprint(run)
+    stored = resuming.stored_model_spec(run)
     start = starting_model(run, origin, settings, is_needed=stored is None)
-    blueprint = stored or tuned_blueprint(
-        _new_blueprint(dataset.split("train"), settings, start), settings
+    model_spec = stored or tuned_model_spec(
+        _new_model_spec(dataset.split("train"), settings, start), settings
     )
     source = run if stored else origin
     weights = source.read_extractor_weights() if source else None
     extractor = RegionExtractor(settings.features, changed_weights=weights)
     check_extractor(extractor, len(captioned_splits(dataset)))
     store = FeatureStore.open(features, extractor.store_settings())
-    return Plan(request, settings, adapted, origin, start, blueprint, extractor, store)
+    return Plan(request, settings, adapted, origin, start, model_spec, extractor, store)
 
 
 def _for_reward(settings: Settings, reward: Reward | None) -> Settings:
@@ -139,16 +139,16 @@ def _for_imported(
     return settings.override(changes), store
 
 
-def _new_blueprint(training: Dataset, settings: Settings, start: Captioner | None) -> Blueprint:
+def _new_model_spec(training: Dataset, settings: Settings, start: Captioner | None) -> ModelSpec:
     if start is None:
         tokenizer = build_tokenizer(training.captions, settings.text)
-        return Blueprint.plain().with_config(vocabulary=tokenizer.get_config())
+        return ModelSpec.plain().with_config(vocabulary=tokenizer.get_config())
     tokenizer = start.vocabulary.extended(training.captions, settings.text)
     added = len(tokenizer) - len(start.vocabulary)
     if not settings.train.epochs:
         if added:
             logger.warning("SCST alone cannot learn the %d new words. Give --epochs too.", added)
-        return Blueprint.of(start)
+        return ModelSpec.of(start)
     if added:
         logger.info(f"Adding {added:,} new words to the {len(start.vocabulary.words):,} known.")
-    return Blueprint.of(start).with_config(vocabulary=tokenizer.get_config())
+    return ModelSpec.of(start).with_config(vocabulary=tokenizer.get_config())

@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import ImageError, RunError, SettingsError
 from mtsm.features.store import FeatureStore, stored_settings
-from mtsm.models.archive import Blueprint
+from mtsm.models.saving.archive import ModelSpec
 from mtsm.runs.checkpoints import Checkpoints
 from mtsm.runs.folder import CROSS_ENTROPY, SCST, RunFolder
 from mtsm.runs.manifest import Manifest, TrainingData
@@ -112,11 +112,11 @@ def check_data(run: RunFolder, manifest: Manifest) -> None:
         )
 
 
-def stored_blueprint(run: RunFolder) -> Blueprint | None:
+def stored_model_spec(run: RunFolder) -> ModelSpec | None:
     """Return the class and the tokenizer of the state to resume from, if there is one."""
     if run.before_scst.exists():
-        return Blueprint.of(RunFolder(run.before_scst).read_model())
+        return ModelSpec.of(RunFolder(run.before_scst).read_model())
     checkpoints = Checkpoints(run.checkpoints)
-    if blueprint := checkpoints.read_blueprint():
-        return blueprint
-    return Blueprint.of(run.read_model()) if checkpoints.has_format_1() else None
+    if model_spec := checkpoints.read_model_spec():
+        return model_spec
+    return ModelSpec.of(run.read_model()) if checkpoints.has_format_1() else None

@@ -3,8 +3,11 @@
 import importlib.metadata
 import logging
 import os
+import sys
 from pathlib import Path
 from typing import Any
+
+from mtsm.utils.stderr import stderr_silenced
 
 _DRIVERS_GPUS = Path("/proc/driver/nvidia/gpus")
 _WSL_DRIVER = Path("/usr/lib/wsl/lib/libcuda.so")
@@ -25,7 +28,7 @@ def log_devices() -> None:
     if gpus:
         return
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not is_hidden and (any(_DRIVERS_GPUS.glob("*")) or _WSL_DRIVER.exists()):
+    if not is_hidden and _has_nvidia_gpu():
         logger.warning(
             "This machine has an NVIDIA GPU, but TensorFlow cannot use it, so the CPU does the "
             'work. Install the extra `gpu` (pip install ".[gpu]" in a clone). With '
@@ -33,6 +36,17 @@ def log_devices() -> None:
         )
     else:
         logger.info("Running on the CPU.")
+
+
+def skip_cuda_error() -> None:
+    """Without a driver, let an imported TensorFlow look for GPUs now, and fail in silence."""
+    if not _has_nvidia_gpu():
+        with stderr_silenced():
+            sys.modules["tensorflow"].config.list_physical_devices()
+
+
+def _has_nvidia_gpu() -> bool:
+    return any(_DRIVERS_GPUS.glob("*")) or _WSL_DRIVER.exists()
 
 
 def _log_gpu(index: int, details: dict[str, Any]) -> None:

@@ -47,7 +47,7 @@ class Detr(keras.layers.Layer):
         self.num_classes, self.num_queries = num_classes, num_queries
         self.width, self.num_heads, self.inner_width = width, num_heads, inner_width
         sizes, policy = (width, num_heads, inner_width), self.dtype_policy
-        self.projection = _dense(backbone.widths[-1], width, policy)
+        self.projection = _dense(backbone.width, width, policy)
         self.encoder = [DetrBlock(*sizes, False, dtype=policy) for _ in range(encoder_layers)]
         self.decoder = [DetrBlock(*sizes, True, dtype=policy) for _ in range(decoder_layers)]
         self.norm = layer_norm(width, policy, rank=3)

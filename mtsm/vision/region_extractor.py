@@ -2,24 +2,24 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import ImageError, SettingsError
-from mtsm.images.loading import ImageSource, as_sources, file_or_pixels, load_image, size_in_memory
-from mtsm.litert.network import map_sharing_cores
+from mtsm.images.loading import ImageSource, as_sources, file_of, load_image, size_in_memory
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.presets import get_preset
+from mtsm.settings.seams import resolve, runtimes_by_precision
+from mtsm.utils.cores import map_sharing_cores
 from mtsm.utils.iteration import chunked
 from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import load_backbone
 from mtsm.vision.batching import BATCHES_AT_ONCE, batch_indices
 from mtsm.vision.changed_weights import ChangedWeights
 from mtsm.vision.detr_weights import load_detr
-from mtsm.vision.int8 import Int8Backbone, Int8Detector
 from mtsm.vision.layout import (
     GRID_CELL_ID,
     WHOLE_IMAGE_ID,
@@ -87,10 +87,10 @@ class RegionExtractor(keras.layers.Layer):
                 "mtsm lacks the network that made them, so it cannot take raw images. Import "
                 "their features, and use `mtsm evaluate --features`; or train on images."
             )
-        networks, is_int8 = {}, self.settings.precision == "int8"
-        precision = "float32" if is_int8 else self.settings.precision
-        if is_int8 and self.trainable:
-            raise SettingsError("An extractor in int8 has no gradients. Train one in float32.")
+        networks, precision = {}, self.settings.precision
+        if (convert := runtimes_by_precision()[precision].convert) and self.trainable:
+            raise SettingsError(f"An extractor in {precision} has no gradients. Train in float32.")
+        precision = "float32" if convert else precision
         if self.settings.boxes:
             self.detector = networks["detector"] = load_detr(self._detector_files, precision)
         self.backbone = networks["backbone"] = load_backbone(self._backbone_files, precision)
@@ -100,8 +100,10 @@ class RegionExtractor(keras.layers.Layer):
         for network in networks.values():
             network.trainable = self.trainable
         self._changes.watch(networks)
-        if is_int8:
-            self._convert_networks()
+        if convert:
+            sides = [self._whole_patches(getattr(self.settings, name)) for name in self._size_names]
+            for name, x in resolve(convert)(networks, sides, self.settings.trained_layers).items():
+                setattr(self, name, x)
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         if self.settings.boxes:
@@ -125,7 +127,7 @@ class RegionExtractor(keras.layers.Layer):
         settings = self.settings
         if settings.trained_layers:  # The model has the top blocks, and pools their output.
             pixels = self.backbone.normalize(self._square(images))
-            return self.backbone.lower(pixels, settings.trained_layers)
+            return self.backbone.frozen_blocks(pixels, settings.trained_layers)
         boxes, labels = regions["boxes"], regions["labels"]
         is_real = tf.sequence_mask(regions["num_regions"], tf.shape(labels)[1])
         is_box = is_real & (labels >= 0)
@@ -144,8 +146,8 @@ class RegionExtractor(keras.layers.Layer):
         # The batches' threads decode the files, unless DETR's batches need their sizes first, or
         # an iterator may replace one file with the next.
         can_wait = isinstance(images, Sequence) and not self.settings.boxes
-        load = file_or_pixels if can_wait else load_image
-        loaded = (load(source, self.settings.decoded_side) for source in as_sources(images))
+        side = self.settings.decoded_side
+        loaded = (x if can_wait and file_of(x) else load_image(x, side) for x in as_sources(images))
         results = []
         for group in chunked(loaded, IMAGES_AT_ONCE, size_in_memory):
             results += self._extract_group(group)
@@ -209,13 +211,6 @@ class RegionExtractor(keras.layers.Layer):
         """The settings that give the sides of the backbone's inputs."""
         has_crops = self.settings.boxes and self.settings.box_features == "crops"
         return ["image_size", "crop_size"][: 1 + has_crops]
-
-    def _convert_networks(self) -> None:
-        settings = self.settings
-        sides = [self._whole_patches(getattr(settings, name)) for name in self._size_names]
-        if settings.boxes:
-            self.detector = cast(Any, Int8Detector(self.detector))
-        self.backbone = cast(Any, Int8Backbone(self.backbone, sides, settings.trained_layers))
 
     def _check_sizes(self) -> None:
         settings, size = self.settings, self.backbone.image_size

@@ -42,7 +42,7 @@ class TopBlocks(keras.layers.Layer):
         self._shared = types.SimpleNamespace(backbone=backbone)
         self.changes = [
             self.add_weight(weight.shape, "zeros", autocast=False)
-            for weight in backbone.upper_weights(settings.trained_layers)
+            for weight in backbone.trainable_block_weights(settings.trained_layers)
         ]
         self.side = token_layout(settings, backbone).grid
         self.num_tokens = backbone.class_tokens + self.side**2
@@ -54,10 +54,10 @@ class TopBlocks(keras.layers.Layer):
         # Padding for XLA may follow the tokens. Too few of them fail here.
         shape = ops.shape(tokens)[0], self.num_tokens, backbone.width
         tokens = ops.reshape(ops.cast(tokens[:, : self.num_tokens], "float32"), shape)
-        pairs = zip(backbone.upper_weights(top), self.changes, strict=True)
+        pairs = zip(backbone.trainable_block_weights(top), self.changes, strict=True)
         values = [(weight, weight.value + self.rate_factor * change) for weight, change in pairs]
         with keras.StatelessScope(values):
-            tokens = backbone.upper(tokens, top)
+            tokens = backbone.trainable_blocks(tokens, top)
         return self._pooled(*backbone.describe_tokens(tokens, self.side, self.side))
 
     def spread(self, weights: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import mtsm
-from mtsm.datasets.results import read_results
+from mtsm.datasets.formats.results import read_results
 from mtsm.metrics.metric import metric_names
 from tests.helpers import COLOURS, call, json_lines, noise_image
 
@@ -63,6 +63,8 @@ def test_caption_keeps_input_order_past_bad_images(trained_run, colours, tmp_pat
     assert [set(lines[index]) for index in (1, 2, 4)] == [{"image", "error"}] * 3
     assert [lines[index]["caption"].split()[1] for index in (0, 3)] == ["blue", "green"]
     assert lines[0]["score"] < 0
+    assert list(lines[0]) == ["caption", "image", "score", "truncated", "regions"]
+    assert all(round(x, 4) == x for region in lines[0]["regions"] for x in region["box"])
     assert lines[0]["regions"][0] == {"box": [0, 0, 1, 1], "label": "whole image", "probability": 1}
 
 
@@ -74,7 +76,7 @@ def test_an_image_alone_is_not_traced_and_gets_the_same_caption(trained_run, col
     assert alone["caption"] == together["caption"]
     assert alone["score"] == pytest.approx(together["score"], abs=1e-3)
     for own, theirs in zip(alone["regions"], together["regions"], strict=True):
-        assert own["box"] == pytest.approx(theirs["box"], abs=1e-5)
+        assert own["box"] == pytest.approx(theirs["box"], abs=2e-4)
 
 
 def test_caption_takes_decoding_settings(trained_run, colours):

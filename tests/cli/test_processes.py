@@ -68,6 +68,14 @@ def test_keras_alone_loads_a_runs_model(trained_run):
     assert "'wall'" in python("-c", script, cwd=trained_run).stdout
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("imports", ["mtsm", "keras, mtsm"])
+def test_python_logs_no_cuda_error_without_a_gpu(imports, tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    script = f"import {imports}; import keras; keras.ops.ones(2) + 1"
+    assert "cuInit" not in python("-c", script, cwd=tmp_path).stderr
+
+
 def test_every_public_name_resolves():
     assert all(getattr(mtsm, name) is not None for name in mtsm.__all__)
 

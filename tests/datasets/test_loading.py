@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mtsm
-from mtsm.datasets.splits import seeded_splits, split_in_name
+from mtsm.datasets.splits.assignment import seeded_splits, split_in_name
 from mtsm.errors import DatasetError
 from mtsm.images.loading import load_image
 from tests.helpers import rows_of, write_files

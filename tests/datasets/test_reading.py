@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mtsm
-from mtsm.datasets import json_files, reading
+from mtsm.datasets import reading
+from mtsm.datasets.formats import json_files
 from mtsm.errors import DatasetError
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import mtsm
 from mtsm.errors import RunError, ScoringError, SettingsError
-from mtsm.models.bucketing import bucketed
+from mtsm.models.fitting.bucketing import bucketed
 from mtsm.settings import seams
 from mtsm.training.fine_tuning import copy_weights
 from tests.helpers import (

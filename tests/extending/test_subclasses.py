@@ -147,7 +147,7 @@ def test_an_unregistered_subclass_is_saved_only_if_it_is_the_same_model(my_parts
     class Unregistered(my_parts.Adapted):
         pass
 
-    class Flat(mtsm.Captioner):
+    class WithALayer(mtsm.Captioner):
         def __init__(self, *args, **kwargs):
             super().__init__(*args, **kwargs)
             self.geometry = keras.layers.Lambda(lambda boxes: tf.zeros((1, 1, 1, 64)))
@@ -157,7 +157,7 @@ def test_an_unregistered_subclass_is_saved_only_if_it_is_the_same_model(my_parts
             return 2 * inputs["features"]
 
     mtsm.save(mtsm.ImageCaptioner(IMPORTED, made_from(Logging)), tmp_path)
-    for changed in Unregistered, Flat, Doubled:
+    for changed in Unregistered, WithALayer, Doubled:
         with pytest.raises(ModelError, match="register_keras_serializable"):
             mtsm.save(mtsm.ImageCaptioner(IMPORTED, made_from(changed)), tmp_path)
     with pytest.raises(ModelError, match="plain values"):

@@ -137,14 +137,16 @@ def tiff(values, **options):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("brightest", [40, 255])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_fewer_bits_in_a_16_bit_file_give_the_same_picture(bits, channels):
-    deep = PIXELS[..., :channels].astype("uint16") << (bits - 8)
+def test_16_bits_look_as_in_a_viewer_however_dark_and_with_a_hot_pixel(brightest, channels):
+    dark = PIXELS[..., :channels] // 4
+    dark[0, 0] = brightest
+    deep = dark.astype("uint16") * 257
     opaque = np.dstack([deep, np.full(deep.shape[:2], 65535, "uint16")])
     tiffs = [tiff(deep.squeeze(), **x) for x in ({}, {"byteorder": ">"}, {"compression": "zlib"})]
     for source in deep, png_of_16_bits(deep), png_of_16_bits(opaque), *tiffs:
-        assert (load_image(source) == PIXELS[..., :channels]).all()
+        assert (load_image(source) == dark).all()
 
 
 @pytest.mark.parametrize(

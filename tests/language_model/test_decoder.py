@@ -4,10 +4,17 @@ import numpy as np
 import pytest
 
 import mtsm
+from mtsm.decoding.beam_search import beam_search
 from mtsm.errors import SettingsError
-from mtsm.models.image_captioner import caption_regions
 from mtsm.text.subwords import Subwords
-from tests.helpers import log_softmax, random_inputs, randomize, regions_of, tiny_model
+from tests.helpers import (
+    caption_regions,
+    log_softmax,
+    random_inputs,
+    randomize,
+    regions_of,
+    tiny_model,
+)
 from tests.tiny_smolvlm import WIDTH
 
 INPUTS = random_inputs(0, width=WIDTH)
@@ -48,7 +55,7 @@ def test_a_prompt_turns_the_adapters_off_unless_they_are_asked_for(model, lm_set
     assert np.abs(scores - uncached_scores(base, INPUTS, token_ids)).max() > 0.1
     adapted = model.generate(INPUTS, **options, adapter_scale=1).scores
     assert np.abs(adapted - scores).max() > 0.1
-    assert model._search.experimental_get_tracing_count() == 1
+    assert model._graph(beam_search, False).experimental_get_tracing_count() == 1
 
 
 def test_geometry_starts_with_no_effect_and_then_has_one(model, lm_settings):

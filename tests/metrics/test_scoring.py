@@ -9,7 +9,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 import mtsm
-from mtsm.datasets.results import read_reference_records, read_results
+from mtsm.datasets.formats.results import read_reference_records, read_results
 from mtsm.errors import DatasetError
 from mtsm.metrics import java, tokenizer
 

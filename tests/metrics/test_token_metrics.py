@@ -8,7 +8,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from mtsm.datasets.results import read_reference_records, read_results
+from mtsm.datasets.formats.results import read_reference_records, read_results
 from mtsm.metrics.references import References
 from mtsm.metrics.token_metrics import bleu_4, cider_d, rouge_l
 from mtsm.metrics.tokenizer import tokenize

@@ -9,10 +9,17 @@ import mtsm
 from mtsm.decoding.beam_search import beam_search
 from mtsm.decoding.constraints import Limits
 from mtsm.errors import SettingsError
-from mtsm.models.image_captioner import caption_regions
 from mtsm.text.prefixes import encode_prefixes, spell
 from mtsm.text.subwords import Subwords
-from tests.helpers import call, json_lines, random_inputs, regions_of, tiny_model, uncached_scores
+from tests.helpers import (
+    call,
+    caption_regions,
+    json_lines,
+    random_inputs,
+    regions_of,
+    tiny_model,
+    uncached_scores,
+)
 
 INPUTS = random_inputs(0)
 

@@ -9,10 +9,10 @@ import pytest
 import tensorflow as tf
 
 import mtsm
-from mtsm.models.image_captioner import caption_regions
 from tests import numpy_reference
 from tests.helpers import (
     FEATURE_WIDTH,
+    caption_regions,
     random_inputs,
     regions_of,
     soak,
@@ -134,10 +134,12 @@ def test_the_fc_presets_are_table_2_of_the_paper(preset, layers, stem, decoder):
     def widths(layer):
         return [64 * weight.shape[1] for weight in layer.weights if weight.name == "kernel"]
 
-    assert sorted(widths(model.stem)) == sorted(stem)
-    assert [widths(block.mixer) for block in model.encoder[1:]] == [[512]] * (layers - 1)
-    assert [sorted(widths(block.mixer)) for block in model.decoder] == [sorted(decoder)] * layers
-    assert [block.linked for block in model.decoder] == [False] * (layers - 3) + [True] * 3
+    assert sorted(widths(model.encoder.stem)) == sorted(stem)
+    assert [widths(block.mixer) for block in model.encoder.blocks[1:]] == [[512]] * (layers - 1)
+    assert [sorted(widths(block.mixer)) for block in model.decoder.blocks] == [
+        sorted(decoder)
+    ] * layers
+    assert [block.linked for block in model.decoder.blocks] == [False] * (layers - 3) + [True] * 3
 
 
 def test_fc4_has_about_70_percent_more_parameters_than_fc_sa():

@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 from pathlib import Path
@@ -7,16 +6,8 @@ from unittest import mock
 import pytest
 
 import mtsm
-from mtsm.errors import ImageError
-from mtsm.models.caption import Candidate
 from mtsm.report.curves import draw_curves
-from mtsm.report.spreadsheet import write_csv
 from tests.helpers import call, rows_of, write_files
-
-
-def read_csv(path):
-    with Path(path).open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))
 
 
 def test_a_report_shows_the_runs_own_validation_split_and_needs_no_data(trained_run):
@@ -24,7 +15,7 @@ def test_a_report_shows_the_runs_own_validation_split_and_needs_no_data(trained_
     assert call("report", "run").stdout == "run/report.html\n"
     assert "On 3 val images" in run.report.read_text()
 
-    manifest = run.read_manifest()
+    manifest = json.loads(run.manifest.read_text())
     manifest["data"]["dataset"] = "moved"
     run.manifest.write_text(json.dumps(manifest))
     assert "left as it was" in call("report", "run", status=1).stderr
@@ -73,49 +64,12 @@ def test_curves_count_on_through_scst_and_leave_out_its_surrogate_loss(monkeypat
     }
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "＝1"])
-def test_what_a_spreadsheet_would_run_stays_text(text):
-    caption = mtsm.Caption(text, -1.5, None, (Candidate(text, -1.5),))
-    write_csv([(text, caption), ('é,"\n\udcff', ImageError(text))], Path("c.csv"))
-    assert read_csv("c.csv")[1:] == [
-        [f"'{text}", f"'{text}", -1.5, ""],
-        ['é,"\n\ufffd', "", "", f"'{text}"],
-    ]
-
-
-def test_caption_writes_what_it_prints_as_a_table(trained_run, colours):
-    options = ["--model", trained_run, "-n", 2, "--csv", "c.csv"]
-    printed = call("caption", colours[0].path, "none.jpg", *options, status=1).stdout.splitlines()
-    header, *rows, bad = read_csv("c.csv")
-    assert header == ["image", "caption", "score", "error"]
-    assert [f"{name}\t{text}\t{score:.3f}" for name, text, score, _ in rows] == printed
-    assert bad == ["none.jpg", "", "", "none.jpg does not exist."]
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        (["--html", "a.png"], "not mtsm's to replace"),
-        (["--csv", "captions.csv"], "not mtsm's to replace"),
-        (["--csv", "captions.csv/out.csv"], "Cannot write"),
-        (["--csv", "out", "--html", "out"], "two files"),
-    ],
-)
-def test_a_users_file_is_not_replaced(options, message, trained_run, colours):
-    files = {"a.png": colours[0].path.read_bytes(), "captions.csv": b"image,caption\na.png,Mine"}
-    write_files(Path(), files)
-    result = call("caption", "a.png", "--model", trained_run, *options, status=2)
-    assert message in result.stderr
-    assert not result.stdout
-    assert {path.name: path.read_bytes() for path in Path().iterdir()} == files
-
-
 def test_a_named_data_set_is_split_as_the_run_that_was_trained_on_it_did(trained_run, colours):
     rows = [f"{one.path},A wall,{index // 2}\n" for index, one in enumerate(colours)]
     table = write_files(Path(), {"t.csv": "image,caption,article\n" + "".join(rows)}) / "t.csv"
     tuned = mtsm.RunFolder(shutil.copytree(trained_run, "tuned"))
     data = {"dataset": str(table.absolute()), "options": {"group_column": "article"}}
-    tuned.manifest.write_text(json.dumps(tuned.read_manifest() | {"data": data}))
+    tuned.manifest.write_text(json.dumps(json.loads(tuned.manifest.read_text()) | {"data": data}))
     with mock.patch.object(mtsm, "write_report") as write:
         call("report", trained_run, "tuned", "--dataset", table)
     grouped, plain = (mtsm.load_dataset(table, **x).split("val") for x in (data["options"], {}))

@@ -12,7 +12,7 @@ from selenium.webdriver import ActionChains, Keys
 
 import mtsm
 from mtsm.errors import ImageError
-from mtsm.models.caption import Attention
+from mtsm.inference.caption import Attention
 from tests.helpers import call, encoded, tiny_model
 
 MARKUP = "<img src=x onerror=document.title=1>\"'&amp;{{7*7}}$x^$"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import mtsm
 from mtsm.runs.card import write_card
+from mtsm.runs.manifest import Manifest
 from mtsm.runs.selection import kept_epoch
 
 
@@ -21,7 +22,7 @@ def test_a_trained_run_has_its_data_scores_and_settings(trained_run, colours_fol
 def test_it_names_the_licences_and_the_shipped_model_that_it_descends_from(tmp_path, colours):
     first, second = (mtsm.RunFolder(tmp_path / name) for name in ("first", "second"))
     for run, origin in (first, "general"), (second, str(first.path)):
-        run.write_manifest(mtsm.get_preset("mtsm").model_dump(), **{"from": origin})
+        run.save_manifest(Manifest(settings=mtsm.get_preset("mtsm"), origin=origin))
     write_card(second, dataclasses.replace(colours, source=Path("<b>[a](b)|.csv")))
     card = second.card.read_text()
     assert card.count("| Apache 2.0 |") == 2

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import mtsm
-from mtsm.models.image_captioner import caption_regions
-from tests.helpers import call, json_lines, random_inputs, randomize
+from tests.helpers import call, caption_regions, json_lines, random_inputs, randomize
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -49,6 +48,7 @@ def test_the_run_goes_on_as_it_would_have(stored):
 
 
 def test_keras_alone_loads_the_model_and_its_checkpoints(stored):
+    assert mtsm.EpochDecay  # As `import keras, mtsm` does, this registers the schedules.
     expected = mtsm.load("run").model
     np.testing.assert_equal(
         keras.saving.load_model("run/model.keras").get_weights(), expected.get_weights()

@@ -12,7 +12,7 @@ from google.protobuf import (
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import mtsm
-from mtsm.serving.protocol import DEFAULT_FOLDER
+from mtsm.runtimes.tf_serving.protocol import DEFAULT_FOLDER
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "saved_models"
@@ -57,7 +57,7 @@ def parse():
 def test_the_model_is_where_export_and_the_client_expect_it():
     text = (FOLDER / "models.config").read_text()
     (model,) = text_format.Parse(text, ModelServerConfig()).model_config_list.config
-    assert mtsm.Client("127.0.0.1").url.endswith(f"/v1/models/{model.name}:predict")
+    assert mtsm.Client("127.0.0.1").runtime.url.endswith(f"/v1/models/{model.name}:predict")
     assert FOLDER / Path(model.base_path).relative_to("/models") == ROOT / DEFAULT_FOLDER
 
     rollback = text.partition("in its place: ")[2].partition("\n")[0]
@@ -68,7 +68,7 @@ def test_the_model_is_where_export_and_the_client_expect_it():
 
 
 def test_batching_takes_the_clients_requests_and_monitoring_is_on(parse):
-    assert parse("batching").max_batch_size.value >= mtsm.Client("127.0.0.1").batch_size
+    assert parse("batching").max_batch_size.value >= mtsm.Client("127.0.0.1").runtime.batch_size
     assert parse("batching").pad_variable_length_inputs
     assert parse("monitoring").prometheus_config.enable
 

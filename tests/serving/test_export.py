@@ -124,7 +124,7 @@ def test_what_cannot_be_served_is_refused_and_leaves_nothing(captioner, exported
     with pytest.raises(ExportError, match="holds a SavedModel"):
         mtsm.export(captioner, exported)
     model = helpers.tiny_model("fc0", decoder_layers=1)
-    model.embedding.bias.assign(np.full(10, np.nan))
+    model.decoder.embedding.bias.assign(np.full(10, np.nan))
     with pytest.raises(ExportError, match="not finite"):
         mtsm.export(mtsm.ImageCaptioner(imported(), model), tmp_path, max_length=3)
     assert not list(tmp_path.iterdir())

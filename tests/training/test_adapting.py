@@ -1,6 +1,7 @@
 import pytest
 
 import mtsm
+from mtsm.runs.manifest import Manifest
 from mtsm.training.adapting import adapt
 from tests.helpers import dataset_of
 
@@ -10,8 +11,8 @@ SMALL = mtsm.get_preset("mtsm-small")
 def run_on(dataset, folder, chosen=()):
     settings, adapted = adapt(SMALL, dataset, chosen)
     run = mtsm.RunFolder(folder)
-    run.write_manifest(
-        settings.model_dump(), data={"dataset": str(dataset.source)}, adapted=adapted
+    run.save_manifest(
+        Manifest(settings=settings, data={"dataset": dataset.source}, adapted=adapted)
     )
     return run
 
@@ -50,5 +51,6 @@ def test_a_vocabulary_that_is_handed_on_keeps_its_kind_of_token(tmp_path, caplog
 
 def test_another_file_in_the_folder_is_not_the_runs_data(tmp_path):
     run = mtsm.RunFolder(tmp_path / "run")
-    run.write_manifest({}, data={"dataset": str(tmp_path), "caption_files": [f"{tmp_path}/a.csv"]})
+    data = {"dataset": tmp_path, "caption_files": [tmp_path / "a.csv"]}
+    run.save_manifest(Manifest(settings=SMALL, data=data))
     assert [run.was_trained_on(tmp_path / name) for name in ("", "a.csv", "b.csv")] == [1, 1, 0]

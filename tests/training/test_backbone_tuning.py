@@ -42,7 +42,7 @@ def test_it_is_the_plain_model_on_a_backbone_with_the_changed_weights(
     whole, lower = (mtsm.RegionExtractor(one.features) for one in (frozen, settings))
     whole.build()
     for weight, change in zip(
-        whole.backbone.upper_weights(1), tuned.top_blocks.weights, strict=True
+        whole.backbone.trainable_block_weights(1), tuned.top_blocks.weights, strict=True
     ):
         weight.assign_add(0.1 * change)
 

@@ -136,6 +136,6 @@ def test_a_tiny_model_climbs_a_known_reward(baseline, dtype, colours, store):
 @pytest.mark.slow
 def test_weights_that_are_not_finite_give_a_loss_that_is_not(colours, store):
     model = tiny_model(decoder_layers=1)
-    model.embedding.bias.assign(np.full(len(model.vocabulary), np.nan))
+    model.decoder.embedding.bias.assign(np.full(len(model.vocabulary), np.nan))
     trainer = mtsm.SelfCriticalTrainer(model, colours, store)
     assert np.isnan(trainer.train_step(IMAGES, [1, 2])["loss"])

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import mtsm
-from mtsm.models.token_loss import token_loss
-from mtsm.models.training_step import Execution
+from mtsm.models.fitting.token_loss import token_loss
+from mtsm.models.fitting.training_step import Execution
 from mtsm.training.engine.step import ReplicatedStep
 from tests.helpers import random_inputs, tiny_model
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import mtsm
-from mtsm.models.training_step import Execution, Objective, random_state
+from mtsm.models.fitting.training_step import Execution, Objective, random_state
 from mtsm.training.engine.step import ReplicatedStep
 
 cpu = tf.config.list_physical_devices("CPU")[0]
@@ -46,9 +46,13 @@ with strategy.scope():
 
 def masks(batch):
     replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-    kept = model.dropout(tf.ones(20), training=True) > 0
+    kept = model.encoder.dropout(tf.ones(20), training=True) > 0
     code = tf.reduce_sum(tf.where(kept, 2.0 ** tf.range(20.0), 0)) * tf.one_hot(replica, 2)
-    return {"loss": tf.reduce_sum(model.embedding.bias), "first": code[0], "second": code[1]}
+    return {
+        "loss": tf.reduce_sum(model.decoder.embedding.bias),
+        "first": code[0],
+        "second": code[1],
+    }
 
 
 before = random_state(model)[0].numpy()

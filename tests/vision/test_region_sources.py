@@ -11,7 +11,7 @@ from PIL import Image
 
 import mtsm
 from mtsm.errors import WeightsError
-from mtsm.vision import precision
+from mtsm.runtimes import precision
 from mtsm.vision.pooling import pool_boxes
 from mtsm.vision.preprocessing import crop_pixels, square_images
 from tests.helpers import imagenet_normalized, noise_image

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mtsm.evaluation.matching import default_matcher
+from mtsm.inference.matching import default_matcher
 from tests import tiny_siglip
 from tools.parity import Parity
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from mtsm.datasets.read_options import NO_COLUMN, ReadOptions
-from mtsm.datasets.splits import canonical_split
+from mtsm.datasets.splits.assignment import canonical_split
 from mtsm.datasets.tables.cells import value_in
 from mtsm.datasets.tables.language import is_code, is_machine_text, is_mostly, is_sentence
 from mtsm.datasets.tables.table import (

@@ -32,8 +32,8 @@ _NAME_THEN_TEXT = re.compile(
 logger = logging.getLogger(__name__)
 
 
-def read(text: str, path: Path, options: ReadOptions) -> Table:
-    """Return the table, using the separator that best splits rows into an image and other cells."""
+def find_separator(text: str, options: ReadOptions) -> tuple[list[str], str]:
+    """Return the lines, and the separator that best splits them into an image and other cells."""
     lines, separator, given = text.split("\n"), options.separator, options.column_names
     if hint := _EXCEL_SEP_HINT.fullmatch(lines[0]):
         lines[0], separator = "", separator or hint[1]
@@ -51,7 +51,12 @@ def read(text: str, path: Path, options: ReadOptions) -> Table:
             len(split),
         )
 
-    separator = separator or max(_SEPARATORS, key=fit)
+    return lines, separator or max(_SEPARATORS, key=fit)
+
+
+def read(text: str, path: Path, options: ReadOptions) -> Table:
+    """Return the table."""
+    (lines, separator), given = find_separator(text, options), options.column_names
     full_separator = None if separator == " " else separator + " " * _is_spaced(lines, separator)
     table = with_header(str(path), "line", list(_rows(lines, separator)), given, full_separator)
     if too_wide := next((row for row in table.rows if len(row.cells) > _MAX_COLUMNS), None):

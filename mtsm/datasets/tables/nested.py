@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from mtsm.datasets.flags import is_flag_name, is_flagged
+from mtsm.datasets.formats.unusable_captions import is_flag_name, is_flagged
 from mtsm.datasets.tables.table import CAPTION_NAMES, LANGUAGE_NAMES, best_named, is_caption_name
 
 

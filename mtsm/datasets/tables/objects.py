@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from mtsm.datasets.flags import warn_of_flagged
-from mtsm.datasets.json_files import each_pair
+from mtsm.datasets.formats.json_files import each_pair
+from mtsm.datasets.formats.unusable_captions import warn_of_flagged
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import int_if_integral
-from mtsm.datasets.splits import canonical_split
+from mtsm.datasets.splits.assignment import canonical_split
 from mtsm.datasets.tables.chats import read_chat
 from mtsm.datasets.tables.nested import Flattener, is_nested
 from mtsm.datasets.tables.table import (

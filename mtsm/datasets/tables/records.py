@@ -5,9 +5,9 @@ import re
 import unicodedata
 
 from mtsm.datasets.dataset import Record
-from mtsm.datasets.flags import is_flag_name, is_flagged, warn_of_flagged
+from mtsm.datasets.formats.unusable_captions import is_flag_name, is_flagged, warn_of_flagged
 from mtsm.datasets.read_options import ReadOptions
-from mtsm.datasets.splits import canonical_split
+from mtsm.datasets.splits.assignment import canonical_split
 from mtsm.datasets.tables.cells import captions_in, is_broken_list, lists_in, name_in, value_in
 from mtsm.datasets.tables.columns import Columns, choose_columns, column_title, has_image_column
 from mtsm.datasets.tables.language import has_lists_of_words

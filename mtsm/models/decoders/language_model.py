@@ -9,14 +9,18 @@ from keras import ops
 from mtsm.errors import SettingsError
 from mtsm.layers.base import Tensor
 from mtsm.layers.heads import join_heads, mask_to_bias
-from mtsm.layers.llama_block import LlamaBlock, rms_norm
+from mtsm.layers.language_model.llama_block import LlamaBlock, rms_norm
+from mtsm.layers.language_model.prefix_attention import (
+    KeysValues,
+    Rotation,
+    attend_after_prefix,
+    attend_within,
+)
+from mtsm.layers.language_model.token_table import TokenTable
 from mtsm.layers.packing import Packing
-from mtsm.layers.prefix_attention import KeysValues, Rotation, attend_after_prefix, attend_within
-from mtsm.layers.token_table import TokenTable
 from mtsm.models.decoders.decoder import Decoder
 from mtsm.models.decoders.llama_weights import load_llama
 from mtsm.models.encoder import EncodedRegions
-from mtsm.models.parts import BlockStack
 from mtsm.models.summary import Row
 from mtsm.settings.groups import DecodeSettings
 from mtsm.text.subwords import Subwords
@@ -31,7 +35,7 @@ class PrefixMemory(NamedTuple):
     adapter_scale: Tensor
 
 
-class LanguageModelDecoder(BlockStack, Decoder):
+class LanguageModelDecoder(Decoder):
     """A pretrained Llama that reads the regions as tokens, and answers with a caption."""
 
     tokenizer: Subwords
@@ -66,7 +70,7 @@ class LanguageModelDecoder(BlockStack, Decoder):
         }
 
     def prepare_export(self, decoding: DecodeSettings) -> None:
-        self.embedding = self.embedding.levelled()
+        self.embedding = self.embedding.with_row_scales()
         for block in self.blocks:
             block.merge(_adapter_scale(decoding))
 

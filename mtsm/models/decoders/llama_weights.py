@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import WeightsError
-from mtsm.layers.llama_block import LlamaBlockWeights, LlamaSizes
-from mtsm.layers.low_rank_adapter import Frozen
+from mtsm.layers.language_model.llama_block import LlamaBlockWeights, LlamaSizes
+from mtsm.layers.language_model.low_rank_adapter import Frozen
 from mtsm.utils.pretrained import Pretrained
 
 _TEXT = "model.text_model"

@@ -13,21 +13,25 @@ from mtsm.layers.packing import Packing
 from mtsm.layers.word_embedding import WordEmbedding
 from mtsm.models.decoders.decoder import Decoder
 from mtsm.models.encoder import EncodedRegions
-from mtsm.models.parts import BlockStack, block_arguments, final_norm, make_mixer
+from mtsm.models.parts import block_arguments, final_norm, make_mixer
 from mtsm.models.summary import Row
 from mtsm.settings.groups import ModelSettings
 
 Memories = list[Memory | None]  # One for each block. None if it is not linked to the regions.
 
 
-class TransformerDecoder(BlockStack, Decoder):
+class TransformerDecoder(Decoder):
     """Blocks with masked self-attention or an FC sub-module, and cross-attention to the regions."""
 
     causal = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        settings, policy, count = self.settings, self.dtype_policy, self.settings.decoder_layers
+        settings, policy, count = (
+            self.settings,
+            self.dtype_policy.name,
+            self.settings.decoder_layers,
+        )
         self.embedding = WordEmbedding(
             len(self.tokenizer), settings.width, settings.tie_embeddings, dtype=policy
         )

@@ -1,8 +1,9 @@
 """PNG of any depth, with alpha, a palette or a transparent colour."""
 
+import functools
+
 import tensorflow as tf
 
-from mtsm.images.depth import BIT_DEPTHS
 from mtsm.serving.images.alpha import over_white
 from mtsm.serving.images.binary import Bytes, Header, attempt, int64, section, split_at
 from mtsm.serving.images.orientation import read_orientation
@@ -32,29 +33,9 @@ def read_header(data: tf.Tensor) -> Header:
 def decode(data: tf.Tensor) -> tf.Tensor:
     has_alpha = Bytes(section(data, 25, 1)).number(0) & _HAS_ALPHA > 0
     has_key = split_at(split_at(data, b"IDAT")[0], b"tRNS")[1] != ""
-    is_deep = Bytes(section(data, 24, 1)).number(0) == 16
-
-    def read(channels: int) -> tf.Tensor:
-        return tf.cond(
-            is_deep,
-            lambda: _from_16_bits(tf.io.decode_png(data, channels, tf.uint16)),
-            lambda: tf.io.decode_png(data, channels),
-        )
-
+    read = functools.partial(tf.io.decode_png, data)
     # Asked for four channels, TensorFlow makes an opaque image of under 8 bits nearly transparent.
     return tf.cond(has_alpha | has_key, lambda: over_white(read(4)), lambda: read(3))
-
-
-def _from_16_bits(pixels: tf.Tensor) -> tf.Tensor:
-    """Scale the colours by the fewest bits that hold every visible one, as `mtsm.images` does."""
-    colours, alpha = pixels[..., :3], pixels[..., 3:] // 256
-    is_visible = tf.reduce_all(alpha > 0, axis=-1, keepdims=True)
-    brightest = tf.cast(
-        tf.reduce_max(tf.where(is_visible, colours, tf.zeros((), tf.uint16))), tf.int32
-    )
-    too_few = tf.reduce_sum(tf.cast(brightest >= [2**bits for bits in BIT_DEPTHS], tf.int32))
-    shift = tf.cast(tf.gather(BIT_DEPTHS, too_few) - 8, tf.uint16)
-    return tf.cast(tf.concat([tf.bitwise.right_shift(colours, shift), alpha], axis=-1), tf.uint8)
 
 
 def _profile(data: tf.Tensor) -> tf.Tensor:

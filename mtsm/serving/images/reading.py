@@ -5,10 +5,10 @@ from types import ModuleType
 
 import tensorflow as tf
 
+from mtsm.runtimes.tf_serving.protocol import MAX_PIXELS, MAX_SIDE
 from mtsm.serving.images import bmp, gif, jpeg, png, webp
 from mtsm.serving.images.binary import Bytes, attempt, int64, section
 from mtsm.serving.images.orientation import upright
-from mtsm.serving.protocol import MAX_PIXELS, MAX_SIDE
 
 # Each has `matches` and `read_header`, which never fail, and `decode`, which may.
 _FORMATS = {"JPEG": jpeg, "PNG": png, "GIF": gif, "BMP": bmp, "WebP": webp}

@@ -7,9 +7,9 @@ import numpy as np
 
 from mtsm.decoding import numpy_ops
 from mtsm.errors import ExportError
-from mtsm.models.image_captioner import ImageCaptioner
-from mtsm.models.litert_searcher import LiteRtSearcher, Steps
-from mtsm.serving.litert.loading import LiteRtCaptioner
+from mtsm.inference.captioner import ImageCaptioner
+from mtsm.runtimes.litert.folder import LiteRtFolder
+from mtsm.runtimes.litert.search import Steps
 from mtsm.serving.samples import sample_images
 from mtsm.vision.regions import pad_regions
 
@@ -22,12 +22,13 @@ def check_folder(folder: Path, captioner: ImageCaptioner[Any], int8: bool) -> No
 
     The captions themselves are not compared: in int8, two that nearly tie may change places.
     """
-    exported, images = LiteRtCaptioner(folder), sample_images()
-    inputs, own = (pad_regions(one.extractor.extract(images)) for one in (captioner, exported))
+    exported = LiteRtFolder(folder)
+    images = list(map(exported.read, sample_images()))
+    inputs, own = (pad_regions(one.extract(images)) for one in (captioner.extractor, exported))
     expected, features = (one["features"].astype(np.float32) for one in (inputs, own))
     token_ids, scores = (np.asarray(x)[:, 0] for x in captioner.model.generate(inputs))
-    lengths = (token_ids != exported.model.vocabulary.special_ids.pad).sum(axis=1)
-    differences = _scores(exported.model, inputs | {"features": expected}, token_ids) - scores
+    lengths = (token_ids != exported.vocabulary.special_ids.pad).sum(axis=1)
+    differences = _scores(exported, inputs, token_ids) - scores
     errors = {
         "features": np.linalg.norm(features - expected) / np.linalg.norm(expected),
         "log-probabilities": np.max(np.abs(differences) / np.maximum(lengths, 1)),
@@ -42,11 +43,10 @@ def check_folder(folder: Path, captioner: ImageCaptioner[Any], int8: bool) -> No
             )
 
 
-def _scores(model: LiteRtSearcher, regions: dict[str, Any], token_ids: np.ndarray) -> np.ndarray:
+def _scores(exported: LiteRtFolder, regions: dict[str, Any], token_ids: np.ndarray) -> np.ndarray:
     """Return the log-probability of each image's tokens, from cached steps."""
-    special, images = model.vocabulary.special_ids, np.arange(len(token_ids))
-    inputs = regions | model.prompt_inputs(model.decoding)
-    steps = Steps(model.network(model.decoding), inputs, special)
+    special, images = exported.vocabulary.special_ids, np.arange(len(token_ids))
+    steps = Steps(exported.decoder, regions | exported.prompt, special)
     previous, state, scores = np.full(len(images), special.start), images, np.zeros(len(images))
     for position, tokens in enumerate(token_ids.T[(token_ids != special.pad).any(axis=0)]):
         logits, state = steps(previous, position, state)

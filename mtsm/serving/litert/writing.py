@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from mtsm import __version__
 from mtsm.errors import ExportError
-from mtsm.litert.conversion import convert, trace
-from mtsm.litert.network import checksum
-from mtsm.models.converting import trace_decoder
-from mtsm.models.image_captioner import ImageCaptioner
-from mtsm.serving.litert.manifest import DECODER, EXTRACT, EXTRACTOR, SUBWORDS, Manifest
+from mtsm.inference.captioner import ImageCaptioner
+from mtsm.runtimes.litert.conversion import convert, trace
+from mtsm.runtimes.litert.manifest import DECODER, EXTRACT, EXTRACTOR, SUBWORDS, Manifest
+from mtsm.runtimes.litert.network import checksum
+from mtsm.runtimes.litert.tracing import trace_decoder
 from mtsm.settings.groups import FeatureSettings
 from mtsm.text.subwords import Subwords
 from mtsm.utils.pretrained import Pretrained

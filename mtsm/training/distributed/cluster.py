@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import ClusterError, MtsmError, RunError
-from mtsm.models.training_step import sum_replicas
+from mtsm.models.fitting.training_step import sum_replicas
 from mtsm.training.distributed.replicas import Replicas
 from mtsm.training.engine.loop import Stage, Step
 from mtsm.utils.signals import killable, uninterrupted

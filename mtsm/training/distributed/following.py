@@ -31,7 +31,7 @@ def follow(cluster: Cluster, make_job: Callable[[Order], Job]) -> list[Record]:
 
 
 def _checked(job: Job, order: Order) -> Job:
-    if job.order(order["stage"])["fingerprint"] != order["fingerprint"]:
+    if job.message_for_workers(order["stage"])["fingerprint"] != order["fingerprint"]:
         raise RunError(
             f"{job.usable.source} has other images, captions or splits than the chief's data "
             "set. Give every worker the same DATASET and options."

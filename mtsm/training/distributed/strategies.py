@@ -72,11 +72,12 @@ def _join_cluster(workers: int) -> tf.distribute.Strategy:
 def _from_the_garden(name: str, num_gpus: int = 0) -> tf.distribute.Strategy:
     from official.common import distribute_utils
 
-    def is_news(record: logging.LogRecord) -> bool:  # Not that the Garden uses an older name.
+    # The Garden calls TensorFlow by an older name, which a user cannot help.
+    def is_not_deprecation(record: logging.LogRecord) -> bool:
         return "is deprecated" not in record.getMessage()
 
-    tf.get_logger().addFilter(is_news)
+    tf.get_logger().addFilter(is_not_deprecation)
     try:
         return distribute_utils.get_distribution_strategy(name, num_gpus)
     finally:
-        tf.get_logger().removeFilter(is_news)
+        tf.get_logger().removeFilter(is_not_deprecation)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from mtsm.datasets.dataset import Dataset
 from mtsm.evaluation.scoring import caption_dataset
 from mtsm.features.store import FeatureStore
+from mtsm.runtimes.keras import KerasRuntime
 from mtsm.training.distributed.cluster import Cluster
 from mtsm.utils.progress import Estimate, progress_bar
 
@@ -72,7 +73,9 @@ class SampleCaptions(keras.callbacks.Callback):
         self.writer = tf.summary.create_file_writer(str(self.log_folder))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        captions = caption_dataset(self.model, self.dataset, self.store, progress=False)
+        captions = caption_dataset(
+            KerasRuntime(self.model), self.dataset, self.store, progress=False
+        )
         # TensorBoard reads Markdown, where an indented line stays text.
         lines = [
             f"    {' '.join(one.name.split())}: {captions[one.image_id]}" for one in self.dataset

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from mtsm.errors import RunError
-from mtsm.models import archive
+from mtsm.models.saving import archive
 from mtsm.runs.checkpoints import Checkpoints
 from mtsm.runs.folder import SCST, Record, RunFolder
 from mtsm.runs.position import Position
@@ -114,7 +114,7 @@ class RunKeeper(keras.callbacks.Callback):
 
     def _replace_lost_model(self, model: keras.Model) -> None:
         try:
-            archive.read_blueprint(self.run.model)
+            archive.read_model_spec(self.run.model)
         except (ValueError, FileNotFoundError):
             is_same = kept_epoch(self.history, self.settings) is self.history[-1]
             logger.warning(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import keras
 
+from mtsm.models.fitting.training_step import Execution, Objective, TrainingStep
 from mtsm.models.inputs import Inputs
-from mtsm.models.training_step import Execution, Objective, TrainingStep
 from mtsm.training.distributed.replicas import Replicas
 
 

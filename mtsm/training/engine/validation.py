@@ -8,8 +8,9 @@ import tensorflow as tf
 from mtsm.datasets.dataset import Dataset, ImageId
 from mtsm.evaluation.scoring import quick_scores, references_of
 from mtsm.features.store import FeatureStore
-from mtsm.models.generator import Generator
-from mtsm.models.token_loss import token_loss
+from mtsm.models.caption_model import CaptionModel
+from mtsm.models.fitting.token_loss import token_loss
+from mtsm.runtimes.keras import KerasRuntime
 
 
 class ValidationScores(keras.callbacks.Callback):
@@ -38,10 +39,14 @@ class ValidationScores(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs.update(self.measure(self.model))
 
-    def measure(self, model: Generator) -> dict[str, float]:
+    def measure(self, model: CaptionModel) -> dict[str, float]:
         """Return a model's scores."""
         scores = quick_scores(
-            model, self.dataset, self.store, progress=self.progress, references=self.references
+            KerasRuntime(model),
+            self.dataset,
+            self.store,
+            progress=self.progress,
+            references=self.references,
         )
         self.captions = scores.captions
         return {f"val_{name}": value for name, value in scores.items() if value is not None}

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from mtsm.features.batches import BatchReader, epoch_order, make_batches
 from mtsm.models.captioner import Captioner
-from mtsm.models.loss import CaptionLoss
-from mtsm.models.token_loss import token_loss
-from mtsm.models.training_step import Execution
+from mtsm.models.fitting.loss import CaptionLoss
+from mtsm.models.fitting.token_loss import token_loss
+from mtsm.models.fitting.training_step import Execution
 from mtsm.runs.folder import CROSS_ENTROPY, RunFolder
 from mtsm.training.distributed.cluster import Cluster
 from mtsm.training.engine.loop import Stage, Step
@@ -31,7 +31,7 @@ def train_cross_entropy(
 ) -> None:
     """Train from the run's last checkpoint, or else from `start`."""
     dataset, store = job.usable, job.store
-    with cluster.beginning(lambda: job.order(CROSS_ENTROPY)):
+    with cluster.beginning(lambda: job.message_for_workers(CROSS_ENTROPY)):
         model, stage = build(job, cluster)
     if start is not None:
         copy_weights(start, model)
@@ -58,7 +58,7 @@ def train_cross_entropy(
 
 def build(job: Job, cluster: Cluster) -> tuple[Captioner, Stage]:
     """Return an untrained, compiled model and the steps that train it."""
-    options, tokenizer = job.settings.train, job.blueprint.tokenizer()
+    options, tokenizer = job.settings.train, job.model_spec.tokenizer()
     reader = BatchReader(job.usable.split("train"), job.store, tokenizer, options.batch_size)
     keras.utils.set_random_seed(options.seed)
     with cluster.strategy.scope():

@@ -9,8 +9,8 @@ from mtsm.decoding.constraints import Limits, allowed_tokens
 from mtsm.decoding.sampling import Sampler, sample
 from mtsm.layers.packing import Packing
 from mtsm.models.captioner import Captioner
+from mtsm.models.fitting.training_step import Objective, Sums
 from mtsm.models.inputs import Inputs
-from mtsm.models.training_step import Objective, Sums
 from mtsm.settings.groups import ScstSettings
 
 _BANNED_LOGIT = -1e9  # -inf would make the entropy NaN.

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 
 from mtsm.features.batches import make_batches
-from mtsm.models.archive import Blueprint
 from mtsm.models.captioner import Captioner
-from mtsm.models.loss import CaptionLoss
+from mtsm.models.fitting.loss import CaptionLoss
+from mtsm.models.saving.archive import ModelSpec
 from mtsm.models.tuned_captioner import TunedCaptioner
 from mtsm.runs.folder import SCST, Record, RunFolder
 from mtsm.runs.selection import selection_score
@@ -43,8 +43,8 @@ def train_self_critical(run: RunFolder, job: Job, cluster: Cluster, progress: bo
     """Train from the stage's last checkpoint, or else from `before_scst`."""
     settings, options, usable, store = job.settings, job.settings.scst, job.usable, job.store
     start = RunFolder(run.before_scst).read_model()
-    job = job._replace(blueprint=Blueprint.of(start))
-    with cluster.beginning(lambda: job.order(SCST)):
+    job = job._replace(model_spec=ModelSpec.of(start))
+    with cluster.beginning(lambda: job.message_for_workers(SCST)):
         model, stage = build(job, cluster)
     model.set_weights(start.get_weights())
     keeper = RunKeeper(run, settings, SCST)

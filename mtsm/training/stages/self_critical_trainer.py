@@ -14,7 +14,7 @@ from mtsm.errors import SettingsError
 from mtsm.features.batches import epoch_order, pad_regions, usable_images
 from mtsm.features.store import FeatureStore
 from mtsm.models.captioner import Captioner
-from mtsm.models.training_step import Execution
+from mtsm.models.fitting.training_step import Execution
 from mtsm.runs.position import Position
 from mtsm.settings.groups import ScstSettings, Settings
 from mtsm.settings.presets import get_preset

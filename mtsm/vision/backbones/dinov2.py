@@ -58,8 +58,7 @@ class Dinov2(VitBackbone):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.width, self.num_heads, self.inner_width = width, num_heads, inner_width
-        self.patch_size, self.table_size = patch_size, table_size
+        self.width, self.patch_size, self.table_size = width, patch_size, table_size
         self.projection = dense_layer(3 * patch_size**2, width, self.dtype_policy)
         self.blocks = [
             Dinov2Block(width, num_heads, inner_width, "gelu", dtype=self.dtype_policy)
@@ -101,16 +100,6 @@ class Dinov2(VitBackbone):
 
     def finish(self, tokens: Tensor) -> Tensor:
         return tokens[:, 0]
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "width": self.width,
-            "num_layers": len(self.blocks),
-            "num_heads": self.num_heads,
-            "inner_width": self.inner_width,
-            "patch_size": self.patch_size,
-            "table_size": self.table_size,
-        }
 
     def _positions(self, rows: Tensor, columns: Tensor) -> Tensor:
         size = self.table_size

@@ -47,8 +47,7 @@ class ResNet(Backbone):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.depths, self.widths, self.stem_width = tuple(depths), tuple(widths), stem_width
-        self.width = self.widths[-1]
+        self.width = widths[-1]
         self.stem = _convolution(stem_width, 7, 2, "relu", self.dtype_policy)
         self.blocks = [
             Bottleneck(width, 2 if stage and not index else 1, dtype=self.dtype_policy)
@@ -73,7 +72,7 @@ class ResNet(Backbone):
 
     def build(self, input_shape: Any = None) -> None:
         self.stem.build((None, None, None, 3))
-        channels = self.stem_width
+        channels = self.stem.filters
         for block in self.blocks:
             block.build((None, None, None, channels))
             channels = block.width
@@ -95,10 +94,6 @@ class ResNet(Backbone):
     def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         feature_map = ops.cast(self(pixels), "float32")
         return ops.mean(feature_map, axis=(1, 2)), feature_map
-
-    def get_config(self) -> dict[str, Any]:
-        sizes = {"depths": self.depths, "widths": self.widths, "stem_width": self.stem_width}
-        return super().get_config() | sizes
 
 
 class Bottleneck(keras.layers.Layer):

@@ -68,8 +68,8 @@ class Siglip(VitBackbone):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.width, self.num_heads, self.inner_width = width, num_heads, inner_width
-        self.image_size, self.patch_size, policy = image_size, patch_size, self.dtype_policy
+        self.width, self.image_size, self.patch_size = width, image_size, patch_size
+        policy = self.dtype_policy
         self.projection = dense_layer(3 * patch_size**2, width, policy)
         patches = (image_size // patch_size) ** 2
         self.positions = self.add_weight((patches, width), "zeros", autocast=False)
@@ -100,11 +100,6 @@ class Siglip(VitBackbone):
 
     def finish(self, tokens: Tensor) -> Tensor:
         return self.head(tokens)
-
-    def get_config(self) -> dict[str, Any]:
-        names = "width", "num_heads", "inner_width", "image_size", "patch_size"
-        sizes = {name: getattr(self, name) for name in names}
-        return super().get_config() | sizes | {"num_layers": len(self.blocks)}
 
 
 class AttentionPooling(keras.layers.Layer):

@@ -63,9 +63,9 @@ class SmolVlmTower(Backbone):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.width, self.tower_width, self.inner_width = width, tower_width, inner_width
+        self.width, self.tower_width = width, tower_width
         self.image_size, self.patch_size, self.shuffle = image_size, patch_size, shuffle
-        self.num_heads, self.side, policy = num_heads, image_size // patch_size, self.dtype_policy
+        self.side, policy = image_size // patch_size, self.dtype_policy
         self.projection = dense_layer(3 * patch_size**2, tower_width, policy)
         self.positions = self.add_weight((self.side**2, tower_width), "zeros", autocast=False)
         self.blocks = [
@@ -105,11 +105,6 @@ class SmolVlmTower(Backbone):
     def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         tokens = self(pixels)
         return ops.mean(tokens, axis=(1, 2)), tokens
-
-    def get_config(self) -> dict[str, Any]:
-        names = "width tower_width num_heads inner_width image_size patch_size shuffle"
-        sizes = {name: getattr(self, name) for name in names.split()}
-        return super().get_config() | sizes | {"num_layers": len(self.blocks)}
 
 
 class TowerBlock(VitBlock):

@@ -62,19 +62,19 @@ class VitBackbone(Backbone):
         raise NotImplementedError
 
     def call(self, pixels: Tensor) -> Tensor:
-        return self.upper(self.lower(pixels, 0), 0)
+        return self.trainable_blocks(self.frozen_blocks(pixels, 0), 0)
 
-    def lower(self, pixels: Tensor, top: int) -> Tensor:
+    def frozen_blocks(self, pixels: Tensor, top: int) -> Tensor:
         """Return the tokens that go into the `top` blocks."""
         return run_blocks(self.blocks[: len(self.blocks) - top], self.embed(pixels))
 
-    def upper(self, tokens: Tensor, top: int) -> Tensor:
+    def trainable_blocks(self, tokens: Tensor, top: int) -> Tensor:
         """Run the `top` blocks and the last normalisation."""
         x = run_blocks(self.blocks[len(self.blocks) - top :], tokens)
         return standardize(x) * self.gain + self.bias
 
-    def upper_weights(self, top: int) -> list[keras.Variable]:
-        """Return the weights that `upper` uses."""
+    def trainable_block_weights(self, top: int) -> list[keras.Variable]:
+        """Return the weights that `trainable_blocks` uses."""
         blocks = self.blocks[len(self.blocks) - top :]
         return [*(weight for block in blocks for weight in block.weights), self.gain, self.bias]
 
@@ -83,7 +83,7 @@ class VitBackbone(Backbone):
         return self.describe_tokens(self(pixels), rows, columns)
 
     def describe_tokens(self, tokens: Tensor, rows: Any, columns: Any) -> tuple[Tensor, Tensor]:
-        """Return what `describe` does, from what `upper` gave."""
+        """Return what `describe` does, from what `trainable_blocks` gave."""
         shape = ops.shape(tokens)[0], rows, columns, self.width
         return self.finish(tokens), ops.reshape(tokens[:, self.class_tokens :], shape)
 

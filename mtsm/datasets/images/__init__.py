@@ -1,0 +1,1 @@
+"""Finding the file that a row of a data set names."""

@@ -1,0 +1,1 @@
+"""Which split an image is in."""

@@ -1,0 +1,1 @@
+"""From images to captions: the one loop, reranking and the check."""

@@ -1,0 +1,122 @@
+"""Images in, captions out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from mtsm.errors import ImageError
+from mtsm.images.loading import ImageSource
+from mtsm.inference.caption import Caption, Result
+from mtsm.inference.loop import caption_each
+from mtsm.inference.reranking import Rerank
+from mtsm.runtimes.runtime import Runtime
+from mtsm.settings.seams import RUNTIMES, resolve, runtimes_by_precision
+
+if TYPE_CHECKING:  # A LiteRT folder and a server caption without TensorFlow.
+    from mtsm.models.caption_model import CaptionModel
+    from mtsm.vision.region_extractor import RegionExtractor
+
+Model = TypeVar("Model", bound="CaptionModel")
+Images = ImageSource | Iterable[ImageSource]
+
+
+class ImageCaptioner(Generic[Model]):
+    """An extractor and the `Captioner`, or `Ensemble` of them, that was trained on its regions.
+
+    The extractor's precision chooses the runtime, so in int8 the model runs in int8 too.
+
+    Example:
+
+    ```python
+    captioner = mtsm.ImageCaptioner(extractor, model)
+    captioner.caption(["dog.jpg"], beam_size=5)[0].text
+    ```
+    """
+
+    def __init__(self, extractor: "RegionExtractor", model: Model) -> None:
+        self.runtime = _runtime_for(model, extractor)
+
+    @classmethod
+    def on(cls, runtime: Runtime) -> Self:
+        """Return a captioner whose networks are the runtime's."""
+        captioner = cls.__new__(cls)
+        captioner.runtime = runtime
+        return captioner
+
+    @property
+    def model(self) -> Model:
+        """The Keras model, which a LiteRT folder and a server lack."""
+        return self.runtime.keras_networks()[0]
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        self.runtime = _runtime_for(model, self.extractor)
+
+    @property
+    def extractor(self) -> "RegionExtractor":
+        """The Keras layer, which they lack too."""
+        return self.runtime.keras_networks()[1]
+
+    @extractor.setter
+    def extractor(self, extractor: "RegionExtractor") -> None:
+        self.runtime = _runtime_for(self.model, extractor)
+
+    def caption(
+        self,
+        images: Images,
+        *,
+        attention: bool = False,
+        prefix: str | Sequence[str] | None = None,
+        rerank: Rerank | None = None,
+        check: bool = False,
+        **decoding: Any,
+    ) -> list[Caption]:
+        """Caption paths, encoded images, PIL images or arrays. A bad one raises `ImageError`.
+
+        Args:
+            attention: Each caption also says which regions each of its words attended to.
+            prefix: The captions' first words: one text, or one an image.
+            rerank: Orders each image's beams or samples: `mtsm.match`, or a function like it.
+            check: Each caption also gets its `match` and `review`.
+            decoding: The `decode` settings, such as `beam_size` or a language model's `prompt`.
+        """
+        options = {"attention": attention, "prefix": prefix, "rerank": rerank, "check": check}
+        captions = []
+        for result in self.caption_each(images, **options, **decoding):
+            if isinstance(result, ImageError):
+                raise result
+            captions.append(result)
+        return captions
+
+    def caption_each(self, images: Images, **options: Any) -> Iterator[Result]:
+        """Yield each image's caption or its error, in order. The options are `caption`'s.
+
+        It reads one batch at a time, so `images` may be endless.
+        """
+        return caption_each(self.runtime, images, **options)
+
+
+class Client(ImageCaptioner[Any]):
+    """Captions images with an export that TF Serving runs. It does not import TensorFlow.
+
+    Args:
+        url: The server's REST port, for the model `mtsm`; or a model's full URL, such as
+            `http://host:8501/v1/models/other/versions/2`.
+        batch_size: Images in one request.
+        timeout: Seconds to wait for a connection, and then for the answer.
+        retries: With exponential backoff, when the server is unreachable, busy or times out.
+
+    Example:
+
+    ```python
+    mtsm.Client("http://localhost:8501").caption(["dog.jpg"])[0].text
+    ```
+    """
+
+    def __init__(
+        self, url: str, *, batch_size: int = 8, timeout: float = 120, retries: int = 3
+    ) -> None:
+        self.runtime = resolve(RUNTIMES["tf-serving"].runtime)(url, batch_size, timeout, retries)
+
+
+def _runtime_for(model: "CaptionModel", extractor: "RegionExtractor") -> Runtime:
+    return resolve(runtimes_by_precision()[extractor.settings.precision].runtime)(model, extractor)

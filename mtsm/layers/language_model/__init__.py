@@ -1,0 +1,1 @@
+"""A frozen language model's layers, and the adapters that are trained on them."""

@@ -1,1 +1,0 @@
-"""Converting traced functions for LiteRT, and running them without TensorFlow."""

@@ -1,0 +1,1 @@
+"""The losses and the training step, which `model.fit` and `mtsm train` share."""

@@ -1,0 +1,1 @@
+"""The `.keras` archive, and the migrations of what earlier releases stored."""

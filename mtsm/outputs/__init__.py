@@ -1,0 +1,1 @@
+"""The writers of captions, and the job that feeds them."""

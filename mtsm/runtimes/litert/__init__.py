@@ -1,0 +1,1 @@
+"""Converting networks for LiteRT, and running them without TensorFlow."""

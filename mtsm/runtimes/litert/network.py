@@ -1,0 +1,70 @@
+"""A `.tflite` file, called with NumPy arrays."""
+
+import collections
+import contextlib
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mtsm.utils.cores import share_of_cores
+from mtsm.utils.stderr import stderr_silenced
+
+Arrays = dict[str, np.ndarray]
+
+
+class Spec(NamedTuple):
+    """An input. An axis of any size is -1."""
+
+    shape: list[int]
+    dtype: Any
+
+
+class Network:
+    """Runs a file's signatures. Calls that overlap each get an interpreter of their own."""
+
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        # Each interpreter's signatures, by its number of threads.
+        self._idle: dict[int, list[dict[str, Any]]] = collections.defaultdict(list)
+        with stderr_silenced(), self._runners() as runners:
+            self._inputs = {name: one.get_input_details() for name, one in runners.items()}
+
+    def __call__(self, signature: str, /, **inputs: Any) -> Arrays:
+        with self._runners() as runners:
+            return runners[signature](
+                **{name: np.asarray(x, order="C") for name, x in inputs.items()}
+            )
+
+    def inputs(self, signature: str) -> dict[str, Spec]:
+        """Return each input's shape and type."""
+        details = self._inputs[signature].items()
+        return {name: Spec(one["shape_signature"].tolist(), one["dtype"]) for name, one in details}
+
+    @contextlib.contextmanager
+    def _runners(self) -> Iterator[dict[str, Any]]:
+        threads = share_of_cores()
+        try:
+            runners = self._idle[threads].pop()
+        except IndexError:
+            runners = _load(self._model, threads)
+        yield runners
+        self._idle[threads].append(runners)
+
+
+def checksum(model: bytes) -> str:
+    """Return what a file is checked against before it runs: LiteRT would run damaged weights."""
+    return f"{zlib.crc32(model):08x}"
+
+
+def _load(model: bytes, threads: int) -> dict[str, Any]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=model, num_threads=threads)
+    # Only so that the first one logs now. It takes each free axis as 1, which a model may refuse.
+    with contextlib.suppress(RuntimeError):
+        interpreter.allocate_tensors()
+    return {
+        name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()
+    }

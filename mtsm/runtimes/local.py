@@ -1,0 +1,61 @@
+"""What the runtimes in this process share: regions from pixels, and text from a search's tokens."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mtsm.decoding.stepping import Candidates
+from mtsm.images.loading import ImageSource, load_image
+from mtsm.runtimes.runtime import Generated, Hypothesis, Request, Runtime
+from mtsm.settings.groups import DecodeSettings, FeatureSettings
+from mtsm.text.prefixes import encode_prefixes, spell
+from mtsm.text.tokenizer import Tokenizer
+from mtsm.vision.regions import Regions, pad_regions
+
+
+class LocalRuntime(Runtime):
+    """A subclass writes `extract` and `search`. In an image's place it also takes its regions."""
+
+    options = frozenset({"prefix", "rerank", *DecodeSettings.model_fields})
+    features: FeatureSettings
+    vocabulary: Tokenizer
+
+    def extract(self, images: list[np.ndarray]) -> list[Regions]:
+        """Return each image's regions."""
+        raise NotImplementedError
+
+    def search(self, inputs: dict[str, Any], request: Request) -> Candidates:
+        """Do what `Captioner.generate` does."""
+        raise NotImplementedError
+
+    def prepare(self, request: Request) -> None:
+        for text in set(request.prefixes):
+            encode_prefixes([text], self.vocabulary, request.decoding.max_length)
+
+    def read(self, source: ImageSource) -> np.ndarray:
+        pixels = load_image(source, self.features.decoded_side)
+        return pixels.copy() if pixels is source else pixels  # A camera fills one array again.
+
+    def generate(self, images: Sequence[Any], request: Request) -> list[Generated]:
+        pixels = [image for image in images if not isinstance(image, Regions)]
+        extracted = iter(self.extract(pixels) if pixels else ())
+        regions = [image if isinstance(image, Regions) else next(extracted) for image in images]
+        found, count = self.search(pad_regions(regions), request), request.decoding.num_captions
+        token_ids, scores = (np.asarray(x)[:, :count].tolist() for x in found)
+        hypotheses = map(
+            self._hypotheses, token_ids, scores, request.prefixes or [""] * len(images)
+        )
+        return list(map(Generated, regions, hypotheses))
+
+    def _hypotheses(
+        self, token_ids: list[list[int]], scores: list[float], prefix: str
+    ) -> list[Hypothesis]:
+        tokenizer, hypotheses = self.vocabulary, list[Hypothesis]()
+        for row, score in zip(token_ids, scores, strict=True):
+            if score > -math.inf or not hypotheses:  # A search can find fewer than it has beams.
+                text = "".join(spell(row, prefix, tokenizer)) if prefix else tokenizer.decode(row)
+                truncated = row[-1] == tokenizer.special_ids.end  # A shorter row ends in padding.
+                hypotheses.append(Hypothesis(text, score, truncated, row))
+        return hypotheses

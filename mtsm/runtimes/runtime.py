@@ -1,0 +1,108 @@
+"""The runtime seam: where the networks run, and what a caller may ask of them there."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mtsm.errors import ImageError, RunError, SettingsError
+from mtsm.images.loading import ImageSource
+from mtsm.settings.groups import DecodeSettings
+from mtsm.vision.regions import IMAGES_AT_ONCE, Regions
+
+
+class Request(NamedTuple):
+    """What a search is asked for.
+
+    Attributes:
+        decoding: The runtime's settings with the caller's `changes`.
+        prefixes: One for each image of a batch, or none.
+    """
+
+    decoding: DecodeSettings
+    changes: Mapping[str, Any]
+    prefixes: Sequence[str] = ()
+
+
+class Hypothesis(NamedTuple):
+    """A beam or a sample. A server keeps the tokens to itself."""
+
+    text: str
+    score: float
+    truncated: bool
+    token_ids: Sequence[int] = ()
+
+
+class Generated(NamedTuple):
+    """An image's regions, and its hypotheses with the best first."""
+
+    regions: Regions
+    hypotheses: Sequence[Hypothesis]
+
+
+class Attention(NamedTuple):
+    """Where a model looked as it chose each word.
+
+    Attributes:
+        words: With the spaces before them, so that they join to the caption.
+        weights: (words, regions). Each row adds up to 1.
+    """
+
+    words: tuple[str, ...]
+    weights: np.ndarray
+
+
+class Runtime:
+    """A subclass writes `read` and `generate`, and gets a line in `RUNTIMES`.
+
+    Attributes:
+        name: What messages call it.
+        options: What a caller may set, of `prefix`, `rerank`, `precision` and the decode settings.
+        fixed: The values of others, where it knows them.
+        remedy: What to do about the others.
+        total_images: How many it will ever get, if its caller knows.
+    """
+
+    name = "This runtime"
+    options: frozenset[str] = frozenset()
+    fixed: Mapping[str, Any] = {}
+    remedy = "Caption with the run."
+    decoding = DecodeSettings()
+    batch_size = IMAGES_AT_ONCE
+    total_images: float = math.inf
+
+    def require(self, **options: Any) -> None:
+        """Refuse the options that it cannot follow."""
+        given = (name for name, x in options.items() if x not in (None, self.fixed.get(name)))
+        if refused := [name for name in given if name not in self.options]:
+            raise SettingsError(f"{self.name} does not take {' or '.join(refused)}. {self.remedy}")
+
+    def request(self, prefixes: Sequence[str] = (), **changes: Any) -> Request:
+        """Return the request for these prefixes and `decode` settings, unless it cannot be met."""
+        decoding = self.decoding.changed(**changes)
+        # A value may come as text, and "none" turns a setting off.
+        typed = decoding.model_dump(exclude_none=True)
+        changes = {name: typed.get(name, x) for name, x in changes.items() if x is not None}
+        self.require(prefix=prefixes or None, **changes)
+        self.prepare(request := Request(decoding, changes, prefixes))
+        return request
+
+    def prepare(self, request: Request) -> None:
+        """Raise now what the model would raise after the extraction."""
+
+    def read(self, source: ImageSource) -> Any:
+        """Return an image as `generate` takes it, or raise ImageError. It may be on any thread."""
+        raise NotImplementedError
+
+    def generate(self, images: Sequence[Any], request: Request) -> Sequence[Generated | ImageError]:
+        """Caption a batch, and return each image's result."""
+        raise NotImplementedError
+
+    def attention(self, found: Sequence[Generated], request: Request) -> Sequence[Attention | None]:
+        """Return the attention of each image's first hypothesis, if it can be had."""
+        return [None] * len(found)
+
+    def keras_networks(self) -> tuple[Any, Any]:
+        """Return the Keras model and extractor."""
+        raise RunError(f"{self.name} has no Keras model. Name the run that it was exported from.")
