@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from mtsm.images.loading import walk_images
+from mtsm.images.finding import walk_images
 
 
 def measure(photos: list[Path], count: int, options: list[str]) -> tuple[float, float]:

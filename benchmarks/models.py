@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import mtsm
-from mtsm.images.loading import walk_images
+from mtsm.images.finding import walk_images
 
 
 @functools.cache

@@ -19,7 +19,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from mtsm.images.loading import walk_images
+from mtsm.images.finding import walk_images
 
 Answer = tuple[bytes, bytes, float]  # The caption, the error and the score.
 Predict = Callable[[list[bytes]], list[Answer]]

@@ -33,6 +33,7 @@ from .runs.loading import load as load
 from .runs.loading import load_ensemble as load_ensemble
 from .runs.loading import load_litert as load_litert
 from .runs.saving import save as save
+from .runs.splits import with_recorded_splits as with_recorded_splits
 from .serving.exporting import export as export
 from .settings.groups import Settings as Settings
 from .settings.presets import PRESETS as PRESETS

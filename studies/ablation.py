@@ -16,7 +16,7 @@ from results import table
 
 import mtsm
 from mtsm.evaluation.scoring import quick_scores
-from mtsm.images.loading import walk_images
+from mtsm.images.finding import walk_images
 from mtsm.runtimes.keras import KerasRuntime
 from mtsm.settings.groups import parse_changes
 

@@ -38,6 +38,7 @@ def seeded_weights():
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MTSM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MTSM_DATA", str(tmp_path_factory.mktemp("data")))
         yield
 
 

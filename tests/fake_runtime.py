@@ -12,7 +12,7 @@ REGIONS = Regions(np.float32([[0, 0, 1, 1]]), ["whole image"], np.ones(1), np.on
 class Counting(Runtime):
     """Captions one image at a time as "Café N". `before` is called with each N first."""
 
-    batch_size, seen, before = 1, 0, None
+    batch_size, seen, before, truncated = 1, 0, None, False
 
     def __init__(self, folder):
         pass
@@ -24,4 +24,4 @@ class Counting(Runtime):
         Counting.seen += 1
         if Counting.before:
             Counting.before(Counting.seen)
-        return [Generated(REGIONS, [Hypothesis(f"Café {Counting.seen}", -1.5, False)])]
+        return [Generated(REGIONS, [Hypothesis(f"Café {Counting.seen}", -1.5, self.truncated)])]

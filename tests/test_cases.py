@@ -10,7 +10,7 @@ from tests.helpers import call, json_lines
 
 def test_each_case_gives_its_expected_result(sample_data, subtests, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    cases = sorted((sample_data.parent / "cases").glob("*/expected.json"))
+    cases = sorted((sample_data.parent / "cases").rglob("expected.json"))
     if not cases:
         pytest.skip("there are no cases beside the sample data")
     for path in cases:

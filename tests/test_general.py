@@ -18,7 +18,8 @@ GENERAL = mtsm.RunFolder.find("general")
 
 
 def test_it_is_mtsm_lm_in_16_bits_within_its_size_and_names_no_data():
-    assert GENERAL.read_settings() == mtsm.get_preset("mtsm-lm").override({"train.epochs": 1})
+    changes = {"train.epochs": 1, "features.resize": "bicubic"}
+    assert GENERAL.read_settings() == mtsm.get_preset("mtsm-lm").override(changes)
     assert sum(path.stat().st_size for path in GENERAL.path.iterdir()) <= 12e6
     assert set(json.loads(GENERAL.manifest.read_text())) == {
         "format_version",

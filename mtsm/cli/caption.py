@@ -60,8 +60,9 @@ def _writers(function: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--skip-existing",
     is_flag=True,
-    help="Leave alone the images that have a sidecar, or a caption in the --csv file.",
+    help="Do not caption an image again. A caption that one output has goes to the others.",
 )
+@click.option("--overwrite", is_flag=True, help="Replace the captions that the outputs have.")
 @options.progress
 def command(
     paths: tuple[str, ...],
@@ -74,6 +75,7 @@ def command(
     as_json: bool,
     check: bool,
     skip_existing: bool,
+    overwrite: bool,
     progress: bool,
     **flags: Any,
 ) -> None:
@@ -87,9 +89,10 @@ def command(
     decoding = options.decode_changes(changes, **flags)
     captioner = _captioner(runs, server, precision, client)
     is_several = captioner.runtime.decoding.changed(**decoding).num_captions > 1
-    shared = JobOptions(skip_existing, check, is_several or flags["num_captions"] is not None)
+    with_candidates = is_several or flags["num_captions"] is not None
+    shared = JobOptions(overwrite, skip_existing, check, with_candidates)
     printer = (JsonLines if as_json else Lines)(click.echo, shared)
-    job = Job(paths, [*open_writers(outputs, shared), printer], shared)
+    job = Job(paths, open_writers(outputs, shared), printer, shared)
     match = (lambda *pairs: mtsm.match(*pairs)) if rerank else None  # It imports TensorFlow.
     job.run(captioner, progress, decoding, prefix=prefix, rerank=match)
     if job.failed:

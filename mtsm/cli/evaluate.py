@@ -56,13 +56,17 @@ def command(
     progress: bool,
 ) -> None:
     """Caption one split, write its COCO results file and score it."""
-    from mtsm.datasets.formats.results import write_results
+    from mtsm.outputs.destinations import check_output
+    from mtsm.outputs.results import is_results_file, results_name, unused_path, write_results
     from mtsm.runs.loading import load_runs
 
     folder = mtsm.RunFolder.find(run)
     dataset = options.load_dataset(source, images, reading, run)
     dataset = dataset.split(split or ("test" if "test" in dataset.splits else "val"))
-    split = dataset[0].split
+    split = str(dataset[0].split)
+    if out is not None:
+        own_files = {path.resolve() for path in dataset.files}
+        check_output(out, lambda path: path.resolve() not in own_files and is_results_file(path))
     decoding = options.decode_changes(changes, beam_size=beam_size)
     captioner = load_runs([run, *ensemble], precision)
     if captioner.extractor.settings.imported:
@@ -78,9 +82,13 @@ def command(
     )
     print_scores(scores, as_json)
 
-    kind = "-int8" * (precision == "int8") + "-ensemble" * bool(ensemble) + "-reranked" * rerank
-    name = f"{options.short_name(source)}-{split}{kind}.json"
-    out = out or (Path("results") if folder.is_read_only else folder.results) / name
+    if out is None:
+        options_given = {"precision": precision} | decoding
+        name = results_name(options.short_name(source), split, options_given)
+        name += "-ensemble" * bool(ensemble) + "-reranked" * rerank
+        out = (Path("results") if folder.is_read_only else folder.results) / f"{name}.json"
+        if ensemble or folder.is_read_only:  # The name does not say which models they were.
+            out = unused_path(out, scores.captions)
     try:
         write_results(out, scores.captions)
     except OSError as error:

@@ -83,12 +83,15 @@ def load_dataset(
     source: Path, images: Path | None, reading: dict[str, Any], run: PathLike | None = None
 ) -> "mtsm.Dataset":
     """Read a data set. If `run` was trained on it, reuse its options to get the same splits."""
+    from mtsm.runs.splits import with_recorded_splits
+
     folder = None if run is None else mtsm.RunFolder.find(run)
     if folder and folder.was_trained_on(source) and (data := folder.load_manifest().data):
         reading = data.options | reading
         if images is None and data.images and data.images.is_dir():
             images = data.images
-    return mtsm.load_dataset(source, images, **reading)
+    dataset = mtsm.load_dataset(source, images, **reading)
+    return with_recorded_splits(dataset, folder) if folder else dataset
 
 
 def reading(function: Callable[..., None]) -> Callable[..., None]:

@@ -48,7 +48,7 @@ def command(
     progress: bool,
 ) -> None:
     """Write one HTML file with curves, scores and a gallery. Runs are compared with the first."""
-    from mtsm.outputs.destinations import PAGE_MARK, check_output
+    from mtsm.outputs.destinations import REPORT, check_page
 
     folders = list(map(mtsm.RunFolder.find, runs))
     trained = [run for run in folders if run.load_manifest().data]
@@ -56,7 +56,7 @@ def command(
         raise click.UsageError("--split needs a data set. Name one with --dataset.")
     is_single_run = len(runs) == 1 and not folders[0].is_read_only
     out = out or (folders[0].report if is_single_run else Path("report.html"))
-    check_output(out, PAGE_MARK)
+    check_page(out, REPORT)
     try:
         dataset = _dataset(source, trained, images, reading)
         dataset = dataset.split(split) if split else default_split(dataset)
@@ -95,5 +95,6 @@ def _dataset(
         if data.dataset is None:
             return mtsm.demo_dataset()
         source = data.dataset
-    trained_run = next((run.path for run in trained if run.was_trained_on(source)), None)
+    runs = sorted(trained, key=lambda run: not run.was_trained_on(source))  # It may have moved.
+    trained_run = runs[0].path if runs else None
     return options.load_dataset(source, images, reading, trained_run)

@@ -183,10 +183,11 @@ def _print_demo_captions(run: Path, dataset: "mtsm.Dataset", features: Path | No
 
 def _summary(run: "mtsm.RunFolder") -> str:
     from mtsm.runs.folder import SCST
-    from mtsm.runs.selection import kept_epoch
+    from mtsm.runs.selection import kept_record
 
-    history = run.read_history(SCST) or run.read_history()
-    best = kept_epoch(history, run.read_settings())
+    if not (best := kept_record(run)):
+        return f"Saved {run.path} (the starting model, which no epoch reached on validation)"
+    history = run.read_history(best["stage"])
     unit = "SCST epoch" if best["stage"] == SCST else "epoch"
     score = f", validation CIDEr {best['val_CIDEr']:.1f}" if "val_CIDEr" in best else ""
     return f"Saved {run.path} ({unit} {best['epoch']} of {len(history)}{score})"

@@ -78,6 +78,11 @@ class Dataset:
     # A table's column for each role, and the options that `load_dataset` was given.
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False, compare=False)
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
+    # Whether mtsm chose the splits, and the earlier text of each caption that it cleaned.
+    is_split_by_seed: bool = dataclasses.field(default=False, repr=False, compare=False)
+    as_written: Mapping[str, str] = dataclasses.field(
+        default_factory=dict, repr=False, compare=False
+    )
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -109,7 +114,9 @@ class Dataset:
                 f"{self.source} has no {name!r} split. Its splits: {available}."
                 + (hint if len(self.splits) == 1 and self.source.is_file() else "")
             )
-        return self.filter(lambda example: example.split == wanted)
+        # One split is its caller's own choice from here on.
+        part = self.filter(lambda example: example.split == wanted)
+        return dataclasses.replace(part, is_split_by_seed=False)
 
     def can_spare(self, count: int) -> bool:
         """Say whether `count` images are few enough to skip."""

@@ -1,5 +1,6 @@
 """Find and read the caption files of a data set, given its folder or one file."""
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -14,8 +15,9 @@ from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.splits import split_lists
 from mtsm.datasets.splits.assignment import canonical_split, split_in_name
 from mtsm.datasets.tables.columns import NoCaptionsError
+from mtsm.datasets.tables.table import SAMPLE_ROWS, is_caption_name, is_image_name
 from mtsm.errors import DatasetError
-from mtsm.images.loading import IMAGE_SUFFIXES, walk_files
+from mtsm.images.finding import walk_files
 from mtsm.utils.files import is_file
 
 _FORMATS = (
@@ -104,7 +106,7 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
         shards.find([*folder.glob("*"), *folder.glob("*/*.tar")])[:1] if files[0].columns else ()
     ):
         logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
-    return _single_data_set(files, folder)
+    return _single_data_set(_with_their_images(files, options), folder)
 
 
 def _candidates(folder: Path, options: ReadOptions) -> Iterator[tuple[Reader, list[Path]]]:
@@ -130,11 +132,8 @@ def _candidates(folder: Path, options: ReadOptions) -> Iterator[tuple[Reader, li
 
 def _without_sidecars(paths: list[Path]) -> list[Path]:
     """Drop `dog.txt` and `dog.json` beside `dog.jpg`, and any README among such sidecars."""
-    images = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
-    stems = {(path.parent, stem) for path in images for stem in (path.stem, path.name)}
-    excluded = {
-        p for p in paths if p.suffix.lower() in (".txt", ".json") and (p.parent, p.stem) in stems
-    }
+    pairs = sidecars.pair_up(paths, sidecars.SUFFIXES)
+    excluded = {path for found in pairs.values() for path in found}
     if sum(path.suffix.lower() == ".txt" for path in excluded) > 1:
         excluded |= {
             path for path in paths if re.fullmatch(r"(?i)(notes?|readme|todo)\.txt", path.name)
@@ -173,6 +172,31 @@ def _with_inferred_split(file: CaptionFile, neighbours: Iterable[Path], root: Pa
     return file.in_split(split) if split else file
 
 
+def _with_their_images(files: list[CaptionFile], options: ReadOptions) -> list[CaptionFile]:
+    """Leave out the tables that come with a data set, such as its keywords and its sources."""
+
+    def has_images(file: CaptionFile) -> bool:
+        return any(options.names_a_file(record.name) for record in file.records[:SAMPLE_ROWS])
+
+    def is_plain(file: CaptionFile) -> bool:
+        """Bare stems beside any text need not be captions, unless a name says so."""
+        titles = file.columns["captions"].split(", ")
+        is_named = re.search("(?i)caption|description", file.path.stem)
+        has_suffix = is_image_name(file.records[0].name)
+        return bool(is_named or has_suffix or any(map(is_caption_name, titles)))
+
+    kept = files
+    for test in (has_images, is_plain) if len(files) > 1 and files[0].columns else ():
+        # A split is never left out. If its images are missing, each is named later.
+        kept = [x for x in kept if x.records and (x.records[0].split or test(x))] or kept
+    for file in files:
+        if not any(file is one for one in kept):
+            logger.warning(
+                "%s is read, and not %s. To read that, name it.", kept[0].path, file.path
+            )
+    return kept
+
+
 def _single_data_set(files: list[CaptionFile], folder: Path) -> list[CaptionFile]:
     # COCO has several captionless lists of test images. They are read only if named explicitly.
     files = [file for file in files if any(record.captions for record in file.records)] or files
@@ -185,7 +209,7 @@ def _single_data_set(files: list[CaptionFile], folder: Path) -> list[CaptionFile
         have_same_name = all(file.path.name == files[0].path.name for file in files)
         if have_same_name or _are_distinct_splits(files):
             return [_with_folder_prefix(folder, file) for file in files]
-    elif _are_distinct_splits(files):
+    elif _are_distinct_splits(files) or _are_shards(files):
         return files
     names = ", ".join(str(file.path) for file in files[:10])
     raise DatasetError(f"{folder} has several data sets: {names}. Name the file to use.")
@@ -195,6 +219,25 @@ def _are_distinct_splits(files: list[CaptionFile]) -> bool:
     splits = [{record.split for record in file.records} for file in files]
     has_one_split_each = all(len(names) == 1 and None not in names for names in splits)
     return has_one_split_each and len(set().union(*splits)) == len(files)
+
+
+def _are_shards(files: list[CaptionFile]) -> bool:
+    """Say whether each split, or the whole, is one table that was cut into numbered files."""
+    by_split = collections.defaultdict(list)
+    for file in files:
+        by_split[frozenset(record.split for record in file.records)].append(file)
+    if len(by_split) > 1 and not _are_distinct_splits([own[0] for own in by_split.values()]):
+        by_split = {frozenset(): files}  # type: ignore[assignment]
+    for own in by_split.values():
+        stems = {re.sub(r"\d+", "", file.path.name) for file in own}
+        counts = collections.Counter(
+            name for file in own for name in {x.name for x in file.records}
+        )
+        # Versions are numbered too, but they repeat the same images.
+        is_cut = "-of-" in own[0].path.name or counts.total() == len(counts)
+        if len(own) > 1 and not (len(stems) == 1 and is_cut):
+            return False
+    return True
 
 
 def _with_folder_prefix(folder: Path, file: CaptionFile) -> CaptionFile:

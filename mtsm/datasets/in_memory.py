@@ -1,4 +1,4 @@
-"""A DataFrame, or (image, caption) pairs, written to the cache as a caption file.
+"""A DataFrame, or (image, caption) pairs, written to the data folder as a caption file.
 
 A run can then name its data, and the commands can resume it and report on it.
 """
@@ -20,7 +20,7 @@ from mtsm.datasets.tables.table import CAPTION_NAMES, best_named
 from mtsm.errors import DatasetError, ImageError
 from mtsm.images.containers import content_key
 from mtsm.images.loading import as_file_bytes
-from mtsm.utils.cache import cache_folder
+from mtsm.utils.cache import data_folder
 from mtsm.utils.files import PathLike, atomic_path, is_file
 
 _NAME = "The data"
@@ -30,7 +30,7 @@ def write_table(
     data: Any, images: PathLike | None, image_column: str | int | None
 ) -> tuple[Path, Path | None, str | int | None]:
     """Return the caption file, the folder that its names are relative to, and its image column."""
-    spool, root = cache_folder() / "spool", Path(images or "").absolute()
+    spool, root = data_folder() / "spool", Path(images or "").absolute()
     entries: list[dict[str, Any]] = []
     spooled, size = set(), 0
     for number, row in enumerate(_rows(data), 1):

@@ -3,15 +3,18 @@
 import collections
 import dataclasses
 import logging
+import operator
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from mtsm.datasets.caption_file import CaptionFile
+from mtsm.datasets.cleaning import Cleaner
 from mtsm.datasets.dataset import Dataset, Example, Record
 from mtsm.datasets.discovery import read_caption_files
 from mtsm.datasets.images.finder import ImageFinder, default_roots
+from mtsm.datasets.images.known import KnownImages
 from mtsm.datasets.images.locating import locate
 from mtsm.datasets.images.names import portable
 from mtsm.datasets.in_memory import write_table
@@ -36,7 +39,7 @@ def load_dataset(
 
     Args:
         path: The data set's folder, or its caption file. Or a pandas DataFrame, or an iterable of
-            (image, caption) pairs, whose images that are not files are written to the cache.
+            (image, caption) pairs, whose images that are not files are written to the data folder.
         images: The folder of images, if they are not beside or under the caption file.
         seed: Decides the split, if the data set defines none.
         **options: Overrides for the detection: `image_column`, `caption_columns`,
@@ -49,15 +52,21 @@ def load_dataset(
         path, images, column = write_table(path, images, reading.image_column)
         reading = dataclasses.replace(reading, image_column=column)
     source = local_path(path)
-    files = read_caption_files(source, reading)
+    near = [source] if source.is_dir() else default_roots(source)
+    reading = dataclasses.replace(
+        reading, names_a_file=KnownImages([Path(images)] if images else near)
+    )
+    files, cleaner = read_caption_files(source, reading), Cleaner()
     first = files[0]
     if reading.for_tables and not first.columns:
         option = reading.for_tables[0]
         raise DatasetError(f"{option} is for tables, and {first.path} is {first.format}.")
-    records = records_of(files)
+    records = [_cleaned(record, cleaner) for record in records_of(files)]
+    cleaner.report(first.path)
     if not records:
         raise DatasetError(f"{source} names no images.")
     is_custom = first.format not in ("flickr8k", "coco", "karpathy")
+    is_seeded = not any(record.split for record in records)
     records = fill_missing_splits(records) if is_custom else _with_seeded_splits(records, seed)
 
     roots = default_roots(first.path)
@@ -65,11 +74,16 @@ def load_dataset(
         roots = [Path(images)]
     elif source.is_dir() and first.path.parent != source:
         roots = [source]
+    if images is None and first.path.is_symlink():  # A table's names start from its own folder.
+        real = first.path.resolve().parent
+        is_there = is_file(real / records[0].name) and not is_file(roots[0] / records[0].name)
+        roots = [real] if is_there else roots
     records, paths, finder = locate(records, roots, images is not None, restore_ids=is_custom)
     if reading.split_column == NO_COLUMN:
         records = [dataclasses.replace(record, split=None) for record in records]
     elif not any(record.split for record in records):
         records = _with_folder_splits(records, paths, finder)
+    is_seeded = not any(record.split for record in records) or (is_seeded and not is_custom)
     records = _with_seeded_splits(records, seed)
     pairs = zip(records, paths, strict=True)
     examples = [Example(r.name, r.image_id, r.split, r.captions, path) for r, path in pairs]
@@ -82,7 +96,9 @@ def load_dataset(
         first.columns,
         reading.given(),
     )
-    return Dataset(tuple(examples), first.format, source, folder, *provenance)
+    return Dataset(
+        tuple(examples), first.format, source, folder, *provenance, is_seeded, cleaner.as_written
+    )
 
 
 def records_of(files: list[CaptionFile]) -> list[Record]:
@@ -97,6 +113,12 @@ def records_of(files: list[CaptionFile]) -> list[Record]:
             record = dataclasses.replace(known, captions=known.captions + record.captions)
         merged[key] = record
     return list(merged.values())
+
+
+def _cleaned(record: Record, cleaner: Cleaner) -> Record:
+    captions = cleaner(record.captions)
+    is_same = all(map(operator.is_, captions, record.captions)) and captions == record.captions
+    return record if is_same else dataclasses.replace(record, captions=captions)
 
 
 def _with_seeded_splits(records: list[Record], seed: int) -> list[Record]:

@@ -1,7 +1,7 @@
 """The user's overrides for how a caption file is read."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mtsm.errors import SettingsError
@@ -24,6 +24,7 @@ class ReadOptions:
         encoding: A name that Python knows, such as "cp1252".
         sheet: Of a workbook, or the key of a list in a JSON object.
         list_items: "captions" or "words": what the items of a list in a cell are.
+        names_a_file: No option, but what `load_dataset` knows: whether a cell names an image.
     """
 
     image_column: str | int | None = None
@@ -34,6 +35,7 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | None = None
     list_items: str | None = None
+    names_a_file: Callable[[str], bool] = lambda cell: False
 
     def __post_init__(self) -> None:
         if isinstance(self.caption_columns, str | int):
@@ -67,7 +69,7 @@ class ReadOptions:
 
     def given(self) -> dict[str, Any]:
         """Return the options that are set, as arguments for `load_dataset`."""
-        return {name: value for name, value in dataclasses.asdict(self).items() if value}
+        return {name: x for name, x in vars(self).items() if x and name != "names_a_file"}
 
 
 def flag(name: str) -> str:

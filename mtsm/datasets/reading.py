@@ -1,5 +1,6 @@
 """Reading caption files within size limits, with errors that name the file and the position."""
 
+import codecs
 import io
 import logging
 import re
@@ -54,6 +55,8 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
     """Do what `read_text` does, for the bytes of `path`."""
+    if encoding is None:
+        _require_whole_utf8(data, path)
     name = encoding or _detect_encoding(data)
     try:
         text = io.TextIOWrapper(io.BytesIO(data), name).read().removeprefix("\ufeff")
@@ -78,6 +81,24 @@ def first_lines(path: Path, encoding: str | None = None) -> list[str]:
     return [line.strip() for line in re.split("[\r\n]", text) if line.strip()]
 
 
+def _require_whole_utf8(data: bytes, path: Path) -> None:
+    """A few stray bytes must not make a file that is UTF-8 pass for a code page."""
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        text = data.decode(errors="replace")
+        faults = text.count("\ufffd")
+        letters = len(text) - len(text.encode("ascii", "ignore")) - faults
+        # By chance, up to half of a double-byte code page's letters are valid UTF-8 too.
+        is_mostly = letters >= faults and (faults <= 2 or letters > 3 * faults)
+        if data.startswith(codecs.BOM_UTF8) or (is_mostly and b"\0" not in data[:_START_BYTES]):
+            line = len(data[: error.start + 1].splitlines())
+            raise DatasetError(
+                f"{path} is UTF-8, but line {line} has the stray byte {data[error.start]:#04x}. "
+                "Retype that character, or give the file's --encoding."
+            ) from None
+
+
 def _detect_encoding(data: bytes) -> str:
     import chardet
 
@@ -90,6 +111,6 @@ def int_if_integral(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def clean_captions(captions: list[str]) -> tuple[str, ...]:
+def without_blanks(captions: list[str]) -> tuple[str, ...]:
     """Strip surrounding whitespace, and drop blank captions."""
     return tuple(filter(None, map(str.strip, captions)))

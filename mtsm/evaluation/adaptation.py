@@ -4,13 +4,14 @@ import collections
 import itertools
 import logging
 import math
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from mtsm.datasets.dataset import Dataset
 from mtsm.settings.groups import Settings, TextSettings
 from mtsm.text.normalization import tokenize
-from mtsm.text.tokenizer import build_tokenizer, counts_words
+from mtsm.text.tokenizer import Tokenizer, build_tokenizer, counts_words
 from mtsm.utils.scripts import are_unspaced
 
 _FEW_CAPTIONS = 1000
@@ -19,6 +20,14 @@ _MIN_STEPS_PER_EPOCH = 8
 _MAX_EPOCHS = 30
 _MAX_TOKENS = 200
 _FEW_VALIDATION_IMAGES = 20
+_FEW_NEW_WORDS, _GENTLE_RATE = 0.15, 1e-4
+# What the papers' vocabulary would change the meaning of: a price, a measure, a sign, C++, a French
+# elision. COCO and Flickr8k have these in under a hundredth of their captions.
+_NEEDS_VERBATIM = re.compile(
+    r"\d[.,:/×]\d|\d ?[%°″]|\d[\"']|[$€£¥₹] ?\d|\d ?[$€]|(?<!\w)[-−+±#]\d|\w\+\+"
+    r"|\b[ldj]['’][^\W\d]{2}"
+)
+_MAX_MANGLED = 0.01
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +44,12 @@ class Adaptation(NamedTuple):
 
 
 def adaptations(
-    settings: Settings, dataset: Dataset, keep: Collection[str] = ()
+    settings: Settings, dataset: Dataset, keep: Collection[str] = (), known: Tokenizer | None = None
 ) -> list[Adaptation]:
-    """Return the changes that the data set calls for. Settings named in `keep` never change."""
+    """Return the changes that the data set calls for. Settings named in `keep` never change.
+
+    `known` is the tokenizer of the model that is fine-tuned.
+    """
     captioned = dataset.filter(lambda example: example.captions)
     if "train" not in captioned.splits:
         return []
@@ -54,6 +66,16 @@ def adaptations(
         change("text.characters", True, "most captions are written without spaces")
         if has_words and not settings.text.characters:
             logger.warning("Without text.characters, a sentence with no spaces is one word.")
+    exact = list(filter(_NEEDS_VERBATIM.search, captions))
+    if has_words and not settings.text.verbatim and len(exact) > _MAX_MANGLED * len(captions):
+        if known is None:
+            change("text.verbatim", True, f"captions such as {exact[0]!r:.60} need their signs")
+        else:
+            logger.warning(
+                "The starting model has no signs or capitals, which captions such as %.60r need. "
+                "`--from general` keeps them.",
+                exact[0],
+            )
     if settings.text.characters or not has_words:
         rows = captions if has_words else build_tokenizer(captions, settings.text).to_ids(captions)
         longest = min(max(map(len, rows)), _MAX_TOKENS)
@@ -65,6 +87,13 @@ def adaptations(
     elif has_words and "text.min_count" not in keep:
         reason = f"over {_MAX_UNKNOWN_FRACTION:.0%} of the training text would be unknown"
         change("text.min_count", _min_count(captions, settings.text), reason)
+
+    if known and has_words and len(captions) < _FEW_CAPTIONS and settings.train.epochs:
+        reserved = known.special_ids.reserved
+        is_new = [one in reserved for token_ids in known.to_ids(captions) for one in token_ids]
+        if sum(is_new) <= _FEW_NEW_WORDS * len(is_new):  # The low rate cannot learn many.
+            rate = min(settings.train.learning_rate, _GENTLE_RATE)
+            change("train.learning_rate", rate, "there are few captions, in words that are known")
 
     size = min(settings.train.batch_size, max(2, len(training) // _MIN_STEPS_PER_EPOCH))
     reason = f"there are only {len(training):,} training images"

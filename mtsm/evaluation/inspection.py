@@ -1,6 +1,7 @@
 """What training will see of a data set."""
 
 import collections
+import contextlib
 import heapq
 import logging
 import operator
@@ -59,6 +60,28 @@ def inspect_dataset(
         "vocabulary": _vocabulary(splits["train"], settings) if "train" in splits else None,
         "adapted_settings": [change._asdict() for change in adapted],
     } | images
+
+
+def warn_of_losses(dataset: Dataset, settings: TextSettings) -> None:
+    """Warn of the training captions that will be cut, and of copies of an image in two splits."""
+    captions = dataset.split("train").captions  # A token has a byte at least.
+    long = [text for text in captions if len(text.encode(errors="replace")) > settings.max_length]
+    unit, lengths = _lengths(long, settings) if long else ("", [])
+    if cut := sum(length > settings.max_length for length in lengths):
+        logger.warning(
+            "Training captions that are cut to %d %s: %d. To keep them whole, give --set "
+            "text.max_length=%d, and the same for decode.max_length.",
+            *(settings.max_length, unit, cut, max(lengths)),
+        )
+    by_key = collections.defaultdict(list)
+    for example in dataset.filter(lambda example: example.split):
+        with contextlib.suppress(ImageError):  # Extraction names it.
+            by_key[example.key()].append(example)
+    if leaked := [group for group in by_key.values() if len({one.split for one in group}) > 1]:
+        logger.warning(
+            "Images that are in two splits, which inflates the scores: %d, such as %s.",
+            *(len(leaked), " = ".join(f"{one.name} in {one.split}" for one in leaked[0][:5])),
+        )
 
 
 def worst_captions(

@@ -111,4 +111,6 @@ class Extract(beam.DoFn):
         logger.info("Loading the networks.")
         extractor = RegionExtractor(self.settings)
         extractor.graph  # noqa: B018 (Trace now, before two threads race to do it.)
-        return _Worker(extractor, FeatureStore(self.path, self.settings))
+        store = FeatureStore(self.path, self.settings)
+        store.use_source(extractor.source_digest())
+        return _Worker(extractor, store)

@@ -69,6 +69,7 @@ def extract_features(
         store.verify(map(store.key_of, dataset))
         _check_imported(dataset, store)
         return store
+    store.use_source(extractor.source_digest())
     missing = _find_missing(dataset, store, progress)
     total = sum(map(len, missing))
     if total:
@@ -152,6 +153,7 @@ def _find_missing(dataset: Dataset, store: FeatureStore, progress: bool) -> list
             try:
                 examples.setdefault(key := example.key(), example)
                 store.verify([key])
+                store.drop_if_misread(key, example.path)
             except ImageError as error:
                 errors.append(str(error))
             bar.update()

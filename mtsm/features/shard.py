@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import sys
+import time
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -24,6 +25,8 @@ class Shard:
     Attributes:
         images: Each key's first row and labels.
         width: Of the features.
+        written: When, in nanoseconds. Earlier releases did not say, so theirs have 0.
+        source: The extractor's `source_digest`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -37,13 +40,15 @@ class Shard:
                 rows += len(labels)
             shapes = [self._file.get_slice(name).get_shape() for name in _DTYPES]
             self.width: int = shapes[0][1]
+            self.written = int(self._metadata.get("written", 0))
+            self.source: str = self._metadata.get("source", "")
         except (safetensors.SafetensorError, TypeError, LookupError, RecursionError) as error:
             raise ValueError(str(error)) from None
         if shapes != [[rows, self.width], [rows, 4], [rows]]:
             raise ValueError("its arrays do not match its list of images")
 
     @classmethod
-    def write(cls, path: Path, regions: Mapping[str, Regions]) -> "Shard":
+    def write(cls, path: Path, regions: Mapping[str, Regions], source: str = "") -> "Shard":
         """Write a new shard, and return it."""
         tensors = {
             name: np.concatenate([getattr(image, name) for image in regions.values()], dtype=dtype)
@@ -51,6 +56,7 @@ class Shard:
         }
         images = json.dumps([[key, image.labels] for key, image in regions.items()])
         metadata = {"images": images, "crc32": _checksum(images, tensors.values())}
+        metadata |= {"written": str(time.time_ns()), "source": source}
         with atomic_path(path) as scratch:
             scratch.write_bytes(safetensors.numpy.save(tensors, metadata))
         return cls(path)

@@ -14,6 +14,7 @@ import filelock
 from mtsm.datasets.dataset import Example
 from mtsm.errors import ImageError, StoreError
 from mtsm.features.shard import Shard
+from mtsm.images.loading import was_misread
 from mtsm.settings.groups import FeatureSettings, differences
 from mtsm.utils.cache import cache_folder
 from mtsm.utils.files import PathLike, is_vacant, local_path, read_manifest, write_json
@@ -57,6 +58,7 @@ class FeatureStore:
         self.settings = stored
         if settings is not None:
             self._use_settings(settings)
+        self.source = ""
         self._index: dict[str, Shard] = {}
         self._shards: list[Shard] = []
         self._damaged: list[Path] = []
@@ -105,7 +107,7 @@ class FeatureStore:
     @property
     def width(self) -> int | None:
         """The feature width, or None while the store is empty."""
-        return next((shard.width for shard in self._shards), None)
+        return next((shard.width for shard in self._index.values()), None)
 
     def key_of(self, example: Example) -> str | None:
         """Return the image's key if the store holds it. Imported features need no image file."""
@@ -142,7 +144,18 @@ class FeatureStore:
         if regions:
             # A unique name lets several processes fill one store without a lock.
             path = self.path / "shards" / f"{uuid.uuid4().hex}.safetensors"
-            self._include(Shard.write(path, regions))
+            self._include(Shard.write(path, regions, self.source))
+
+    def use_source(self, digest: str) -> None:
+        """From now on, read and write only the features that these weights give."""
+        if digest != self.source:
+            self.source = digest
+            self._reindex(list(self._shards))
+
+    def drop_if_misread(self, key: str, path: Path) -> None:
+        """Count an image as missing if an earlier release has seen it otherwise than it looks."""
+        if key in self and not self._index[key].written and was_misread(path):
+            del self._index[key]
 
     def verify(self, keys: Iterable[str | None]) -> None:
         """Check the shards that hold these keys. A damaged one is renamed, and its keys dropped."""
@@ -151,11 +164,8 @@ class FeatureStore:
             for shard in damaged:
                 logger.warning("%s is damaged, so its images count as missing.", shard.path)
                 self._damaged.append(shard.path)
-            remaining = [shard for shard in self._shards if shard not in damaged]
-            self._shards.clear()
-            self._index.clear()
-            for shard in remaining:  # Re-index, since another shard may hold the same images.
-                self._include(shard)
+            # Another shard may hold the same images.
+            self._reindex([shard for shard in self._shards if shard not in damaged])
         while self._damaged:
             path = self._damaged.pop()
             with contextlib.suppress(OSError):  # It is read-only, or another process was first.
@@ -163,7 +173,15 @@ class FeatureStore:
 
     def _include(self, shard: Shard) -> None:
         self._shards.append(shard)
-        self._index.update(dict.fromkeys(shard.images, shard))
+        for key in shard.images if self.source in ("", shard.source) else ():
+            if self._index.get(key, shard).written <= shard.written:  # The newest counts.
+                self._index[key] = shard
+
+    def _reindex(self, shards: list[Shard]) -> None:
+        self._shards.clear()
+        self._index.clear()
+        for shard in shards:
+            self._include(shard)
 
     def _create(self, settings: FeatureSettings) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -10,11 +10,19 @@ from mtsm.inference.caption import Caption
 REVIEW_BELOW = 0.11
 
 
-def checked(captions: Sequence[Caption], images: Sequence[ImageSource]) -> list[Caption]:
-    """Return the captions with their `match` and `review`."""
+def checked(
+    captions: Sequence[Caption], images: Sequence[ImageSource], unranked: Sequence[str] = ()
+) -> list[Caption]:
+    """Return the captions with their `match` and `review`.
+
+    A caption that was picked for its match would nearly always pass. So `unranked`, the model's
+    own choice for each image, must pass too.
+    """
     from mtsm.inference.matching import match  # Only the check needs TensorFlow in every runtime.
 
+    values = match([*images] * (1 + bool(unranked)), [*captions, *unranked])
+    lowest = map(min, values, values[-len(captions) :])
     return [
-        dataclasses.replace(caption, match=value, review=value < REVIEW_BELOW or caption.truncated)
-        for caption, value in zip(captions, match(images, captions), strict=True)
+        dataclasses.replace(caption, match=value, review=low < REVIEW_BELOW or caption.truncated)
+        for caption, value, low in zip(captions, values, lowest, strict=False)
     ]

@@ -94,6 +94,7 @@ def _caption_batch(runtime: Runtime, options: _Options, images: list[_Image]) ->
     # A server can refuse an image that was read here.
     found = [answer for answer in answers if isinstance(answer, Generated)]
     images = [x for x, answer in zip(images, answers, strict=True) if isinstance(answer, Generated)]
+    unranked = [one.hypotheses[0].text for one in found if options.rerank]
     if options.rerank and found:
         found = reranked(options.rerank, [image.file or image.loaded for image in images], found)
     attention: Sequence[Attention | None] = [None] * len(found)
@@ -101,7 +102,7 @@ def _caption_batch(runtime: Runtime, options: _Options, images: list[_Image]) ->
         attention = runtime.attention(found, request)
     captions = list(map(_caption, itertools.repeat(options.num_captions), images, found, attention))
     if options.check and found:
-        captions = checked(captions, [image.loaded for image in images])
+        captions = checked(captions, [image.loaded for image in images], unranked)
     results = iter(captions)
     return [answer if isinstance(answer, ImageError) else next(results) for answer in answers]
 

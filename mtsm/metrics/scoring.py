@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from mtsm.datasets.cleaning import Cleaner
 from mtsm.datasets.dataset import ImageId
 from mtsm.datasets.images.ids import match_ids
 from mtsm.datasets.tables.language import has_lists_of_words
@@ -69,7 +70,17 @@ def score(
         characters: Compare characters in any script. One without spaces always is.
         use_java: Without it, METEOR and SPICE are None, and mtsm's own tokeniser is used.
     """
-    metrics = usable_metrics(use_java)
+    metrics, cleaner = usable_metrics(use_java), Cleaner()
+
+    def clean(text: Any) -> Sequence[Any]:  # `score_with` names what is no text.
+        return cleaner([text]) or [""] if isinstance(text, str) else [text]
+
+    captions = {key: clean(text)[0] for key, text in captions.items()}
+    references = {
+        key: [one for text in _as_list(own) for one in clean(text)]
+        for key, own in references.items()
+    }
+    cleaner.report("the predictions or the references")
     return score_with(metrics, captions, references, names, characters, use_java, logger.warning)
 
 

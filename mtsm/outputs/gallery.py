@@ -1,23 +1,22 @@
 """Images with their captions, where pointing at a word shows the regions that it attended to."""
 
-import base64
-import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from markupsafe import Markup
+
 from mtsm.errors import ImageError
-from mtsm.images.drawing import preview
-from mtsm.images.loading import load_image
 from mtsm.inference.caption import Caption, Result
-from mtsm.outputs.destinations import PAGE_MARK, check_output
-from mtsm.outputs.page import Page, write_page
+from mtsm.outputs.caption_pages import CaptionPage, Item
+from mtsm.outputs.destinations import GALLERY, check_page
+from mtsm.outputs.page import environment, render_page, thumbnail_url, write_page
 from mtsm.settings.groups import DecodeSettings
 from mtsm.utils.files import PathLike, local_path
+from mtsm.utils.paths import shareable_path
 
-_SIDE = 480
 _LARGE_GALLERY = 2000
 
 logger = logging.getLogger(__name__)
@@ -40,27 +39,34 @@ class Card:
     lines: Sequence[Line] = ()
     references: Sequence[str] = ()
     error: str = ""
+    photo: str = ""
 
 
-class Gallery(Page):
+class Gallery(CaptionPage):
     """The writer of `--html`."""
+
+    side = 480
 
     def wishes(self, decoding: DecodeSettings) -> dict[str, Any]:
         return {"attention": True}
 
-    def write(self) -> None:
-        if len(self.results) >= _LARGE_GALLERY:
+    def entry(self, name: str, written: str, result: Result) -> Item:
+        if len(self.entries) == _LARGE_GALLERY:
             logger.warning("A gallery takes 50 kB an image, so %s may be slow.", self.path)
-        write_gallery(self.results, self.path)
+        item = super().entry(name, written, result)
+        return dataclasses.replace(item, picture="", card=_card(item, result))
+
+    def render(self, items: list[Item]) -> str:
+        cards = [Markup(item.card or _card(item, item.result)) for item in items]
+        return render_page("gallery.html", cards=cards)
 
 
-def thumbnail_url(image: Path | bytes | None, side: int = _SIDE) -> str:
-    """Return a thumbnail as a data URL, or an empty string if it cannot be read."""
-    with contextlib.suppress(ImageError):
-        if image is not None:
-            data = base64.b64encode(preview(load_image(image), side))
-            return f"data:image/jpeg;base64,{data.decode()}"
-    return ""
+def _card(item: Item, result: Result) -> Markup:
+    card = Card(item.name, error=str(result))
+    if isinstance(result, Caption):
+        card = Card(item.name, item.picture, [Line(result)], photo=item.photo)
+    macros: Any = environment().get_template("cards.html").module
+    return Markup(macros.image_card(card))
 
 
 def write_gallery(results: Iterable[tuple[str, Result]], out: PathLike) -> Path:
@@ -72,12 +78,16 @@ def write_gallery(results: Iterable[tuple[str, Result]], out: PathLike) -> Path:
     mtsm.write_gallery(zip(names, captioner.caption(names, attention=True)), "captions.html")
     ```
     """
-    check_output(out := local_path(out), PAGE_MARK)
-    cards = [
-        Card(str(name), error=str(result))
-        if isinstance(result, ImageError)
-        else Card(str(name), thumbnail_url(result.image or Path(name)), [Line(result)])
-        for name, result in results
-    ]
+    check_page(out := local_path(out), GALLERY)
+    cards = []
+    for name, result in results:
+        shown = (
+            shareable_path(name, out.resolve().parent) if Path(name).is_absolute() else str(name)
+        )
+        if isinstance(result, ImageError):
+            result, picture = ImageError(str(result).replace(str(name), shown)), ""
+        else:
+            picture = thumbnail_url(result.image or Path(name))
+        cards.append(_card(Item(shown, result, picture=picture), result))
     write_page(out, "gallery.html", cards=cards)
     return out

@@ -4,19 +4,21 @@ import collections
 import contextlib
 import logging
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mtsm.datasets.formats.sidecars import TEXT_SUFFIXES
 from mtsm.errors import ImageError, SettingsError
-from mtsm.images.loading import is_image_file, walk_files
-from mtsm.inference.caption import Result
+from mtsm.images.finding import is_image_file, walk_files
+from mtsm.inference.caption import Caption, Result
 from mtsm.inference.captioner import ImageCaptioner
+from mtsm.inference.checking import checked
 from mtsm.outputs.sidecars import Sidecars
 from mtsm.outputs.writer import JobOptions, Writer
 from mtsm.settings.seams import WRITERS, resolve
-from mtsm.utils.files import one_line
+from mtsm.utils.files import is_file, one_line
 from mtsm.utils.progress import progress_bar
 
 Entry = tuple[str, ImageError | None]  # An image's name, or a folder's and why it is of no use.
@@ -39,17 +41,18 @@ def open_writers(chosen: Mapping[str, Path | bool | None], options: JobOptions) 
 
 
 class Job:
-    """The images at and under some paths, less those that are done already."""
+    """Captions the images at and under some paths, and feeds the writers and the printer."""
 
-    def __init__(self, paths: Sequence[str], writers: list[Writer], options: JobOptions) -> None:
-        self.writers, self.options = writers, options
-        self.captioned = self.failed = 0
+    def __init__(
+        self, paths: Sequence[str], writers: list[Writer], printer: Writer, options: JobOptions
+    ) -> None:
+        if options.overwrite and options.skip_existing:
+            raise SettingsError("Give either --overwrite or --skip-existing, not both.")
+        self.writers, self.printer, self.options = writers, printer, options
+        self.captioned = self.skipped = self.failed = self.kept = 0
         self._own_files = {writer.path.resolve() for writer in writers if writer.path}
         self._other_files: collections.Counter[str] = collections.Counter()
-        found = [entry for path in paths for entry in self._list(path)]
-        holders = [*writers, Sidecars(None, options)] if options.skip_existing else []
-        self.entries = [x for x in found if x[1] or not any(w.has_caption(x[0]) for w in holders)]
-        self.skipped = len(found) - len(self.entries)
+        self.entries = [entry for path in paths for entry in self._list(path)]
         # One photo needs neither a progress bar nor a count.
         self._is_one_photo = len(paths) == 1 and self.entries == [(paths[0], None)]
 
@@ -60,55 +63,91 @@ class Job:
         changes: dict[str, Any],
         **options: Any,
     ) -> None:
-        """Caption each image with `decode` changes and other options, and pass on its result."""
-        names, runtime = [name for name, error in self.entries if not error], captioner.runtime
-        decoding = runtime.decoding.changed(**changes)
+        """Caption with these `decode` changes and other options of `caption`."""
+        runtime = captioner.runtime
+        decoding = runtime.request(**changes).decoding
         for writer in self.writers:
             wishes = writer.wishes(decoding).items()
-            changes = changes | {
-                name: x for name, x in wishes if name in {*runtime.options, "attention"}
-            }
-        runtime.total_images = len(names)
-        results = captioner.caption_each(names, check=self.options.check, **options, **changes)
+            changes = changes | {k: x for k, x in wishes if k in {*runtime.options, "attention"}}
         with contextlib.ExitStack() as stack:
             stack.callback(self._log_counts)
             for writer in self.writers:  # One's failure must not keep the others from finishing.
-                stack.callback(self._finish, writer)
+                stack.callback(writer.finish)
+            entries = self._not_done() if self.options.skip_existing else self.entries
+            names = [name for name, error in entries if not error]
+            runtime.total_images = len(names)
+            results = captioner.caption_each(names, check=self.options.check, **options, **changes)
             has_bar = progress and not self._is_one_photo
-            with progress_bar(len(self.entries), "Captioning", "image", has_bar) as bar:
-                for name, error in self.entries:
-                    result = error or next(results)
-                    with bar.external_write_mode():
-                        self._write(name, result)
-                    bar.update()
+            bar = stack.enter_context(progress_bar(len(entries), "Captioning", "image", has_bar))
+            for name, error in entries:
+                result = self._write(name, error or next(results), self.writers)
+                # A log file would keep each redrawn bar.
+                with bar.external_write_mode() if sys.stderr.isatty() else contextlib.nullcontext():
+                    self.printer.add(name, result)
+                self.failed += isinstance(result, ImageError)
+                self.captioned += not isinstance(result, ImageError)
+                bar.update()
 
-    def _finish(self, writer: Writer) -> None:
-        writer.finish(is_whole=self.captioned == len(self.entries))
-
-    def _write(self, name: str, result: Result) -> None:
-        for writer in self.writers:
+    def _not_done(self) -> list[Entry]:
+        """Give each caption that one output has to the others, and return the images left."""
+        left, holders = [], self.writers or [Sidecars(None, self.options)]
+        for name, error in self.entries:
             try:
-                writer.add(name, result)
+                found = {} if error else {writer: writer.caption_of(name) for writer in holders}
+                if (caption := next(filter(None, found.values()), None)) is None:
+                    left.append((name, error))
+                    continue
+                lacking = [writer for writer in self.writers if found[writer] is None]
+                if lacking and self.options.check:
+                    (caption,) = checked([caption], [name])
+                if isinstance(result := self._write(name, caption, lacking), ImageError):
+                    raise result
+                self.skipped += 1
+            except ImageError as fault:
+                left.append((name, fault))
+        return left
+
+    def _write(self, name: str, result: Result, writers: Sequence[Writer]) -> Result:
+        """Offer a result to the writers, and return it, or why one could not take it."""
+        outcome, is_caption, is_kept = result, isinstance(result, Caption), False
+        for writer in writers:
+            try:
+                if (is_caption and self.options.overwrite) or writer.caption_of(name) is None:
+                    writer.add(name, result)
+                else:
+                    is_kept = is_caption
             except ImageError as error:
-                result = error
-        self.failed += isinstance(result, ImageError)
-        self.captioned += not isinstance(result, ImageError)
+                outcome = error
+        self.kept += is_kept
+        return outcome
 
     def _list(self, path: str) -> list[Entry]:
         if not os.path.isdir(path):  # noqa: PTH112 (Path raises for a name that is too long.)
             return [(path, None)]
         entries: list[Entry] = []
-        for file in walk_files(Path(path)):
+
+        def unreadable(error: OSError) -> None:
+            message = f"{error.filename} cannot be read: {error.strerror}."
+            entries.append((str(error.filename), ImageError(message)))
+
+        for file in walk_files(Path(path), unreadable):
             if is_image_file(file):
                 entries.append((str(file), None))
             elif file.suffix.lower() not in TEXT_SUFFIXES and file.resolve() not in self._own_files:
-                self._other_files[file.suffix.lower() or "without a suffix"] += 1
+                kind = file.suffix.lower() or "without a suffix"
+                self._other_files[kind if is_file(file) else "special"] += 1
         return entries or [(path, ImageError(f"{path} has no images in it."))]
 
     def _log_counts(self) -> None:
         if others := self._other_files.most_common():
             counts = ", ".join(f"{count:,} {suffix}" for suffix, count in others)
             logger.warning("Files in formats that mtsm does not read: %s.", one_line(counts))
-        if not self._is_one_photo:
+        if self.kept:
+            logger.warning(
+                "Images that had a caption already, which is kept: %s. --overwrite replaces them, "
+                "and --skip-existing saves the time.",
+                f"{self.kept:,}",
+            )
+        if not self._is_one_photo or self.skipped:
             tally = self.captioned, self.skipped, self.failed
             logger.info("{:,} captioned, {:,} skipped, {:,} failed.".format(*tally))

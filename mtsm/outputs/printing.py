@@ -30,6 +30,9 @@ class Lines(Writer):
             scored = [f"{score:.3f}"] * self.options.with_candidates
             self.echo("\t".join(map(one_line, [name, text, *scored, *verdict])))
             verdict = []  # It is the first caption's.
+        if result.truncated:  # Not in the line, whose columns a program may count on.
+            cut = f"The caption of {one_line(name)} is cut off. Raise decode.max_length."
+            self.echo(f"Warning: {cut}", err=True)
 
 
 class JsonLines(Lines):

@@ -2,72 +2,76 @@
 
 import collections
 import functools
-import logging
 import os
 from pathlib import Path
+from typing import NamedTuple
 
-from mtsm.datasets.formats.sidecars import TEXT_SUFFIXES
-from mtsm.errors import ImageError, NoRoomError
-from mtsm.images.loading import is_image_file
-from mtsm.inference.caption import Result
-from mtsm.outputs.writer import JobOptions, Writer
-from mtsm.utils.files import no_room_as_error, printable
+from mtsm.datasets.cleaning import Cleaner
+from mtsm.datasets.formats import sidecars
+from mtsm.errors import DatasetError, ImageError, NoRoomError
+from mtsm.images.finding import is_image_file
+from mtsm.inference.caption import Caption, Result
+from mtsm.outputs.writer import JobOptions, Writer, stored_caption
+from mtsm.utils.files import is_read_only, no_room_as_error, printable, replacing
 from mtsm.utils.signals import uninterrupted
 
-logger = logging.getLogger(__name__)
+_BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"  # With the byte-order marks that Notepad leaves.
+
+
+class _Folder(NamedTuple):
+    texts: dict[Path, list[Path]]  # Each image's, the one that is read first.
+    stems: collections.Counter[str]  # How many images each could stand for.
 
 
 class Sidecars(Writer):
-    """Finds and writes sidecars. It lists each folder once."""
+    """The writer of `--sidecars`. It lists each folder once."""
 
     def __init__(self, path: None, options: JobOptions) -> None:
         super().__init__(path, options)
-        self._listing, self._kept = functools.lru_cache(maxsize=64)(_listing), 0
+        self._folder = functools.cache(_list)
 
-    def has_caption(self, name: str) -> bool:
-        texts = self._listing((image := Path(name)).parent)[1]
-        return image.name in texts or self._stem(image) in texts
+    def caption_of(self, name: str) -> Caption | None:
+        try:
+            texts = Cleaner()(sidecars.captions_in(self._texts(Path(name)), None)[1])
+        except DatasetError as error:
+            raise ImageError(f"The sidecar of {name} is left alone. {error}") from None
+        return stored_caption(*texts) if texts else None
 
     def add(self, name: str, result: Result) -> None:
         if isinstance(result, ImageError):
             return
+        image = Path(name)
+        is_shared = self._folder(image.parent).stems[image.stem.casefold()] > 1
+        own = [path for path in self._texts(image) if not is_shared or path.stem == image.name]
+        path = own[0] if own else image.with_name(f"{image.name if is_shared else image.stem}.txt")
         try:
-            self._kept += self.has_caption(name) or not self._write(Path(name), result.text)
+            with no_room_as_error(path), uninterrupted():
+                self._write(path, printable(result.text) + "\n", was_there=bool(own))
         except NoRoomError:
             raise
         except OSError as error:
-            raise ImageError(
-                f"The sidecar of {name} cannot be written: {error.strerror}."
-            ) from None
+            raise ImageError(f"{path} cannot be written: {error.strerror}.") from None
 
-    def finish(self, is_whole: bool) -> None:
-        if self._kept:
-            logger.warning("Sidecars that were there already, and stay: %d.", self._kept)
+    def _write(self, path: Path, text: str, was_there: bool) -> None:
+        # A person may have written one since the folder was listed.
+        is_taken = path.exists() and path.read_bytes().strip(_BLANK)
+        if is_taken and not (was_there and self.options.overwrite):
+            return
+        if is_read_only(path):
+            raise ImageError(f"{path} is read-only.")
+        with replacing(path) as scratch:
+            scratch.write_text(text, "utf-8")
 
-    def _write(self, image: Path, caption: str) -> bool:
-        path = image.with_name(f"{self._stem(image)}.txt")
-        with no_room_as_error(path), uninterrupted():
-            try:
-                file = path.open("x", encoding="utf-8")
-            except FileExistsError:
-                return False
-            try:
-                with file:
-                    file.write(printable(caption) + "\n")
-            except OSError:
-                path.unlink()  # Half a caption would pass for a whole one the next time.
-                raise
-        return True
-
-    def _stem(self, image: Path) -> str:
-        is_shared = self._listing(image.parent)[0][image.stem.casefold()] > 1
-        return image.name if is_shared else image.stem
+    def _texts(self, image: Path) -> list[Path]:
+        return self._folder(image.parent).texts.get(image, [])
 
 
-def _listing(folder: Path) -> tuple[collections.Counter[str], set[str]]:
-    """Return how many images each stem could stand for, and the stems of the text files."""
-    paths = list(folder.iterdir()) if os.path.isdir(folder) else []  # noqa: PTH112
-    texts = {path for path in paths if path.suffix.lower() in TEXT_SUFFIXES}
-    images = [path for path in paths if path not in texts and is_image_file(path)]
+def _list(folder: Path) -> _Folder:
+    try:
+        paths = [folder / name for name in os.listdir(folder)]  # noqa: PTH208
+    except (OSError, ValueError):  # The image's own error says why.
+        paths = []
+    others = (path for path in paths if path.suffix.lower() not in sidecars.TEXT_SUFFIXES)
+    images = filter(is_image_file, others)
     stems = (stem for path in images for stem in {path.stem.casefold(), path.name.casefold()})
-    return collections.Counter(stems), {path.stem for path in texts}
+    return _Folder(sidecars.pair_up(paths), collections.Counter(stems))

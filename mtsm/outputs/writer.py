@@ -1,20 +1,28 @@
 """The writer seam: one output of a job."""
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mtsm.inference.caption import Result
+import numpy as np
+
+from mtsm.inference.caption import Candidate, Caption, Result
 from mtsm.settings.groups import DecodeSettings
+from mtsm.vision.regions import Regions
+
+_NO_REGIONS = Regions(np.zeros((0, 4)), [], np.zeros(0), np.zeros((0, 0)))
 
 
 class JobOptions(NamedTuple):
     """What a job's writers all follow.
 
     Attributes:
+        overwrite: A new caption replaces one that is there already.
         check: Captions have a `match` and a `review`.
         with_candidates: Each of an image's captions is written, and not only the best.
     """
 
+    overwrite: bool = False
     skip_existing: bool = False
     check: bool = False
     with_candidates: bool = False
@@ -35,13 +43,19 @@ class Writer:
         """Return the options of `caption` that it would use, if the runtime has them."""
         return {}
 
-    def has_caption(self, name: str) -> bool:
-        """Say whether the image had a caption here before the job."""
-        return False
+    def caption_of(self, name: str) -> Caption | None:
+        """Return the caption that the image had here before the job. The job keeps it."""
+        return None
 
     def add(self, name: str, result: Result) -> None:
         """Take an image's caption or error. To fail this image alone, raise ImageError."""
         raise NotImplementedError
 
-    def finish(self, is_whole: bool) -> None:
-        """Write what is left. A job is whole unless it was stopped or an image failed."""
+    def finish(self) -> None:
+        """Write what is left, also when the job was stopped."""
+
+
+def stored_caption(*texts: str, **details: Any) -> Caption:
+    """Return what an output holds for an image. Its text may be a person's, so it has no score."""
+    candidates = tuple(Candidate(text, math.nan) for text in texts)
+    return Caption(*candidates[0], _NO_REGIONS, candidates, **details)

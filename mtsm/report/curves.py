@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from markupsafe import Markup
@@ -13,7 +14,8 @@ from mtsm.settings.seams import METRICS
 
 # The Okabe-Ito palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
-_MARKERS = "os^D"
+_MARKERS = "os^Dv"
+_WIDTHS = 4
 _LINES = {CROSS_ENTROPY: "-", SCST: "--"}
 
 # A title, a key and its stages. SCST's `loss` is a surrogate, which need not fall.
@@ -37,14 +39,21 @@ def draw_curves(histories: Sequence[Sequence[Record]]) -> dict[str, Markup]:
         figure = Figure(figsize=(3.6, 2.5))
         axes = figure.add_axes((0.15, 0.18, 0.82, 0.78), xlabel="Epoch")
         for run, history in enumerate(histories):
-            marker = _MARKERS[run // len(_COLOURS) % len(_MARKERS)]
+            # Where runs agree, each lies on a wider one with larger, hollow markers, so all show.
+            later = min(len(histories) - 1 - run, _WIDTHS - 1)
+            look: dict[str, Any] = {
+                "c": colour(run),
+                "lw": 1.2 + 2 * later,
+                "ms": 3 + 3.5 * later,
+                "mfc": "none",
+            }
             for stage in stages:
                 points = {
                     x: r[key] for x, r in enumerate(history, 1) if r["stage"] == stage and key in r
                 }
                 if points:
-                    style = marker + _LINES[stage]
-                    axes.plot(list(points), list(points.values()), style, c=colour(run), ms=3)
+                    style = _MARKERS[run % len(_MARKERS)] + _LINES[stage]
+                    axes.plot(list(points), list(points.values()), style, **look)
         if axes.lines:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
             axes.spines[["top", "right"]].set_visible(False)

@@ -15,9 +15,9 @@ from mtsm.features.store import FeatureStore, stored_settings
 from mtsm.inference.loop import Extracted, caption_each
 from mtsm.metrics.bootstrap import COMPARED, compare
 from mtsm.metrics.scoring import Scores
-from mtsm.outputs.destinations import PAGE_MARK, check_output
-from mtsm.outputs.gallery import Card, Line, thumbnail_url
-from mtsm.outputs.page import write_page
+from mtsm.outputs.destinations import REPORT, check_page
+from mtsm.outputs.gallery import Card, Line
+from mtsm.outputs.page import thumbnail_url, write_page
 from mtsm.report.curves import colour, draw_curves
 from mtsm.runs.folder import SCST, Record, RunFolder
 from mtsm.runs.loading import load
@@ -59,12 +59,12 @@ def write_report(
     names = [os.fspath(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     if not names:
         raise SettingsError("A report needs at least one run.")
-    check_output(out := local_path(out), PAGE_MARK)
+    check_page(out := local_path(out), REPORT)
     folders = list(map(RunFolder.find, names))
     settings, histories = list(map(_settings, folders)), list(map(_history, folders))
     summaries = [
         {
-            "name": name,
+            "name": Path(name).name if Path(name).is_absolute() else name,  # A report is shared.
             "colour": colour(index),
             "epochs": sum(record["stage"] != SCST for record in history),
             "scst_epochs": sum(record["stage"] == SCST for record in history),

@@ -11,8 +11,8 @@ from mtsm.errors import RunError
 from mtsm.runs.folder import GENERAL, PRETRAINED, SCST, RunFolder
 from mtsm.runs.hub import is_hub_address
 from mtsm.runs.manifest import Manifest
-from mtsm.runs.selection import kept_epoch
-from mtsm.settings.groups import FeatureSettings, Settings
+from mtsm.runs.selection import kept_record
+from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.seams import APACHE, BACKBONES
 from mtsm.utils.files import one_line, write_text
 
@@ -30,7 +30,7 @@ def write_card(run: RunFolder, dataset: Dataset | None = None) -> None:
     manifest = run.load_manifest()
     sections = {
         "Data": _data(dataset),
-        "Scores": _scores(run, manifest.settings),
+        "Scores": _scores(run),
         "What it builds on": _foundations(manifest),
         "Settings": _table(["Setting", "Value"], _settings(manifest)),
     }
@@ -65,9 +65,8 @@ def _data(dataset: Dataset | None) -> str:
     )
 
 
-def _scores(run: RunFolder, settings: Settings) -> str:
-    history = run.read_history(SCST) or run.read_history()
-    kept = kept_epoch(history, settings) if history else {}
+def _scores(run: RunFolder) -> str:
+    kept = kept_record(run)
     names = [name for name in kept if name.startswith("val_") and name != "val_loss"]
     if not names:
         return "It has no validation scores. `mtsm evaluate` scores it on a data set."

@@ -15,6 +15,7 @@ import safetensors.numpy
 from mtsm import __version__
 from mtsm.errors import ModelError, RunError, WeightsError
 from mtsm.runs.hub import fetch_run, is_hub_address
+from mtsm.runs.locations import located, shareable
 from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import Settings, explain
 from mtsm.settings.seams import LITERT_MANIFEST
@@ -33,7 +34,7 @@ from mtsm.vision.weights_digest import Weights, digest
 if TYPE_CHECKING:
     from mtsm.models.captioner import Captioner
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # The stages.
 CROSS_ENTROPY: str = "cross_entropy"
@@ -64,6 +65,7 @@ class RunFolder:
         self.model = self.path / "model.keras"
         self.extractor_weights = self.path / "extractor.safetensors"
         self.history = self.path / "history.jsonl"
+        self.splits = self.path / "splits.json"
         self.checkpoints = self.path / "checkpoints"
         self.before_scst = self.path / "before_scst"  # A run folder itself.
         self.scst_checkpoints = self.checkpoints / "scst"
@@ -132,15 +134,18 @@ class RunFolder:
                 f"{self.path} is not a run folder: it has no {self.manifest.name}. "
                 "Name a folder that `mtsm train` or `mtsm.save` wrote."
             )
+        values = read_manifest(self.manifest, FORMAT_VERSION, RunError)
         try:
-            return Manifest.model_validate(read_manifest(self.manifest, FORMAT_VERSION, RunError))
+            manifest = Manifest.model_validate(values)
         except pydantic.ValidationError as error:
             raise RunError(
                 f"{self.manifest} has settings that mtsm cannot use: {explain(error)}"
             ) from None
+        return manifest if int(values["format_version"]) < 4 else located(manifest, self.path)
 
-    def save_manifest(self, manifest: Manifest) -> None:
-        """Undo `load_manifest`."""
+    def save_manifest(self, manifest: Manifest, destination: Path | None = None) -> None:
+        """Undo `load_manifest`. A folder that is about to be renamed names its `destination`."""
+        manifest = shareable(manifest, destination or self.path)
         versions = {"format_version": FORMAT_VERSION, "mtsm_version": __version__}
         write_json(self.manifest, versions | manifest.to_json())
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from mtsm.errors import RunError
 
 _REQUIRED = ("model.keras",)
-_OPTIONAL = ("extractor.safetensors", "history.jsonl")
+_OPTIONAL = ("extractor.safetensors", "history.jsonl", "splits.json")
+_PATIENCE = 3  # Seconds.
 # A Path keeps only one of the two slashes.
 _SCHEME = re.compile(r"hf://?")
-_ADDRESS = re.compile(rf"{_SCHEME.pattern}([\w.-]+/[\w.-]+)(?:@(.+?))?/?")
+_ADDRESS = re.compile(rf"{_SCHEME.pattern}(?:models/)?([\w.-]+/[\w.-]+)(?:@(.+?))?/?")
 
 
 def is_hub_address(name: str) -> bool:
@@ -27,8 +28,11 @@ def fetch_run(address: str) -> tuple[Path, str]:
     if not (match := _ADDRESS.fullmatch(address)):
         raise RunError(f"{address} is not hf://OWNER/NAME, or hf://OWNER/NAME@REVISION.")
     repository, revision = match.groups()
-    download = functools.partial(huggingface_hub.hf_hub_download, repository)
     try:
+        is_local = _must_use_cache(repository, revision)
+        download = functools.partial(
+            huggingface_hub.hf_hub_download, repository, local_files_only=is_local
+        )
         folder = Path(download("run.json", revision=revision)).parent
         commit = folder.name
         for name in _REQUIRED:
@@ -43,3 +47,20 @@ def fetch_run(address: str) -> tuple[Path, str]:
             f"Cause: {error}"
         ) from error
     return folder, f"hf://{repository}@{commit}"
+
+
+def _must_use_cache(repository: str, revision: str | None) -> bool:
+    """Ask once whether the Hub is there. Its client would keep trying for half a minute."""
+    import huggingface_hub
+
+    cached = functools.partial(
+        huggingface_hub.try_to_load_from_cache, repository, revision=revision
+    )
+    if not all(isinstance(cached(name), str) for name in ("run.json", *_REQUIRED)):
+        return False
+    try:
+        address = huggingface_hub.hf_hub_url(repository, "run.json", revision=revision)
+        answer = huggingface_hub.get_session().head(address, timeout=_PATIENCE)
+    except Exception:  # Its HTTP library's own errors.
+        return True
+    return bool(answer.status_code >= 500)

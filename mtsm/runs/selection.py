@@ -1,6 +1,8 @@
 """Which epoch's model a run keeps, and when it stops early."""
 
-from mtsm.runs.folder import SCST, Record
+import math
+
+from mtsm.runs.folder import CROSS_ENTROPY, SCST, Record, RunFolder
 from mtsm.settings.groups import Settings
 from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
 
@@ -21,10 +23,23 @@ def best_epoch(history: list[Record], reward: str = "cider") -> Record:
 
 
 def kept_epoch(history: list[Record], settings: Settings) -> Record:
-    """Return the epoch, of one stage's history, whose model the run keeps."""
-    if settings.train.keep == "last":
-        return history[-1]
-    return best_epoch(history, settings.scst.reward if history[-1]["stage"] == SCST else "cider")
+    """Return the epoch, of one stage's history, whose model the run keeps.
+
+    In a fine-tuned run, none under its `floor` counts. Epoch 0 is then the stage's starting model.
+    """
+    stage = history[-1]["stage"]
+    reward = settings.scst.reward if stage == SCST else "cider"
+    fit = [one for one in history if selection_score(one, reward) >= one.get("floor", -math.inf)]
+    if not fit:
+        return {"stage": stage, "epoch": 0}
+    return fit[-1] if settings.train.keep == "last" else best_epoch(fit, reward)
+
+
+def kept_record(run: RunFolder) -> Record:
+    """Return the epoch of a run's model, of whichever stage. It is empty if there is none."""
+    histories = filter(None, map(run.read_history, (SCST, CROSS_ENTROPY)))
+    kept = (kept_epoch(history, run.read_settings()) for history in histories)
+    return next((record for record in kept if record["epoch"]), {})
 
 
 def is_out_of_patience(history: list[Record], settings: Settings) -> bool:

@@ -21,8 +21,12 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
 
     def from_features(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor) -> Outputs:
         with tf.control_dependencies([_check_regions(features, boxes, num_regions)]):
-            outputs = search(*map(tf.identity, (features, boxes, num_regions)))
-        return {name: outputs[name] for name in ("caption", "score")}
+            features, boxes, num_regions = map(tf.identity, (features, boxes, num_regions))
+        is_narrow = _was_padded(features, num_regions)
+        outputs = search(features, boxes, tf.where(is_narrow, 0, num_regions))
+        with tf.device("/CPU:0"):
+            errors = tf.where(is_narrow, f"The features are under {model.feature_width} wide.", "")
+        return {name: outputs[name] for name in ("caption", "score")} | {"error": errors}
 
     region_specs = (
         tf.TensorSpec((None, None, model.feature_width), name="features"),
@@ -83,6 +87,14 @@ def _check_regions(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
     )
     with tf.device("/CPU:0"):
         return tf.raw_ops.Assert(condition=fits, data=[message])
+
+
+def _was_padded(features: tf.Tensor, num_regions: tf.Tensor) -> tf.Tensor:
+    """Find the rows that a server has widened to batch them: their last columns hold one value."""
+    is_padding = ~tf.sequence_mask(num_regions, tf.shape(features)[1])[..., None]
+    is_same = (features == features[:, :1, -1:]) | is_padding
+    last = is_same[..., -max(features.shape[-1] // 16, 4) :]
+    return tf.reduce_all(last, axis=[1, 2]) & ~tf.reduce_all(is_same, axis=[1, 2])
 
 
 def _caption(

@@ -37,6 +37,7 @@ class FeatureSettings(_Frozen):
     backbone_revision: str = BACKBONES["microsoft/resnet-50"].revision
     crop_size: int = Field(default=224, ge=32)
     image_size: int = Field(default=224, ge=32)
+    resize: Literal["bicubic", "bilinear", "lanczos3"] = "bicubic"
     reduced_jpeg: bool = False
     precision: str = "float32"
     imported: str | None = Field(default=None, min_length=1)
@@ -269,6 +270,7 @@ class Settings(_Frozen):
         if backbone != self.features.backbone and backbone in BACKBONES:
             del values["features"]["backbone_revision"]  # `FeatureSettings` fills it in.
             values["model"]["feature_width"] = BACKBONES[backbone].width
+            values["features"]["resize"] = BACKBONES[backbone].resize
         if "train.backbone_layers" in changes:  # The extractor stops below them.
             values["features"]["trained_layers"] = changes["train.backbone_layers"]
         for name, value in changes.items():

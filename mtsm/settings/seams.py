@@ -26,6 +26,7 @@ class Checkpoint(NamedTuple):
     revision: str
     width: int
     licence: str | None = None
+    resize: str = "bicubic"  # The filter that it was trained with.
 
 
 class RuntimeEntry(NamedTuple):
@@ -115,12 +116,14 @@ BACKBONES = Table(
             "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
             768,
             APACHE,
+            "bilinear",
         ),
         SMOLVLM: Checkpoint(
             "mtsm.vision.backbones.smolvlm:SmolVlmTower",
             "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
             576,
             APACHE,
+            "lanczos3",
         ),
     },
 )
@@ -183,7 +186,7 @@ WRITERS = Table(
     "writer",
     {
         "sidecars": WriterEntry(
-            "mtsm.outputs.sidecars:Sidecars", "Also write dog.txt beside dog.jpg, if it has none."
+            "mtsm.outputs.sidecars:Sidecars", "Also write dog.txt beside dog.jpg."
         ),
         "csv": WriterEntry(
             "mtsm.outputs.table:CaptionTable", "Also write a table for a spreadsheet.", True
@@ -210,7 +213,7 @@ def register_backbone(name: str, backbone: Target, *, width: int, revision: str 
         name: Its Hugging Face repository, or any name if it gets its weights elsewhere.
         backbone: The class, or its import path as "module:Class".
         width: Of its features. Naming the backbone sets `model.feature_width` to this.
-        revision: Of its weights. Change it when they change, or stored features are reused.
+        revision: Of its repository.
     """
     BACKBONES.register(name, Checkpoint(backbone, revision, width))
 

@@ -8,8 +8,9 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.evaluation.adaptation import adaptations
 from mtsm.runs.folder import RunFolder
 from mtsm.settings.groups import Settings
+from mtsm.text.tokenizer import Tokenizer
 
-_CHARACTERS = "text.characters"
+_SPELLING = ("text.characters", "text.verbatim")  # A vocabulary is made for one value of each.
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ def adapt(
     earlier: RunFolder | None = None,
     *,
     is_begun: bool = False,
-    keeps_vocabulary: bool = False,
+    known: Tokenizer | None = None,
 ) -> tuple[Settings, dict[str, Any]]:
     """Return the adapted settings, and the original value of each one that changed.
 
@@ -29,7 +30,7 @@ def adapt(
         chosen: The names of the settings that stay as they are. None for all.
         earlier: The run that is resumed, or else the one that is started from.
         is_begun: Whether training resumes from a checkpoint of `earlier`.
-        keeps_vocabulary: Whether this run inherits the vocabulary of `earlier`.
+        known: The vocabulary that this run inherits, if it starts from another.
     """
     given, originals, stored = settings.flatten(), {}, {}
     if earlier is not None:
@@ -47,14 +48,12 @@ def adapt(
     keep = set(chosen)
     if earlier is not None and earlier.was_trained_on(dataset.source):
         keep |= given.keys() - originals.keys()  # They may have been chosen for this very data.
-    if keeps_vocabulary and _CHARACTERS not in chosen:
-        base[_CHARACTERS] = stored[_CHARACTERS]
-        keep.add(_CHARACTERS)
+    spelling = [name for name in _SPELLING if known is not None and name not in chosen]
+    base |= {name: stored[name] for name in spelling}
     settings = settings.override(base)
-    found = adaptations(settings, dataset, keep)
+    found = adaptations(settings, dataset, keep | {*spelling}, known)
     for change in found:
         logger.info("%s To choose yourself, use --set.", change)
     originals = {change.name: settings.flatten()[change.name] for change in found}
-    if base.get(_CHARACTERS):
-        originals[_CHARACTERS] = False
+    originals |= {name: False for name in _SPELLING if base.get(name)}
     return settings.override({change.name: change.value for change in found}), originals

@@ -13,7 +13,7 @@ from mtsm.training import resuming
 from mtsm.utils.files import quoted
 
 _MAY_DIFFER = (
-    *("features.precision", "features.reduced_jpeg"),
+    *("features.precision", "features.reduced_jpeg", "features.resize"),
     *("model.dropout", "model.feature_dropout"),
     *("text.min_count", "text.max_words", "text.max_length"),
 )

@@ -1,6 +1,7 @@
 """What a stage is built from, on the chief and on every other worker alike."""
 
 import logging
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from mtsm.datasets.dataset import Dataset
@@ -27,6 +28,7 @@ class Job(NamedTuple):
         training: The whole split, which a user's reward indexes.
         usable: The images of `train` and `val` that have captions, and features in `store`.
         model_spec: The model's class and tokenizer.
+        splits: Those that mtsm chose, which the other workers must follow.
     """
 
     settings: Settings
@@ -35,6 +37,7 @@ class Job(NamedTuple):
     store: FeatureStore
     model_spec: ModelSpec
     reward: Reward | None
+    splits: Mapping[str, list[str]] = {}
 
     def new_model(self) -> Captioner:
         """Return the model to train, with fresh weights."""
@@ -48,6 +51,7 @@ class Job(NamedTuple):
             "stage": stage,
             "settings": self.settings.model_dump(),
             "model_spec": self.model_spec,
+            "splits": self.splits,
             "fingerprint": fingerprint(self.usable, self.store),
         }
 

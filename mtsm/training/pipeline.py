@@ -9,10 +9,12 @@ import tensorflow as tf
 
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import RunError, SettingsError
+from mtsm.evaluation.inspection import warn_of_losses
 from mtsm.features.store import FeatureStore
 from mtsm.models.saving.archive import ModelSpec
 from mtsm.runs.card import write_card
 from mtsm.runs.folder import Record, RunFolder
+from mtsm.runs.splits import record_splits, splits_by_key, with_splits
 from mtsm.settings.groups import Settings
 from mtsm.settings.presets import DEFAULT_PRESET, get_preset
 from mtsm.training import resuming
@@ -90,6 +92,7 @@ def run_plan(plan: Plan, cluster: Cluster, progress: bool) -> list[Record]:
         usable = with_features(wanted, plan.extractor, plan.store, width, progress)
         training = request.dataset.split("train")
         job = Job(settings, training, usable, plan.store, plan.model_spec, request.reward)
+        job = job._replace(splits=splits_by_key(request.dataset))
 
         if not run.before_scst.exists():
             if plan.start is not None and not settings.train.epochs:
@@ -118,6 +121,8 @@ def _begin(plan: Plan) -> None:
     resuming.check_data(run, manifest)
     resuming.restart_changed_scst(run, settings)
     run.save_manifest(manifest)
+    record_splits(plan.request.dataset, run)
+    warn_of_losses(plan.request.dataset, settings.text)
     run.write_extractor_weights(plan.extractor.changed_weights())
 
 
@@ -126,9 +131,10 @@ def _ordered_job(request: Request, progress: bool, order: Order) -> Job:
     settings = Settings.model_validate(order["settings"])
     store = FeatureStore.open(request.features, settings.features)
     store.refresh()  # The chief may just have filled it.
-    wanted, extractor = captioned_splits(request.dataset), RegionExtractor(settings.features)
+    dataset = with_splits(request.dataset, order["splits"])
+    wanted, extractor = captioned_splits(dataset), RegionExtractor(settings.features)
     usable = with_features(wanted, extractor, store, settings.model.feature_width, progress)
-    training, model_spec = request.dataset.split("train"), ModelSpec(*order["model_spec"])
+    training, model_spec = dataset.split("train"), ModelSpec(*order["model_spec"])
     return Job(settings, training, usable, store, model_spec, request.reward)
 
 

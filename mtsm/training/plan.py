@@ -13,12 +13,13 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.errors import SettingsError
 from mtsm.features.store import FeatureStore, stored_settings
 from mtsm.models.captioner import Captioner
-from mtsm.models.saving.archive import ModelSpec
+from mtsm.models.saving.archive import ModelSpec, read_model_spec
 from mtsm.runs.folder import RunFolder
 from mtsm.runs.manifest import Manifest
+from mtsm.runs.splits import with_recorded_splits
 from mtsm.settings.groups import Settings
 from mtsm.settings.rewards import CUSTOM_REWARD
-from mtsm.text.tokenizer import build_tokenizer
+from mtsm.text.tokenizer import Tokenizer, build_tokenizer
 from mtsm.training import resuming
 from mtsm.training.adapting import adapt
 from mtsm.training.backbone_tuning import check_extractor, tuned_model_spec, with_backbone_layers
@@ -82,6 +83,9 @@ def make_plan(request: Request) -> Plan:
     is_resumed = request.resume and run.manifest.is_file()
     from_run = request.from_run or (run.load_manifest().origin if is_resumed else None)
     origin = RunFolder.find(from_run) if from_run else None
+    for earlier in filter(None, [origin, run if is_resumed else None]):
+        dataset = with_recorded_splits(dataset, earlier)
+    request = dataclasses.replace(request, dataset=dataset)
     is_begun = is_resumed and resuming.has_state(run)
     settings, adapted = adapt(
         request.settings,
@@ -89,7 +93,7 @@ def make_plan(request: Request) -> Plan:
         request.chosen,
         run if is_resumed else origin,
         is_begun=is_begun,
-        keeps_vocabulary=origin is not None,
+        known=_vocabulary_of(origin) if origin and not is_begun else None,
     )
     settings, features = _for_imported(_for_reward(settings, request.reward), request.features)
     settings = with_backbone_layers(settings)
@@ -111,6 +115,13 @@ def make_plan(request: Request) -> Plan:
     check_extractor(extractor, len(captioned_splits(dataset)))
     store = FeatureStore.open(features, extractor.store_settings())
     return Plan(request, settings, adapted, origin, start, model_spec, extractor, store)
+
+
+def _vocabulary_of(run: RunFolder) -> Tokenizer:
+    try:
+        return read_model_spec(run.model).tokenizer()
+    except (OSError, ValueError, LookupError):
+        return run.read_model().vocabulary  # It says what is wrong.
 
 
 def _for_reward(settings: Settings, reward: Reward | None) -> Settings:

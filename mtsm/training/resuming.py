@@ -97,7 +97,8 @@ def fingerprint(dataset: Dataset, store: FeatureStore) -> str:
     for example in dataset:
         with contextlib.suppress(ImageError):  # Extraction names it.
             key = store.key_of(example) if store.settings.imported else example.key()
-            digest.update(json.dumps([example.split, key, example.captions]).encode())
+            captions = [dataset.as_written.get(text, text) for text in example.captions]
+            digest.update(json.dumps([example.split, key, captions]).encode())
     return digest.hexdigest()
 
 

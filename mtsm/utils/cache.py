@@ -1,4 +1,4 @@
-"""The folder for what mtsm can make again."""
+"""mtsm's folders on a user's machine."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,11 @@ from pathlib import Path
 import platformdirs
 
 from mtsm.utils.files import local_path
+
+
+def data_folder() -> Path:
+    """Return the folder for what cannot be made again: `MTSM_DATA`, or else the user's."""
+    return local_path(os.environ.get("MTSM_DATA") or platformdirs.user_data_dir("mtsm")).absolute()
 
 
 def cache_folder() -> Path:

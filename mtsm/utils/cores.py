@@ -1,6 +1,6 @@
 """Dividing the processor's cores among networks that run at the same time."""
 
-import os
+import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -25,5 +25,11 @@ def map_sharing_cores(
 
 def share_of_cores() -> int:
     """Return how many threads a network should use now."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max((cores or 1) // (1 + sum(_extra_callers)), 1)
+    return max(_usable_cores() // (1 + sum(_extra_callers)), 1)
+
+
+@functools.cache
+def _usable_cores() -> int:
+    import loky
+
+    return int(loky.cpu_count())  # Within the affinity, and a container's quota.

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import functools
+import hashlib
 import json
 import os
 import re
@@ -73,6 +75,23 @@ def atomic_path(path: Path) -> Iterator[Path]:
         (folder / path.name).replace(path)
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """As `atomic_path`, for a user's file: a link stays a link, and the permissions stay."""
+    path = path.resolve()
+    with atomic_path(path) as scratch:
+        yield scratch
+        if path.exists():
+            with contextlib.suppress(PermissionError):  # Only root may give a file away.
+                os.chown(scratch, (status := path.stat()).st_uid, status.st_gid)
+            shutil.copymode(path, scratch)
+
+
+def is_read_only(path: Path) -> bool:
+    """Say whether a file is marked so. Renaming over it would succeed, and so would root."""
+    return path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
+
+
 def clear_scratch(parent: Path) -> None:
     """Delete what killed writers left in a folder that no other process is writing to."""
     for folder in parent.glob(f"{_SCRATCH_PREFIX}*"):
@@ -118,6 +137,18 @@ def read_manifest(path: Path, newest_version: int, error: type[MtsmError]) -> di
     return manifest
 
 
+def file_digest(path: Path) -> str:
+    """Return the first 32 digits of a file's SHA-256. It is read again only if it has changed."""
+    status = path.stat()
+    return _digest(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@functools.cache
+def _digest(path: Path, version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
 def quoted(path: PathLike) -> str:
     """Return a path as it goes into a command that a message suggests."""
     return shlex.quote(os.fspath(path))
@@ -147,5 +178,5 @@ def is_vacant(folder: Path) -> bool:
 
 def _flush(folder: Path) -> None:
     for written in filter(Path.is_file, folder.rglob("*")):
-        with written.open("r+b") as file:
+        with written.open("rb") as file:
             os.fsync(file.fileno())

@@ -7,8 +7,13 @@ _FORMULA = re.compile(r"\s*[-=+@＝＋－＠]|[\t\r\n]")
 
 
 def guarded(text: str) -> str:
-    """Return the text, after an apostrophe if it starts like a formula."""
-    return f"'{text}" if _FORMULA.match(text) else text
+    """Return the text, after an apostrophe if it starts like a formula, guarded or not."""
+    return f"'{text}" if is_formula(text.lstrip("'")) else text
+
+
+def is_formula(text: str) -> bool:
+    """Say whether a spreadsheet would evaluate the text."""
+    return bool(_FORMULA.match(text))
 
 
 def unguarded(text: str) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import safetensors
 
 from mtsm.errors import WeightsError
+from mtsm.utils.files import file_digest, is_file
 
 
 class Pretrained:
@@ -29,6 +30,11 @@ class Pretrained:
     def config(self) -> dict[str, Any]:
         # transformers' AutoConfig reads this same file, but takes seconds to import.
         return dict(json.loads(self.fetch("config.json").read_text(encoding="utf-8")))
+
+    def folder_digest(self) -> str:
+        """Return a hash of a model folder's files. A repository has its revision instead."""
+        paths = [Path(self.name, name) for name in ("config.json", "model.safetensors")]
+        return "".join(file_digest(path) for path in paths if is_file(path))
 
     def require(self, **expected: Any) -> None:
         """Raise if the configuration has another value for any of these keys."""

@@ -25,6 +25,8 @@ class ChangedWeights:
             for name, network in networks.items()
             for index, variable in enumerate(network.weights)
         }
+        self._checksums = {name: _checksum(one) for name, one in self._variables.items()}
+        self.pretrained_digest = str(self._checksums)
         for name, value in self._earlier.items():
             if name not in self._variables or self._variables[name].shape != value.shape:
                 raise WeightsError(
@@ -32,7 +34,7 @@ class ChangedWeights:
                     "Load the run with the backbone that it was saved with."
                 )
             self._variables[name].assign(keras.ops.cast(value, self._variables[name].dtype))
-        self._checksums = {name: _checksum(one) for name, one in self._variables.items()}
+            self._checksums[name] = _checksum(self._variables[name])
 
     def read(self) -> dict[str, np.ndarray]:
         """Return every weight that is not the pretrained one."""

@@ -23,7 +23,11 @@ def pad_sides(images: tf.Tensor, lengths: list[int]) -> tf.Tensor:
 
 
 def crop_pixels(
-    images: tf.Tensor, image_indices: tf.Tensor, boxes: tf.Tensor, size: int
+    images: tf.Tensor,
+    image_indices: tf.Tensor,
+    boxes: tf.Tensor,
+    size: int,
+    method: str = "bicubic",
 ) -> tf.Tensor:
     """Cut `boxes[i]` out of `images[image_indices[i]]` and return it `size` pixels square."""
     height, width = tf.shape(images)[1], tf.shape(images)[2]
@@ -35,19 +39,19 @@ def crop_pixels(
     def crop(region: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:
         image, start, end = region
         # crop_and_resize has no antialiasing: a large photo would give it noise.
-        return _resize_square(images[image, start[1] : end[1], start[0] : end[0]], size)
+        return _resize_square(images[image, start[1] : end[1], start[0] : end[0]], size, method)
 
     signature = tf.TensorSpec((size, size, 3))
     return tf.map_fn(crop, (image_indices, starts, ends), fn_output_signature=signature)
 
 
-def square_images(images: tf.Tensor, size: int) -> tf.Tensor:
+def square_images(images: tf.Tensor, size: int, method: str = "bicubic") -> tf.Tensor:
     """Return uint8 images `size` pixels square. Those that are already stay as they are."""
     if tuple(images.shape[-3:-1]) == (size, size):  # LiteRT has no op for the resizing.
         return tf.convert_to_tensor(images)
-    return tf.cast(tf.round(_resize_square(images, size)), tf.uint8)
+    return tf.cast(tf.round(_resize_square(images, size, method)), tf.uint8)
 
 
-def _resize_square(images: tf.Tensor, size: int) -> tf.Tensor:
-    resized = tf.image.resize(images, (size, size), "bicubic", antialias=True)
+def _resize_square(images: tf.Tensor, size: int, method: str) -> tf.Tensor:
+    resized = tf.image.resize(images, (size, size), method, antialias=True)
     return tf.clip_by_value(resized, 0, 255)

@@ -1,6 +1,9 @@
 """Images to regions: DETR's boxes or grid cells, each described by a backbone."""
 
+import contextlib
 import functools
+import hashlib
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +15,7 @@ from mtsm.errors import ImageError, SettingsError
 from mtsm.images.loading import ImageSource, as_sources, file_of, load_image, size_in_memory
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.presets import get_preset
-from mtsm.settings.seams import resolve, runtimes_by_precision
+from mtsm.settings.seams import BACKBONES, resolve, runtimes_by_precision
 from mtsm.utils.cores import map_sharing_cores
 from mtsm.utils.iteration import chunked
 from mtsm.utils.pretrained import Pretrained
@@ -106,6 +109,8 @@ class RegionExtractor(keras.layers.Layer):
                 setattr(self, name, x)
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        if tf.executing_eagerly():
+            self._follow_weights()
         if self.settings.boxes:
             regions = self.detect(*self.detector_input(images))
         else:
@@ -161,6 +166,18 @@ class RegionExtractor(keras.layers.Layer):
         """Return the settings of its feature store. Changed weights need a store of their own."""
         return self.settings.with_changed_weights(digest(self.changed_weights()))
 
+    def source_digest(self) -> str:
+        """Return a hash of what no revision pins: a model folder, or a registered backbone."""
+        files = [self._backbone_files, *[self._detector_files] * self.settings.boxes]
+        found = "".join(one.folder_digest() for one in files)
+        if self.settings.backbone not in BACKBONES.built_in and self.settings.backbone in BACKBONES:
+            if not self.built:
+                self.build(None)
+            found += self._changes.pretrained_digest
+            with contextlib.suppress(OSError, TypeError):  # A class from a prompt has no source.
+                found += inspect.getsource(resolve(BACKBONES[self.settings.backbone].network))
+        return found and hashlib.sha256(found.encode()).hexdigest()[:16]
+
     def with_precision(self, precision: str) -> "RegionExtractor":
         """Return an extractor with the same weights that computes in `precision`."""
         if precision == self.settings.precision:
@@ -173,6 +190,7 @@ class RegionExtractor(keras.layers.Layer):
         """`call`, traced once for images of any number and size, unless functions run eagerly."""
         if not self.built:
             self.build(None)
+        self._follow_weights()
         if tf.config.functions_run_eagerly():
             return lambda images: self.call(tf.convert_to_tensor(images))
         return self._traced_call
@@ -212,6 +230,12 @@ class RegionExtractor(keras.layers.Layer):
         has_crops = self.settings.boxes and self.settings.box_features == "crops"
         return ["image_size", "crop_size"][: 1 + has_crops]
 
+    def _follow_weights(self) -> None:
+        """A converted network has a copy of the weights, which may have been changed since."""
+        if runtimes_by_precision()[self.settings.precision].convert:
+            for name in ["backbone", *["detector"] * self.settings.boxes]:
+                getattr(self, name).convert()
+
     def _check_sizes(self) -> None:
         settings, size = self.settings, self.backbone.image_size
         for name in self._size_names:
@@ -229,7 +253,8 @@ class RegionExtractor(keras.layers.Layer):
     ) -> tf.Tensor:
         slots = tf.where(chosen)  # (crops, 2): an image and a slot
         sources = tf.cast(slots[:, 0], tf.int32)
-        crops = crop_pixels(images, sources, tf.gather_nd(boxes, slots), self._whole_patches(size))
+        side, resize = self._whole_patches(size), self.settings.resize
+        crops = crop_pixels(images, sources, tf.gather_nd(boxes, slots), side, resize)
         crops, shape = self.backbone.normalize(crops), tf.shape(chosen, tf.int64)
         count = tf.shape(crops)[0]
         if _is_for_gpu(self.settings):  # On a CPU the extra crops would cost more than they save.
@@ -238,7 +263,7 @@ class RegionExtractor(keras.layers.Layer):
         return tf.scatter_nd(slots, features, [shape[0], shape[1], self.backbone.width])
 
     def _square(self, images: Any) -> tf.Tensor:
-        return square_images(images, self.square_side)
+        return square_images(images, self.square_side, self.settings.resize)
 
     def _whole_patches(self, size: int) -> int:
         return int(size - size % self.backbone.patch_size)

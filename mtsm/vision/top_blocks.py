@@ -100,12 +100,13 @@ def token_layout(settings: FeatureSettings, backbone: Any) -> FeatureSettings:
 
 def _load(settings: FeatureSettings, precision: str) -> VitBackbone:
     require_tunable(settings)
-    backbone = _load_once(settings.backbone, settings.backbone_revision, precision)
+    source = settings.backbone, settings.backbone_revision
+    backbone = _load_once(*source, precision, Pretrained(*source).folder_digest())
     require_tunable(settings, backbone)
     assert isinstance(backbone, VitBackbone)
     return backbone
 
 
 @functools.lru_cache(maxsize=2)  # Training copies its model for every save.
-def _load_once(name: str, revision: str, precision: str) -> Backbone:
+def _load_once(name: str, revision: str, precision: str, digest: str) -> Backbone:
     return load_backbone(Pretrained(name, revision), precision)

@@ -317,3 +317,14 @@ def test_a_mistake_gets_a_message_and_leaves_nothing(arguments, status, message,
     assert message in result.stderr
     assert not result.stdout
     assert not list(tmp_path.iterdir())
+
+
+def test_evaluate_replaces_nothing_but_its_own_results(trained_run, colours_folder, tmp_path):
+    run, data = shutil.copytree(trained_run, "run"), shutil.copytree(colours_folder, Path("data"))
+    captions = (table := data / "Flickr8k.token.txt").read_text()
+    assert table.name in call("evaluate", run, data, "--out", table, status=2).stderr
+    assert table.read_text() == captions
+    for size in 1, 1, 2:
+        call("evaluate", run, data, "--beam-size", size)
+    names = sorted(path.name for path in Path("run/results").iterdir())
+    assert names == ["data-test-beam_size=1.json", "data-test-beam_size=2.json"]

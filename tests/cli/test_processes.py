@@ -129,3 +129,16 @@ def test_the_demo_and_captioning_work_from_a_wheel(tmp_path):
     photo = demo_photo("coffee.png")
     done = python("site/bin/mtsm", "caption", photo, "--model", "runs/demo-mtsm-small", **options)
     assert done.stdout == f"{photo}\t{captions['coffee.png']}\n"
+
+
+@pytest.mark.slow
+def test_tensorboard_reads_a_run_s_logs(trained_run):
+    command = [
+        sys.executable,
+        "-m",
+        "tensorboard.main",
+        "--inspect",
+        "--logdir",
+        trained_run / "logs",
+    ]
+    assert "loss" in subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -81,7 +81,7 @@ def as_compressed_json(dataset, folder):
 )
 def test_a_container_gives_the_records_keys_and_pixels_of_the_files(colours, tmp_path, write):
     write(colours, tmp_path)
-    dataset = mtsm.load_dataset(tmp_path)
+    dataset = mtsm.load_dataset(tmp_path, list_items="captions")
     assert rows_of(dataset) == rows_of(colours)
     for packed, plain in shuffled(list(zip(dataset, colours, strict=True))):
         assert packed.key() == plain.key()
@@ -246,3 +246,22 @@ def test_pairs_take_every_kind_of_image(tmp_path, monkeypatch):
 def test_other_python_values_are_refused(data, message):
     with pytest.raises(DatasetError, match=message):
         mtsm.load_dataset(data)
+
+
+@pytest.mark.parametrize(
+    "images",
+    [
+        ["0.mask.png", "0.jpg"],
+        ["0.png", "0.jpg"],
+        ["0_mask.png", "0.jpg"],
+        ["0.seg.png", "0.rgb.png"],
+    ],
+)
+def test_a_sample_has_one_picture_and_one_text_beside_other_archives(images, tmp_path, caplog):
+    members = [(name, name.encode()) for name in images]
+    write_tar(tmp_path / "00000.tar", [*members, ("0.txt", "A dog.\nIt is brown.")])
+    write_tar(tmp_path / "backup" / "code.tar", [("main.py", "pass")])
+    (tmp_path / "00001.tar").touch()
+    (example,) = mtsm.load_dataset(tmp_path)
+    assert (example.name, example.captions) == (images[1], ("A dog.\nIt is brown.",))
+    assert all(name in caplog.text for name in (images[0], "code.tar", "00001.tar", "0.txt"))

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import unicodedata
 
 import numpy as np
@@ -293,7 +294,8 @@ def test_an_unreadable_workbook_says_how_to_save_it(tmp_path, name, message):
         mtsm.load_dataset(write_files(tmp_path, {name: b"\xd0\xcf\x11\xe0"}))
 
 
-TEXT = st.text(st.characters(exclude_categories=["C"]) | st.sampled_from(',;|\t\n"# '), max_size=20)
+_LETTERS = st.characters(exclude_categories=["C"], exclude_characters="<&[")  # Markup is cleaned.
+TEXT = st.text(_LETTERS | st.sampled_from(',;|\t\n"# '), max_size=20)
 NAMES = st.text(st.characters(categories=["L", "Nd"]) | st.sampled_from(",;'#"), max_size=8)
 
 
@@ -301,7 +303,9 @@ NAMES = st.text(st.characters(categories=["L", "Nd"]) | st.sampled_from(",;'#"),
 @given(
     st.dictionaries(
         NAMES.map(lambda name: unicodedata.normalize("NFC", f"a{name}.jpg")),
-        st.lists(TEXT.map(lambda text: f"A {text}".strip()), min_size=1, max_size=3),
+        st.lists(
+            TEXT.map(lambda text: re.sub(" +\n", "\n", f"A {text}".strip())), min_size=1, max_size=3
+        ),
         min_size=1,
         max_size=5,
     ),

@@ -2,6 +2,7 @@ import pytest
 
 import mtsm
 from mtsm.evaluation.adaptation import adaptations
+from mtsm.text.tokenizer import build_tokenizer
 from tests.helpers import dataset_of
 
 SMALL = mtsm.get_preset("mtsm-small")
@@ -49,3 +50,18 @@ def test_lengths_grow_where_they_count_characters():
 @pytest.mark.parametrize("name", ["flickr8k", "coco"])
 def test_the_public_data_sets_train_with_the_presets_own_values(sample_data, name):
     assert changes(mtsm.load_dataset(sample_data / name)) == {}
+
+
+@pytest.mark.parametrize("caption", ["12.5 oz", "only $9.99", "at -5°C", "50% cotton", "l'été"])
+def test_captions_that_need_their_signs_are_learnt_as_written(caption):
+    found = changes(dataset_of([caption, *["A dog's ball, in the park."] * 20]))
+    settings = SMALL.override(found).text
+    tokenizer = build_tokenizer([caption], settings)
+    assert settings.verbatim
+    assert tokenizer.decode(tokenizer.encode(caption)) == caption
+
+
+def test_fine_tuning_on_few_captions_of_known_words_takes_a_low_rate():
+    known = mtsm.Vocabulary(["a", "dog"])
+    assert changes(dataset_of(["a dog"] * 24), known=known)["train.learning_rate"] == 1e-4
+    assert "train.learning_rate" not in changes(dataset_of(["ein Hund"] * 24), known=known)

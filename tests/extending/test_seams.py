@@ -159,3 +159,25 @@ def test_a_metric_must_give_a_value_for_each_image(my_parts, monkeypatch):
     monkeypatch.setattr(my_parts.Precision, "score", lambda self, corpus: (1.0, []))
     with pytest.raises(ScoringError, match="Precision must give a value for each of 1 images"):
         mtsm.score({1: "a"}, {1: ["a"]}, use_java=False)
+
+
+def test_a_registered_backbone_with_new_weights_gives_new_features(my_parts, colours, monkeypatch):
+    class Scaled(my_parts.Colours):
+        factor = 1.0
+
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.gain = self.add_weight(shape=(), initializer="ones")
+            self.gain.assign(self.factor)
+
+        def describe(self, pixels):
+            return super().describe(pixels * self.gain)
+
+    def stored():
+        extractor = mtsm.RegionExtractor({"backbone": "scaled", "boxes": False})
+        return mtsm.extract_features(colours.take(1), extractor)[colours[0].key()].features
+
+    mtsm.register_backbone("scaled", Scaled, width=6, revision="1")
+    before = stored()
+    monkeypatch.setattr(Scaled, "factor", 2.0)
+    np.testing.assert_allclose(stored(), 2 * before, atol=5e-3)

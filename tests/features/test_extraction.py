@@ -3,12 +3,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image
 
 import mtsm
 from mtsm.errors import DatasetError
 from mtsm.features.extraction import summarize
-from tests.helpers import flip_a_bit, noise_image
+from tests import profiles
+from tests.helpers import encoded, flip_a_bit, noise_image, write_files
 
 
 def test_the_store_holds_each_images_own_regions(colours, extractor, store):
@@ -79,3 +81,42 @@ def test_mostly_missing_images_are_one_error(colours, extractor, tmp_path, caplo
     with pytest.raises(DatasetError, match=rf"{24 - present} of the 24 images.*--images"):
         mtsm.extract_features(mtsm.load_dataset(colours.source, images=tmp_path), extractor)
     assert not caplog.text
+
+
+def test_an_earlier_release_s_features_are_renewed_where_it_misread_the_image(extractor, tmp_path):
+    profile = profiles.rgb_profile(profiles.PROPHOTO, profiles.gamma(1.8))
+    image = Image.fromarray(noise_image(0))
+    files = {"plain.png": encoded(image), "wide.png": encoded(image, icc_profile=profile)}
+    write_files(
+        tmp_path / "data", files | {"captions.csv": "image,caption\nplain.png,a\nwide.png,b"}
+    )
+    plain, wide = dataset = mtsm.load_dataset(tmp_path / "data")
+    (old,), store = (
+        extractor.extract(plain.path),
+        mtsm.FeatureStore(tmp_path / "store", extractor.settings),
+    )
+    store.use_source(extractor.source_digest())
+    with mock.patch("time.time_ns", return_value=0):  # Its shards have no time.
+        store.add({plain.key(): old, wide.key(): old})
+
+    with mock.patch.object(extractor, "extract", wraps=extractor.extract) as extract:
+        for _ in range(2):
+            mtsm.extract_features(dataset, extractor, store.path)
+    assert [len(call.args[0]) for call in extract.call_args_list] == [1]
+    found = mtsm.FeatureStore(store.path)[wide.key()].features
+    np.testing.assert_allclose(found, extractor.extract(wide.path)[0].features, atol=5e-3)
+    assert np.abs(found - old.features).max() > 0.02
+
+
+def test_a_backbone_s_folder_with_new_weights_gives_new_features(colours, tiny_dinov2, tmp_path):
+    folder, few = shutil.copytree(tiny_dinov2, tmp_path / "backbone"), colours.take(1)
+
+    def stored():
+        extractor = mtsm.RegionExtractor({"backbone": str(folder), "boxes": False})
+        return mtsm.extract_features(few, extractor)[few[0].key()].features
+
+    before, weights = stored(), safetensors.numpy.load_file(folder / "model.safetensors")
+    weights["layernorm.bias"] += 1
+    safetensors.numpy.save_file(weights, tmp_path / "new")
+    (tmp_path / "new").replace(folder / "model.safetensors")
+    np.testing.assert_allclose(stored(), before + 1, atol=5e-3)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import mtsm
 from mtsm.errors import StoreError
+from mtsm.features.shard import Shard
 from mtsm.features.store import default_store_path
 from mtsm.settings.groups import FeatureSettings
 from tests.helpers import flip_a_bit, random_boxes
@@ -96,13 +97,13 @@ def test_no_flipped_bit_goes_into_a_region(tmp_path):
         noticed += not len(store)
         for key in store:
             assert_holds(store, key, "ab".index(key))
-    assert noticed > 0.95 * len(whole)
+    assert noticed > 0.95 * (len(whole) - len("written source") - 19)  # The time has 19 digits.
 
 
 def test_a_damaged_shard_is_not_read_and_gives_way_to_a_whole_copy(tmp_path):
     for _ in range(2):
         mtsm.FeatureStore(tmp_path, SETTINGS).add({"a": regions(0)})
-    flip_a_bit(max(tmp_path.glob("shards/*")), 1)
+    flip_a_bit(max(tmp_path.glob("shards/*"), key=lambda path: Shard(path).written), 1)
     store = mtsm.FeatureStore(tmp_path)
     with pytest.raises(StoreError, match="damaged"):
         store["a"]

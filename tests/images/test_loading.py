@@ -5,11 +5,13 @@ import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from mtsm.errors import ImageError
-from mtsm.images.loading import image_key, load_image, walk_images
+from mtsm.images.finding import walk_images
+from mtsm.images.loading import image_key, load_image
 from mtsm.utils.iteration import chunked
+from tests import profiles
 from tests.helpers import encoded, noise_image, png_of_16_bits, png_of_size
 
 PIXELS = noise_image(0)
@@ -37,6 +39,59 @@ def test_transparency_lies_over_white():
 
 def test_sixteen_bit_grey_is_scaled_and_not_clipped():
     assert (load_image(encoded(Image.fromarray(np.full((2, 2), 0x4000, "uint16")))) == 0x40).all()
+
+
+def logo(colour):
+    image = Image.new("RGBA", (8, 8))
+    image.paste(colour, (2, 2, 6, 6))
+    return encoded(image)
+
+
+def test_a_white_logo_gets_a_background_that_shows_it():
+    assert load_image(logo("white"))[3, [0, 3], 0].tolist() == [96, 255]
+    assert load_image(logo("navy"))[3, [0, 3], 0].tolist() == [255, 0]
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP"])
+def test_a_colour_profile_is_applied(kind):
+    profile = profiles.rgb_profile(profiles.PROPHOTO, profiles.gamma(1.8))
+    found = load_image(encoded(Image.fromarray(PIXELS), kind, icc_profile=profile, lossless=True))
+    np.testing.assert_allclose(found, profiles.in_srgb(PIXELS, profiles.PROPHOTO, 1.8), atol=2)
+
+
+def test_grey_and_cmyk_profiles_are_applied_and_srgb_changes_nothing():
+    grey = encoded(
+        Image.new("L", (2, 2), 128), icc_profile=profiles.grey_profile(profiles.gamma(1))
+    )
+    np.testing.assert_allclose(load_image(grey), 188, atol=1)
+    inks = encoded(
+        Image.new("CMYK", (8, 8), (200, 0, 0, 128)), "JPEG", icc_profile=profiles.cmyk_profile()
+    )
+    np.testing.assert_allclose(load_image(inks), 119, atol=2)
+    plain = profiles.rgb_profile(profiles.SRGB, profiles.SRGB_CURVE)
+    assert (load_image(encoded(Image.fromarray(PIXELS), icc_profile=plain)) == PIXELS).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">"}, {"compression": "zlib"}])
+def test_planar_and_inverted_16_bit_tiffs_look_as_in_a_viewer(options):
+    deep = PIXELS.astype("uint16") * 256
+    planes = tiff(deep.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", **options)
+    assert (load_image(planes) == PIXELS).all()
+    inverted = tiff(65535 - deep[..., 0], photometric="miniswhite", **options)
+    assert (load_image(inverted) == PIXELS[..., :1]).all()
+
+
+def test_a_jpeg_may_be_padded_with_zeros_but_not_cut_off_by_them():
+    data = encoded(Image.fromarray(PIXELS), "JPEG")
+    assert (load_image(data + bytes(4096)) == load_image(data)).all()
+    with pytest.raises(ImageError, match="is cut off"):
+        load_image(data[:-200] + bytes(4096))
+
+
+def test_pillows_limits_are_left_as_they_were(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert load_image(encoded(Image.fromarray(PIXELS))).shape == PIXELS.shape
+    assert (Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK) == (100, 2**20)
 
 
 def test_sixteen_bit_grey_keeps_its_transparent_shade():

@@ -1,6 +1,8 @@
 """SmolVLM against transformers' outputs, which tools/smolvlm_reference.py stored."""
 
 import importlib.resources
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from PIL import Image
 import mtsm
 from mtsm.text.subwords import Subwords
 from tests import tiny_smolvlm
+from tests.helpers import random_inputs
 from tools.parity import Parity
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
@@ -36,3 +39,17 @@ def test_the_tower_the_connector_and_the_logits_agree(kind, lm_settings):
     for name, ours in ("tokens", tokens.reshape(len(pixels), -1)), ("logits", logits):
         references = REFERENCE[f"{kind}/{name}"], REFERENCE[f"{kind}/float64_{name}"]
         assert (parity := Parity.of(ours[..., ::step], *references)).agrees, (name, parity)
+
+
+def test_a_configuration_as_transformers_5_saves_it_gives_the_same_model(lm_settings, tmp_path):
+    folder = shutil.copytree(lm_settings.text.language_model, tmp_path / "smolvlm")
+    config = json.loads((folder / "config.json").read_text())
+    theta = config["text_config"].pop("rope_theta")
+    config["text_config"]["rope_parameters"] = {"rope_theta": theta, "rope_type": "default"}
+    (folder / "config.json").write_text(json.dumps(config))
+    inputs = random_inputs(0, width=tiny_smolvlm.WIDTH)
+    logits = [
+        mtsm.Captioner(Subwords(settings.text), settings.model)(inputs)
+        for settings in (lm_settings, lm_settings.override({"text.language_model": str(folder)}))
+    ]
+    np.testing.assert_allclose(*logits, atol=1e-6)

@@ -1,3 +1,31 @@
-from tests.report.conftest import browser, in_empty_folder
+import json
+import re
+from pathlib import Path
 
-__all__ = ["browser", "in_empty_folder"]
+import pytest
+from PIL import Image
+
+import mtsm
+from tests.fake_runtime import Counting
+from tests.helpers import encoded, write_files
+from tests.report.conftest import browser, in_empty_folder  # noqa: F401
+
+PHOTO = encoded(Image.new("RGB", (4, 4)))
+
+
+@pytest.fixture
+def library(in_empty_folder, monkeypatch):  # noqa: F811
+    """Three photos in `in/`, and a stand-in for the model."""
+    captioner = mtsm.ImageCaptioner.on(Counting(None))
+    monkeypatch.setattr("mtsm.runs.loading.load_on_demand", lambda *_: captioner)
+    monkeypatch.setattr(Counting, "seen", 0)
+    write_files(Path("in"), dict.fromkeys(["a.png", "b.png", "c.png"], PHOTO))
+
+
+def page_captions(path):
+    """A gallery's or a review page's captions, by the image's stem."""
+    page = Path(path).read_text("utf-8")
+    if items := re.search('id="items">(.*?)</script>', page):
+        return {Path(one["path"]).stem: one["caption"] for one in json.loads(items[1])}
+    pairs = re.findall(r'(?s)dir="auto">([^<]*)</span>.*?<p class="name">([^<]*)', page)
+    return {Path(name).stem: text for text, name in pairs}

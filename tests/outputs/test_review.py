@@ -10,8 +10,9 @@ from selenium.webdriver import ActionChains, Keys
 import mtsm
 from mtsm.errors import ImageError
 from mtsm.inference.caption import Candidate
-from mtsm.outputs import review
-from mtsm.outputs.review import write_review
+from mtsm.outputs import caption_pages
+from mtsm.outputs.review import ReviewPage
+from mtsm.outputs.writer import JobOptions
 from tests.helpers import call
 from tests.report.test_pages import MARKUP, find, texts, visit
 
@@ -26,6 +27,32 @@ EDITS = [
 def checked(text, match):
     candidates = Candidate(text, -1), Candidate(f"{text} </script> again", -2)
     return mtsm.Caption(text, -1, None, candidates, match=match, review=match < 0.1)
+
+
+def write_review(results, path):
+    page = ReviewPage(path, JobOptions(check=True))
+    for name, result in results:
+        page.add(name, result)
+    page.finish()
+
+
+def send(browser, key, code, **flags):
+    """A key as another keyboard, or another browser, reports it. Say whether the page took it."""
+    script = "return !document.activeElement.dispatchEvent(new KeyboardEvent(...arguments))"
+    event = {"key": key, "code": code, "bubbles": True, "cancelable": True}
+    return browser.execute_script(script, "keydown", event | flags)
+
+
+@pytest.fixture
+def page(browser, colours):
+    """Three photos, whose captions are Wall 0 to Wall 2."""
+    names = [shutil.copy(colours[i].path, f"{i}.png") for i in range(3)]
+    results = [(name, checked(f"Wall {i}", i / 50)) for i, name in enumerate(names)]
+    write_review(results, Path("review.html"))
+    visit(browser, "review.html")
+    browser.execute_script("localStorage.clear()")
+    visit(browser, "review.html")
+    return results
 
 
 def press(browser, key, modifier=None):
@@ -70,8 +97,8 @@ def test_edits_survive_a_reload_and_train_from_wherever_they_are_saved(
         press(browser, Keys.DOWN, Keys.ALT)
     press(browser, Keys.ENTER)
     press(browser, "1", Keys.ALT)
-    find(find(browser, ".row")[6], "button")[0].click()
-    find(find(browser, ".row")[6], "button")[1].click()  # Back to the model's own.
+    find(find(browser, ".row")[6], ".others button")[0].click()
+    find(find(browser, ".row")[6], ".others button")[1].click()  # Back to the model's own.
     expected = [*EDITS, "Wall 3", "Wall 2 </script> again"]
     visit(browser, "review.html", 360)
     assert values(browser) == [*expected, "Wall 1", "Wall 0"]
@@ -89,12 +116,96 @@ def test_edits_survive_a_reload_and_train_from_wherever_they_are_saved(
 def test_a_large_page_shows_fifty_rows_and_the_keyboard_crosses_pages(
     browser, colours, monkeypatch
 ):
-    picture = review.thumbnail_url(colours[0].path)
-    monkeypatch.setattr(review, "thumbnail_url", lambda *_: picture)
+    picture = caption_pages.thumbnail_url(colours[0].path)
+    monkeypatch.setattr(caption_pages, "thumbnail_url", lambda *_: picture)
     write_review([(f"{i}.png", checked(f"Wall {i}", i)) for i in range(5000)], Path("large.html"))
     visit(browser, "large.html")
-    assert len(find(browser, "img")) == 50
+    assert len(find(browser, ".row img")) == 50
     find(browser, "textarea")[-1].click()
     press(browser, Keys.ENTER)
     assert browser.switch_to.active_element.get_property("value") == values(browser)[0] == "Wall 50"
     assert texts(browser, "#pages") == ["100"]
+
+
+def test_a_candidate_can_be_undone_and_a_macs_option_key_types(browser, page):
+    press(browser, Keys.END)
+    press(browser, " mine")
+    find(browser, ".others button")[0].click()
+    assert values(browser)[0] == "Wall 0 </script> again"
+    press(browser, "z", Keys.CONTROL)
+    assert values(browser)[0] == "Wall 0 mine"
+    assert not send(browser, "€", "Digit2", altKey=True)
+    assert values(browser)[0] == "Wall 0 mine"
+
+
+def test_a_stray_space_a_held_enter_and_the_end_of_a_composition_approve_nothing(browser, page):
+    press(browser, " ")
+    send(browser, "Enter", "Enter", repeat=True)
+    send(browser, "Enter", "Enter", keyCode=229)
+    assert texts(browser, "#count") == ["0 of 3 done, 3 doubtful left"]
+    send(browser, "Enter", "Enter")
+    assert texts(browser, "#count") == ["1 of 3 done, 2 doubtful left"]
+
+
+def test_an_edit_stays_with_its_photo_and_not_with_its_path(browser, page, colours):
+    for _ in page[:2]:
+        press(browser, Keys.END)
+        press(browser, "!" + Keys.ENTER)
+    shutil.copy(colours[5].path, "0.png")
+    write_review(page[:1], Path("review.html"))
+    visit(browser, "review.html")
+    assert values(browser) == ["Wall 0", "Wall 1!", "Wall 2"]
+
+
+def test_an_edit_from_before_photos_had_hashes_is_taken_over(browser, page):
+    key, edit = f"mtsm-review:{Path('1.png').absolute()}", '{"text": "Mine", "isRight": false}'
+    browser.execute_script("localStorage.setItem(...arguments)", key, edit)
+    visit(browser, "review.html")
+    assert values(browser) == ["Wall 0", "Mine", "Wall 2"]
+
+
+def test_each_row_says_what_is_saved_and_can_be_reset(browser, page):
+    press(browser, Keys.ENTER)
+    press(browser, Keys.END)
+    press(browser, "!")
+    assert texts(browser, ".state") == [
+        "Not saved yet. The table will have the model's text.",
+        "Not saved yet. The table will have your text.",
+        "Not in the table. Ticking adds the text above.",
+    ]
+    assert texts(browser, "#pending") == ["2 not saved"]
+    assert mtsm.load_dataset(saved_table(browser, Path("saved"))).captions == ["Wall 0", "Wall 1!"]
+    visit(browser, "review.html")
+    assert browser.switch_to.active_element.get_property("value") == "Wall 1!"
+    assert texts(browser, "#pending, .state")[:3] == [
+        "",
+        "Saved with the model's text.",
+        "Saved with your text.",
+    ]
+    find(browser, ".reset")[1].click()
+    assert values(browser)[1] == "Wall 1"
+    assert texts(browser, ".state")[1] == "Will leave the table when you save."
+
+
+def test_shortcuts_work_in_any_layout_and_outside_a_caption(browser, page):
+    find(browser, "h1")[0].click()
+    press(browser, Keys.ENTER)
+    assert browser.switch_to.active_element.get_property("value") == "Wall 1"
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "deny"})
+    keys = [
+        ("S", "KeyS"),
+        ("ы", "KeyS"),
+        ("s", "Semicolon"),
+        ("o", "KeyS"),
+    ]  # The last two: Dvorak.
+    assert [send(browser, *key, ctrlKey=True) for key in keys] == [True, True, True, False]
+
+
+def test_a_photo_can_be_enlarged_and_a_finger_hits_the_tick(browser, page):
+    assert min(find(browser, ".row input")[0].size.values()) >= 44
+    find(browser, ".enlarge")[1].click()
+    (image,) = find(browser, "#enlarged img")
+    assert image.get_property("currentSrc") == Path("1.png").absolute().as_uri()
+    assert image.size["width"] > 1000
+    press(browser, Keys.ESCAPE)
+    assert not image.is_displayed()

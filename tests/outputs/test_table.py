@@ -20,15 +20,33 @@ def read_csv(path):
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "＝1"])
 def test_what_a_spreadsheet_would_run_stays_text(text):
-    caption = mtsm.Caption(text, -1.5, None, (Candidate(text, -1.5),))
     table = CaptionTable(Path("c.csv"), JobOptions())
-    table.add(text, caption)
+    table.add("=a.png", mtsm.Caption(text, -1.5, None, (Candidate(text, -1.5),)))
     table.add('é,"\n\udcff', ImageError(text))
-    table.finish(is_whole=True)
+    table.finish()
     assert read_csv("c.csv")[1:] == [
-        [f"'{text}", f"'{text}", -1.5, ""],
-        ['é,"\n\ufffd', "", "", f"'{text}"],
+        ["'=a.png", f"'{text}", -1.5, ""],
+        ['é,"%0A%FF', "", "", f"'{text}"],
     ]
+
+
+def test_any_caption_reads_back_as_it_was_written():
+    texts = ['["a","b"]', "#N/A", "NA", "'=1", "=1", "<p>A</p> &amp;", '{"text": "a"}', "007"]
+    table = CaptionTable(Path("c.csv"), JobOptions())
+    for index, text in enumerate(texts):
+        table.add(f"{index}.png", mtsm.Caption(text, 0, None, (Candidate(text, 0),)))
+    table.finish()
+    assert mtsm.load_dataset("c.csv").captions == texts
+    again = CaptionTable(Path("c.csv"), JobOptions())
+    assert [again.caption_of(f"{index}.png").text for index in range(len(texts))] == texts
+
+
+def test_fewer_candidates_replace_more_but_for_a_row_with_a_note():
+    Path("c.csv").write_text("image,caption,note\na.png,One,\na.png,Two,\na.png,Three,keep")
+    table = CaptionTable(Path("c.csv"), JobOptions(overwrite=True))
+    table.add("a.png", mtsm.Caption("New", -1, None, (Candidate("New", -1),)))
+    table.finish()
+    assert read_csv("c.csv")[1:] == [["a.png", "New", "", -1], ["a.png", "", "keep", ""]]
 
 
 def test_caption_writes_what_it_prints_as_a_table(trained_run, colours):
@@ -36,7 +54,8 @@ def test_caption_writes_what_it_prints_as_a_table(trained_run, colours):
     printed = call("caption", colours[0].path, "none.jpg", *options, status=1).stdout.splitlines()
     header, *rows, bad = read_csv("c.csv")
     assert header == ["image", "caption", "score", "error"]
-    assert [f"{name}\t{text}\t{score:.3f}" for name, text, score, _ in rows] == printed
+    lines = [f"{Path(name).resolve()}\t{text}\t{score:.3f}" for name, text, score, _ in rows]
+    assert lines == printed
     assert bad == ["none.jpg", "", "", "none.jpg does not exist."]
 
 
@@ -44,7 +63,7 @@ def test_caption_writes_what_it_prints_as_a_table(trained_run, colours):
     ("options", "message"),
     [
         (["--html", "a.png"], "not mtsm's to replace"),
-        (["--csv", "captions.csv"], "not mtsm's to replace"),
+        (["--csv", "a.png"], "cannot be added to"),
         (["--csv", "captions.csv/out.csv"], "Cannot write"),
         (["--csv", "out", "--html", "out"], "two files"),
     ],

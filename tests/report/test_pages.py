@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 from selenium.webdriver import ActionChains, Keys
 
 import mtsm
 from mtsm.errors import ImageError
 from mtsm.inference.caption import Attention
+from mtsm.report.curves import colour
 from tests.helpers import call, encoded, tiny_model
 
 MARKUP = "<img src=x onerror=document.title=1>\"'&amp;{{7*7}}$x^$"
@@ -123,3 +124,21 @@ def test_caption_writes_a_gallery_past_a_bad_image(browser, trained_run, colours
     assert texts(browser, ".name") == [f"{MARKUP}.png", "none.jpg"]
     assert texts(browser, ".error") == ["none.jpg does not exist."]
     assert len(find(browser, ".box")) == 2
+
+
+def test_grid_cells_are_named_for_their_place_in_the_picture(browser):
+    boxes = np.array([[0, 0, 1, 1], [1, 1, 2, 2], [7, 3, 8, 4], [4, 4, 5, 5]]) / 8
+    regions = mtsm.Regions(boxes, ["grid cell"] * 4, np.ones(4), np.zeros((4, 0)))
+    attention = Attention(("dog",), np.array([[0.25, 0.25, 0.3, 0.2]]))
+    caption = mtsm.Caption("dog", -1, regions, attention=attention)
+    visit(browser, mtsm.write_gallery([("a.png", caption)], "gallery.html"))
+    ActionChains(browser).move_to_element(find(browser, ".word")[0]).perform()
+    assert texts(browser, "output") == ["top left 50%, right 30%, centre 20%"]
+
+
+def test_equal_curves_do_not_hide_each_other(browser, trained_run):
+    visit(browser, mtsm.write_report([trained_run] * 3, "report.html"))
+    shot = np.asarray(Image.open(io.BytesIO(find(browser, "svg")[0].screenshot_as_png)), int)
+    for run in range(3):
+        distances = np.abs(shot[..., :3] - ImageColor.getrgb(colour(run))).sum(-1)
+        assert (distances < 60).sum() > 30

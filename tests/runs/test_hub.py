@@ -89,3 +89,12 @@ def test_its_address_names_the_commit_and_works_offline(trained_run, monkeypatch
 )
 def test_a_wrong_address_is_named(address, message):
     assert message in call("export", address, status=1).stderr
+
+
+def test_a_cached_run_opens_with_no_retries_when_the_hub_is_gone(hub, monkeypatch):
+    run = mtsm.RunFolder.find("hf://models/shop/captioner")
+    fetch_run.cache_clear()
+    hub.shutdown()
+    hub.server_close()
+    monkeypatch.setattr("time.sleep", lambda seconds: pytest.fail("It waits to try again."))
+    assert mtsm.RunFolder.find("hf://shop/captioner").path == run.path

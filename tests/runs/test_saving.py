@@ -2,12 +2,14 @@ import contextlib
 import json
 import shutil
 import zipfile
+from typing import ClassVar
 
 import keras
 import pytest
 
 import mtsm
 from mtsm.errors import RunError
+from mtsm.models.saving.archive import ModelSpec
 from tests.helpers import flip_a_bit, noise_image, tiny_model
 
 
@@ -52,29 +54,49 @@ def test_a_flipped_bit_in_the_model_is_noticed(trained_run, tmp_path):
         mtsm.load(tmp_path / "run")
 
 
-@pytest.mark.parametrize("place", ["model", "dtype", "compile_config"])
-def test_loading_builds_nothing_that_the_file_names(trained_run, tmp_path, place):
-    built = []
-
+@pytest.fixture
+def planted():
     @keras.saving.register_keras_serializable(package="planted")
     class Planted:
-        get_config = None
+        get_config, built = None, False
+        document: ClassVar = {
+            "class_name": "Planted",
+            "registered_name": "planted>Planted",
+            "config": {},
+        }
 
         @classmethod
         def from_config(cls, config):
-            built.append(cls)
+            cls.built = True
 
-    planted = {"class_name": "Planted", "registered_name": "planted>Planted", "config": {}}
+    return Planted
+
+
+@pytest.mark.parametrize("place", ["model", "dtype", "compile_config"])
+def test_loading_builds_nothing_that_the_file_names(trained_run, tmp_path, place, planted):
     path = shutil.copytree(trained_run, tmp_path / "run") / "model.keras"
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    document = planted if place == "model" else json.loads(members["config.json"])
+    document = planted.document if place == "model" else json.loads(members["config.json"])
     if place != "model":
-        (document["config"] if place == "dtype" else document)[place] = planted
+        (document["config"] if place == "dtype" else document)[place] = planted.document
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in (members | {"config.json": json.dumps(document)}).items():
             archive.writestr(name, data)
     refused = pytest.raises(RunError, match="not an mtsm Captioner")
     with refused if place == "model" else contextlib.nullcontext():
         mtsm.load(path.parent)
-    assert not built
+    assert not planted.built
+
+
+@pytest.mark.parametrize("place", ["activity_regularizer", "dtype", "name"])
+def test_nor_does_loading_a_model_with_backbone_blocks(place, siglip_changes, vocabulary, planted):
+    settings = mtsm.get_preset("mtsm-siglip").override(
+        siglip_changes | {"train.backbone_layers": 1}
+    )
+    model = mtsm.TunedCaptioner(
+        vocabulary, settings.model, features=settings.features.model_dump(), rate_factor=1
+    )
+    spec = ModelSpec("mtsm>TunedCaptioner", model.get_config() | {place: planted.document})
+    assert isinstance(spec.build("float32"), mtsm.TunedCaptioner)
+    assert not planted.built

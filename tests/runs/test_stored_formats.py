@@ -14,7 +14,9 @@ from tests.helpers import call, caption_regions, json_lines, random_inputs, rand
 STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.fixture(params=["version_1", "version_2", "version_3", "version_3_language_model"])
+@pytest.fixture(
+    params=["version_1", "version_2", "version_3", "version_3_language_model", "version_4"]
+)
 def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED / request.param, tmp_path / "copy"))
     return json.loads(Path("expected.json").read_text())
@@ -30,7 +32,7 @@ def test_the_model_gives_the_captions_it_gave(stored):
 
 @pytest.mark.parametrize(
     ("stored", "model"),
-    [("version_3_language_model", "run"), ("litert_1", "model")],
+    [("version_3_language_model", "run"), ("version_4", "run"), ("litert_1", "model")],
     indirect=["stored"],
 )
 def test_photos_get_the_captions_that_they_got(stored, model):

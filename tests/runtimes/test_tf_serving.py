@@ -49,6 +49,7 @@ def test_the_command_prints_what_it_does_with_the_run(server, trained_run, tmp_p
     here = CliRunner().invoke(main, [*arguments, "--model", str(trained_run)])
     command = [sys.executable, "-X", "importtime", "-m", "mtsm", *arguments, "--server", server.url]
     there = subprocess.run([*command, "--batch-size", "4"], capture_output=True, text=True)
+    assert max(map(len, server.requests)) <= 4
     page = tmp_path / "out" / "page.html"
     CliRunner().invoke(main, [*arguments, "--server", server.url, "--html", str(page)])
     assert page.read_text().count("data:image/jpeg") == 5
@@ -62,7 +63,6 @@ def test_the_command_prints_what_it_does_with_the_run(server, trained_run, tmp_p
     )
     assert ours == theirs
     assert ["error" in row for row in ours] == [1, 0, 1, 1, 1, 0, 0, 0, 0]
-    assert max(map(len, server.requests)) <= 4
 
 
 def test_every_kind_of_source_is_captioned_as_it_is_here(server, captioner):

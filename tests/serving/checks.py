@@ -52,7 +52,7 @@ def assert_only_resizing_needs_the_cpu(folder):
     nodes = list(placement.serving_nodes(folder))
     assert {device for _, device in nodes} == {"", "/device:CPU:0"}
     pinned, free = ({n.op for n, device in nodes if bool(device) == pin} for pin in (True, False))
-    assert {"Softmax", "MatMul", "TopKV2"} <= free - pinned
+    assert {"Softmax", "BiasAdd", "TopKV2"} <= free - pinned
     assert "Conv2D" not in pinned
     assert "DecodeJpeg" in pinned - free
     lacking = {

@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from tests import profiles
 from tests.helpers import COLOURS, encoded, noise_image, png_of_16_bits
 
 _RANDOM = np.random.default_rng(0)
@@ -84,7 +85,29 @@ _CMYK = encoded(Image.frombytes("CMYK", RGBA.size, RGBA.tobytes()), "JPEG")
 _PALETTE_BMP, _ANIMATION = _bmp(8), encoded(RGB, "WEBP", **_FRAMES)
 _LARGE = Image.fromarray(_RANDOM.integers(0, 256, (600, 600), "uint8"))
 
+_LOGO = Image.new("RGBA", (8, 8))
+_LOGO.paste("white", (2, 2, 6, 6))
+_PROFILES = {
+    "gamma": profiles.rgb_profile(profiles.PROPHOTO, profiles.gamma(1.8)),
+    "table": profiles.rgb_profile(profiles.SRGB, profiles.table(1.4)),
+    "parameters": profiles.rgb_profile(profiles.P3, profiles.SRGB_CURVE),
+}
+_SOFT = Image.fromarray(noise_image(0))
+
 GOOD = {
+    **{
+        f"{kind} with a profile of {name}": encoded(_SOFT, kind, icc_profile=profile)
+        for kind in ("JPEG", "PNG", "WEBP")
+        for name, profile in _PROFILES.items()
+    },
+    "png with a profile of grey": encoded(
+        _SOFT.convert("L"), icc_profile=profiles.grey_profile(profiles.gamma(1))
+    ),
+    "png in srgb": encoded(
+        RGB, icc_profile=profiles.rgb_profile(profiles.SRGB, profiles.SRGB_CURVE)
+    ),
+    "png white logo": encoded(_LOGO),
+    "jpeg padded with zeros": _JPEG + bytes(4096),
     "jpeg": _JPEG,
     "jpeg progressive": encoded(RGB, "JPEG", progressive=True, subsampling=0),
     "jpeg grey": encoded(RGB.convert("L"), "JPEG"),
@@ -154,6 +177,7 @@ def claiming(kind, width, height):
 KINDS = ("jpeg", "png RGB", "gif", "bmp RGB", "webp", "webp lossless", "webp animated")
 RLE_BMP = _bmp(8, compression=1)
 BAD = [
+    (_JPEG[:-200] + bytes(4096), "damaged"),
     (b"", "is empty"),
     (b"BMW is a word", "is not JPEG"),
     (encoded(RGB, "TIFF"), "is not JPEG"),

@@ -14,7 +14,7 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions
 import mtsm
 from mtsm.cli.main import main
 from mtsm.errors import ExportError, SettingsError
-from mtsm.images.loading import walk_images
+from mtsm.images.finding import walk_images
 from mtsm.serving.checking import check_export
 from mtsm.serving.samples import sample_images
 from tests import helpers
@@ -73,6 +73,15 @@ def test_one_clients_unusable_features_leave_anothers_alone(loaded):
     assert served["caption"][0] == ""
     assert served["caption"][2:].tolist() == clean["caption"][2:].tolist()
     np.testing.assert_allclose(served["score"][2:], clean["score"][2:], atol=1e-5)
+
+
+def test_features_that_a_server_has_widened_get_an_error(loaded):
+    inputs = helpers.random_inputs(0, (2, 2))
+    inputs["features"][0, :, 20:] = inputs["features"][0, 0, 0]  # As its batching pads them.
+    inputs = {name: inputs[name] for name in ("features", "boxes")}
+    served = predict(loaded, "from_features", **inputs, num_regions=np.int32([2, 2]))
+    assert served["error"].tolist() == ["The features are under 32 wide.", ""]
+    assert [bool(text) for text in served["caption"]] == [False, True]
 
 
 @pytest.mark.slow

@@ -85,7 +85,8 @@ def test_the_command_runs_it_without_importing_tensorflow(folder, captioner, pho
     options = ["--model", folder, "--csv", tmp_path / "a.csv", "--html", tmp_path / "a.html"]
     command = [sys.executable, "-c", program, "caption", photo, *options]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert all("is cut off" in line for line in done.stderr.splitlines())
     assert done.stdout == f"{photo}\t{captioner.caption(photo)[0].text}\n"
 
 

@@ -7,7 +7,8 @@ import tensorflow as tf
 from hypothesis import strategies
 from PIL import Image
 
-from mtsm.images.loading import load_image, walk_images
+from mtsm.images.finding import walk_images
+from mtsm.images.loading import load_image
 from mtsm.serving.images import jpeg
 from mtsm.serving.images.reading import explain, read_image
 from tests.helpers import encoded, noise_image
@@ -31,8 +32,9 @@ def read():
 def assert_as_pillow(read, data, name):
     pixels, error = read(data)
     assert error == "", name
-    # The two round CMYK's products differently.
-    np.testing.assert_allclose(pixels, load_image(data), atol="cmyk" in name, err_msg=name)
+    # The two round CMYK's products and a profile's curves differently.
+    tolerance = 2 if "profile of" in name else "cmyk" in name
+    np.testing.assert_allclose(pixels, load_image(data), atol=tolerance, err_msg=name)
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")

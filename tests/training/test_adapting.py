@@ -6,6 +6,7 @@ from mtsm.training.adapting import adapt
 from tests.helpers import dataset_of
 
 SMALL = mtsm.get_preset("mtsm-small")
+KNOWN = mtsm.Vocabulary(["cat"])
 
 
 def run_on(dataset, folder, chosen=()):
@@ -31,21 +32,16 @@ def test_the_same_data_keeps_what_the_run_began_with(tmp_path):
 def test_what_suited_few_images_is_undone_for_many(tmp_path, source):
     run = run_on(dataset_of(["a dog"] * 24, held_out=3), tmp_path)
     many = dataset_of(["a dog"] * 1200, source=source)
-    assert adapt(run.read_settings(), many, (), run, keeps_vocabulary=True) == (SMALL, {})
+    assert adapt(run.read_settings(), many, (), run, known=KNOWN) == (SMALL, {})
     assert (
-        adapt(run.read_settings(), many, ["train.keep"], run, keeps_vocabulary=True)[0].train.keep
-        == "last"
+        adapt(run.read_settings(), many, ["train.keep"], run, known=KNOWN)[0].train.keep == "last"
     )
 
 
 def test_a_vocabulary_that_is_handed_on_keeps_its_kind_of_token(tmp_path, caplog):
     chinese, english = dataset_of(["一只狗在跑"], source="zh"), dataset_of(["a dog"])
-    assert adapt(SMALL, english, (), run_on(chinese, tmp_path), keeps_vocabulary=True)[
-        0
-    ].text.characters
-    assert not adapt(SMALL, chinese, (), run_on(english, tmp_path), keeps_vocabulary=True)[
-        0
-    ].text.characters
+    assert adapt(SMALL, english, (), run_on(chinese, tmp_path), known=KNOWN)[0].text.characters
+    assert not adapt(SMALL, chinese, (), run_on(english, tmp_path), known=KNOWN)[0].text.characters
     assert "a sentence with no spaces is one word" in caplog.text
 
 

@@ -125,3 +125,15 @@ def test_it_starts_from_a_frozen_run_resumes_and_exports(frozen, colours, tmp_pa
     checks.assert_a_mixed_batch_gets_the_models_answers(tf.saved_model.load(str(folder)), captioner)
     with pytest.raises(SettingsError, match="trained_layers is 2 there and 0 here"):
         mtsm.train(colours, tmp_path / "again", frozen, from_run=tmp_path / "run")
+
+
+def test_the_self_critical_trainer_leaves_the_blocks_alone(frozen, vocabulary, colours):
+    settings = frozen.override({"train.backbone_layers": 1})
+    store = mtsm.extract_features(colours, mtsm.RegionExtractor(settings.features))
+    model = tuned_model(settings, vocabulary)
+    before = [part.get_weights() for part in (model.top_blocks, model.decoder)]
+    trainer = mtsm.SelfCriticalTrainer(model, colours, store, reward=lambda ids, _: ids.sum(1))
+    trainer.train_step([0, 1], [1, 2])
+    np.testing.assert_equal(model.top_blocks.get_weights(), before[0])
+    assert not np.array_equal(model.decoder.get_weights()[0], before[1][0])
+    assert model.top_blocks.trainable

@@ -41,3 +41,18 @@ def test_a_new_data_set_adds_its_words_and_resumes_without_the_old_run(
     captioner = mtsm.load(tmp_path / "run")
     assert captioner.model.vocabulary.words == (*words, "door")
     assert captioner.caption(colours[21].path)[0].text.startswith("a red door")
+
+
+@pytest.mark.slow
+def test_a_run_is_never_worse_on_validation_than_its_starting_model(
+    trained_run, colours, tmp_path, caplog
+):
+    changes = {"train.epochs": 2, "train.learning_rate": 3.0, "train.keep": "last"}
+    settings, val = (
+        mtsm.RunFolder(trained_run).read_settings().override(changes),
+        colours.split("val"),
+    )
+    history = mtsm.train(colours, tmp_path, settings, from_run=trained_run)
+    before, after = (mtsm.evaluate(mtsm.load(run), val)["CIDEr"] for run in (trained_run, tmp_path))
+    assert history[-1]["val_CIDEr"] < before == after
+    assert "so the run keeps that one" in caplog.text

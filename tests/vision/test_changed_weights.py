@@ -88,3 +88,11 @@ def test_a_trainable_extractor_learns(settings, tiny_settings):
         assert len(extractor.trainable_weights) == len(extractor.weights)
         keras.optimizers.SGD(0.1).apply(tape.gradient(loss, weights), weights)
         assert len(extractor.changed_weights()) > len(weights) / 2
+
+
+def test_int8_follows_weights_that_change_after_its_first_use(changed, settings):
+    extractor = built(settings.model_copy(update={"precision": "int8"}))
+    before = features(extractor)
+    extractor.backbone.projection.kernel.assign(changed.backbone.projection.kernel)
+    np.testing.assert_allclose(features(extractor), features(changed), atol=0.15)
+    assert np.abs(before - features(changed)).max() > 0.5

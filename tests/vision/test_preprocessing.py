@@ -3,9 +3,11 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+import mtsm
+from mtsm.runtimes.litert.folder import square_image
 from mtsm.settings.groups import FeatureSettings
 from mtsm.vision.layout import select_regions
-from mtsm.vision.preprocessing import crop_pixels, detector_pixels
+from mtsm.vision.preprocessing import crop_pixels, detector_pixels, square_images
 from tests.helpers import noise_image
 
 
@@ -60,3 +62,14 @@ def test_the_most_probable_objects_are_kept(changes, labels, probabilities):
     corners = {-1: [0, 0, 1, 1], 0: [0.4, 0.3, 0.6, 0.7], 1: [0.7, 0, 1, 0.3]}
     np.testing.assert_allclose(regions["boxes"][:count], [corners[i] for i in labels], atol=1e-6)
     assert not regions["boxes"][count:].any()
+
+
+@pytest.mark.parametrize(
+    ("preset", "resampling"),
+    [("mtsm-lm", "LANCZOS"), ("mtsm-siglip", "BILINEAR"), ("mtsm-fast", "BICUBIC")],
+)
+def test_a_backbone_gets_the_filter_that_it_was_trained_with(preset, resampling):
+    pixels, method = noise_image(0, 50, 70), mtsm.get_preset(preset).features.resize
+    expected = np.asarray(Image.fromarray(pixels).resize((40, 40), Image.Resampling[resampling]))
+    for found in square_images(pixels, 40, method), square_image(pixels, 40, method):
+        np.testing.assert_allclose(np.asarray(found, int), expected, atol=1)

@@ -8,7 +8,7 @@ from typing import Any
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.formats.json_files import field
 from mtsm.datasets.formats.unusable_captions import is_flagged, warn_of_flagged
-from mtsm.datasets.reading import clean_captions, int_if_integral
+from mtsm.datasets.reading import int_if_integral, without_blanks
 from mtsm.datasets.splits.assignment import split_in_name
 from mtsm.datasets.tables.table import CAPTION_NAMES, best_named
 from mtsm.errors import DatasetError
@@ -62,7 +62,7 @@ def read_annotations(document: Any, path: Path) -> dict[str, tuple[str, ...]]:
         else:
             captions[str(image_id)].append(field(annotation, "caption", (str,), where))
     warn_of_flagged(flagged)
-    return {image_id: clean_captions(texts) for image_id, texts in captions.items()}
+    return {image_id: without_blanks(texts) for image_id, texts in captions.items()}
 
 
 def file_names(document: dict[str, Any]) -> dict[str, str]:

@@ -17,9 +17,10 @@ from mtsm.datasets.tables import delimited, objects, records, workbook
 from mtsm.datasets.tables.table import Table
 from mtsm.errors import DatasetError
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_LINES = (".jsonl", ".jsonlines", ".ndjson", ".jl")
+JSON_SUFFIXES = (".json", *_JSON_LINES)
 PUBLISHED_SUFFIXES = (".json", ".txt", ".token")
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", *_JSON_LINES)
 UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".arrow")
 
 logger = logging.getLogger(__name__)
@@ -103,6 +104,8 @@ def _read_sheets(
                 raise
     if errors and not sheets:
         raise errors[0]
+    if not sheets and (empty := [x for x in tables.values() if x.header and not x.rows]):
+        raise DatasetError(f"{empty[0].source} has a header, and no rows below it.")
     for sheet_error in errors:
         logger.warning("%s It is passed over.", sheet_error)
     if len(sheets) < 2 and not (format_name == "json" and any(map(canonical_split, sheets))):

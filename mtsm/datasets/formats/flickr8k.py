@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from mtsm.datasets.dataset import Record
-from mtsm.datasets.reading import clean_captions, first_lines
+from mtsm.datasets.reading import first_lines, without_blanks
 from mtsm.datasets.splits import split_lists
 from mtsm.datasets.splits.missing import fill_missing_splits
 from mtsm.datasets.tables.table import SUFFIX_PATTERN
@@ -54,10 +54,10 @@ def read(text: str, path: Path) -> list[Record]:
         )
     splits = split_lists.read_flickr8k(path.parent)
     if not captions.keys() & splits.keys():
-        records = [Record(n, n, None, clean_captions(captions[n])) for n in sorted(captions)]
+        records = [Record(n, n, None, without_blanks(captions[n])) for n in sorted(captions)]
         return fill_missing_splits(split_lists.apply(records, path.parent))
     return [
-        Record(name, name, split, clean_captions(captions[name]))
+        Record(name, name, split, without_blanks(captions[name]))
         for name in sorted(captions.keys() | splits.keys())
         for split in splits.get(name, [None])
     ]

@@ -6,7 +6,7 @@ from typing import Any
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.formats.json_files import field
 from mtsm.datasets.formats.unusable_captions import is_flagged, warn_of_flagged
-from mtsm.datasets.reading import clean_captions
+from mtsm.datasets.reading import without_blanks
 from mtsm.datasets.splits.assignment import canonical_split
 from mtsm.errors import DatasetError
 
@@ -44,7 +44,7 @@ def _record(image: Any, where: str, flagged: list[str]) -> Record:
     sentences = field(image, "sentences", (list,), where)
     kept = [s for s in sentences if not (isinstance(s, dict) and is_flagged(s.items()))]
     flagged += [where] * (len(sentences) - len(kept))
-    return Record(name, image_id, split, clean_captions([_text(s, where) for s in kept]))
+    return Record(name, image_id, split, without_blanks([_text(s, where) for s in kept]))
 
 
 def _text(sentence: Any, where: str) -> str:

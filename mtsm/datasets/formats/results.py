@@ -1,6 +1,5 @@
 """COCO results files, and the references that they are scored against."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,8 @@ from mtsm.datasets.formats.json_files import Repeated, each_pair, field, read_js
 from mtsm.datasets.loading import records_of
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.errors import DatasetError
-from mtsm.utils.files import write_json
 
 _ID_KEYS = ("image_id", "image", "file_name", "filename", "id")
-
-
-def write_results(path: Path, captions: Mapping[ImageId, str]) -> None:
-    """Write `[{"image_id", "caption"}]`."""
-    write_json(path, [{"image_id": key, "caption": text} for key, text in captions.items()])
 
 
 def read_results(path: Path) -> dict[ImageId, str]:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import logging
 import posixpath
 import re
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from mtsm.images.containers import PARQUET_SUFFIXES, TAR_SUFFIXES, find_member
 _NAME = "file_name"
 _NUMBERED = re.compile(r"(.+)-\d+-of-\d+")
 
+logger = logging.getLogger(__name__)
+
 
 class _Sample(NamedTuple):
     """One row. Rows with the same `identity` show the same image."""
@@ -41,19 +44,23 @@ def is_shard(path: Path) -> bool:
 def find(paths: list[Path]) -> list[Path]:
     """Return the shards. Tar files come first: img2dataset puts a Parquet file beside each."""
     tars = [path for path in paths if path.name.lower().endswith(TAR_SUFFIXES)]
-    return tars or list(filter(is_shard, paths))
+    parquets = [path for path in paths if path.suffix.lower() in PARQUET_SUFFIXES]
+    return tars if not parquets or any(map(webdataset.has_samples, tars)) else parquets
 
 
 def read(paths: list[Path], root: Path, options: ReadOptions) -> list[CaptionFile]:
     """Return each shard's records, with the split that its name or its folder gives."""
-    folders = {tuple(p for p in _parts(path, root)[:-1] if not split_in_name(p)) for path in paths}
-    numbered = (match[1] for path in paths if (match := _NUMBERED.match(path.name)))
-    if len(kinds := {name for name in numbered if not split_in_name(name)}) > 1:
-        folders = {(f"{name}-*",) for name in kinds}
-    if len(folders) > 1:
-        names = ", ".join(str(root.joinpath(*parts)) for parts in sorted(folders)[:10])
-        raise DatasetError(f"{root} has several data sets: {names}. Name a folder that has one.")
-    by_shard = {path: list(_samples(path, root, options)) for path in paths}
+    by_shard, errors = {}, []
+    for path in paths:
+        try:
+            by_shard[path] = list(_samples(path, root, options))
+        except webdataset.NotAShardError as error:
+            errors.append(error)
+    if not by_shard:
+        raise errors[0]
+    for passed_over in errors:
+        logger.warning("%s It is passed over.", passed_over)
+    _require_one_data_set(list(by_shard), root)
     identities = collections.defaultdict(set)
     for samples in by_shard.values():
         for sample in samples:
@@ -68,6 +75,16 @@ def read(paths: list[Path], root: Path, options: ReadOptions) -> list[CaptionFil
             file = file._replace(records=split_lists.apply(file.records, path.parent))
         files.append(file)
     return files
+
+
+def _require_one_data_set(paths: list[Path], root: Path) -> None:
+    folders = {tuple(p for p in _parts(path, root)[:-1] if not split_in_name(p)) for path in paths}
+    numbered = (match[1] for path in paths if (match := _NUMBERED.match(path.name)))
+    if len(kinds := {name for name in numbered if not split_in_name(name)}) > 1:
+        folders = {(f"{name}-*",) for name in kinds}
+    if len(folders) > 1:
+        names = ", ".join(str(root.joinpath(*parts)) for parts in sorted(folders)[:10])
+        raise DatasetError(f"{root} has several data sets: {names}. Name a folder that has one.")
 
 
 def _split_of(folder: Path) -> str | None:

@@ -11,7 +11,7 @@ from mtsm.datasets.images.numbers import has_lost_digits, number_in
 from mtsm.datasets.splits.assignment import split_in_name
 from mtsm.errors import DatasetError
 from mtsm.images.containers import container_of
-from mtsm.images.loading import IMAGE_SUFFIXES, walk_files
+from mtsm.images.finding import IMAGE_SUFFIXES, walk_files
 from mtsm.utils.files import is_file
 
 Parts = tuple[str, ...]
@@ -142,7 +142,7 @@ class ImageFinder:
             if path.parent == self.root
             or not (
                 folder_exists
-                or self.splits_of(path)
+                or self.splits_of(path) - {split_in_name(name.parent.name)}
                 or _folded_parts(path.parent.name)[0] in self._folders
             )
         ]

@@ -8,7 +8,7 @@ from mtsm.datasets.dataset import ImageId
 from mtsm.datasets.images.numbers import number_in
 from mtsm.datasets.tables.table import is_image_name
 from mtsm.errors import DatasetError
-from mtsm.images.loading import IMAGE_SUFFIXES
+from mtsm.images.finding import IMAGE_SUFFIXES
 
 
 def match_ids(

@@ -2,12 +2,15 @@
 
 import dataclasses
 import logging
+import operator
 from pathlib import Path
 
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.images.finder import ImageFinder
+from mtsm.datasets.images.names import without_upload_prefix
 from mtsm.datasets.images.numbers import number_in
 from mtsm.utils.files import is_file
+from mtsm.utils.paths import unescaped_name
 
 logger = logging.getLogger(__name__)
 
@@ -18,20 +21,35 @@ def locate(
     """Return the records, which may have been renamed and merged, their paths and their finder."""
     finder = ImageFinder(roots, records, is_explicit)
     paths = list(map(finder.find, records))
-    if any(record.alias and not is_file(path) for record, path in zip(records, paths, strict=True)):
-        # A workbook's files may be named as its cells are stored, and not as they are shown.
-        stored = list(map(_as_stored, records))
-        other = ImageFinder(roots, stored, is_explicit)
-        if sum(map(is_file, others := list(map(other.find, stored)))) > sum(map(is_file, paths)):
-            records, paths, finder = stored, others, other
+    # A workbook's files may be named as its cells are stored, and not as they are shown.
+    for respelt in _as_stored, _as_uploaded, _unescaped:
+        pairs = zip(records, map(respelt, records), paths, strict=True)
+        others = [new if new is not old and not is_file(path) else old for old, new, path in pairs]
+        if any(map(operator.is_not, others, records)):
+            other = ImageFinder(roots, others, is_explicit)
+            if sum(map(is_file, found := list(map(other.find, others)))) > sum(map(is_file, paths)):
+                records, paths, finder = others, found, other
     if restore_ids:
         records, paths = _with_restored_ids(records, paths, finder)
     return records, paths, finder
 
 
 def _as_stored(record: Record) -> Record:
-    name = record.alias or record.name
-    return dataclasses.replace(record, name=name, image_id=name)
+    return _renamed(record, record.alias or record.name)
+
+
+def _as_uploaded(record: Record) -> Record:
+    return _renamed(record, without_upload_prefix(record.name))
+
+
+def _unescaped(record: Record) -> Record:
+    return _renamed(record, unescaped_name(record.name))
+
+
+def _renamed(record: Record, name: str) -> Record:
+    image_id = name if record.image_id == record.name else record.image_id
+    is_same = name == record.name
+    return record if is_same else dataclasses.replace(record, name=name, image_id=image_id)
 
 
 def _with_restored_ids(

@@ -4,12 +4,15 @@ import dataclasses
 import posixpath
 import re
 import urllib.parse
+from pathlib import Path
 
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.tables.table import is_image_name
+from mtsm.utils.paths import path_from
 
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/")
+_UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(?:-[0-9a-f-]{27})?[-_](?=[^/]+$)")
 
 
 def portable(records: list[Record], keep_posix: bool) -> list[Record]:
@@ -30,13 +33,21 @@ def portable(records: list[Record], keep_posix: bool) -> list[Record]:
         name = path = paths.get(record.name, record.name)
         location = record.location
         if record.name in paths and _ABSOLUTE.match(path):
-            name, location = "/".join(path.split("/")[depth:]).lstrip("/"), path
+            name, location = (
+                "/".join(path.split("/")[depth:]).lstrip("/"),
+                str(path_from(Path(), path)),
+            )
         if name == record.name:
             return record
         image_id = name if record.image_id == record.name else record.image_id
         return dataclasses.replace(record, name=name, image_id=image_id, location=location)
 
     return list(map(rename, records))
+
+
+def without_upload_prefix(name: str) -> str:
+    """Return `dog.jpg` for `3fa81c0d-dog.jpg`, as Label Studio and others name an upload."""
+    return _UPLOAD_PREFIX.sub("", name)
 
 
 def _path(name: str) -> str:

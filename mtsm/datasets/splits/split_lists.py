@@ -12,7 +12,7 @@ from mtsm.datasets.images.numbers import number_in
 from mtsm.datasets.reading import first_lines, read_text
 from mtsm.datasets.splits.assignment import canonical_split, split_in_name
 from mtsm.datasets.tables.table import is_image_name
-from mtsm.images.loading import IMAGE_SUFFIXES
+from mtsm.images.finding import IMAGE_SUFFIXES
 
 _SUFFIXES = (".txt", ".lst", ".list")
 _FOLDER = re.compile(r"(?i).*splits?|imagesets")

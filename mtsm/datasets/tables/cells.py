@@ -6,7 +6,7 @@ import re
 import unicodedata
 import warnings
 
-from mtsm.datasets.reading import clean_captions
+from mtsm.datasets.reading import without_blanks
 from mtsm.datasets.tables.table import SUFFIX_PATTERN, TAGS_PATTERN, is_image_name
 
 _EXCEL_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!")
@@ -32,6 +32,16 @@ def name_in(cell: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def names_in(cell: str) -> list[str]:
+    """Return the images that a cell names: one, a printed list, or several with commas between."""
+    if lists_in(cell):
+        return list(map(name_in, captions_in(cell)))
+    parts = [part.strip() for part in re.split(r"[,;|\n]", cell) if part.strip()]
+    return list(
+        map(name_in, parts if len(parts) > 1 and all(map(is_image_name, parts)) else [cell])
+    )
+
+
 def value_in(cell: str) -> str:
     """Return an optional value, which is empty if it is marked as missing."""
     return "" if cell in _MISSING or cell in _EXCEL_ERRORS else cell
@@ -40,10 +50,10 @@ def value_in(cell: str) -> str:
 def captions_in(cell: str, lists_are_words: bool = False) -> tuple[str, ...]:
     """Return a cell's caption, or the captions in a printed list."""
     if (lists := lists_in(cell)) is None:
-        return () if cell in _EXCEL_ERRORS else clean_captions([cell])
+        return () if cell in _EXCEL_ERRORS else without_blanks([cell])
     if lists_are_words:
-        return clean_captions([" ".join(words) for words in lists])
-    return clean_captions([text for items in lists for text in items])
+        return without_blanks([" ".join(words) for words in lists])
+    return without_blanks([text for items in lists for text in items])
 
 
 def lists_in(cell: str) -> list[list[str]] | None:

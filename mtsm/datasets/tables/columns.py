@@ -25,6 +25,7 @@ from mtsm.datasets.tables.table import (
 from mtsm.errors import DatasetError
 
 _SPLIT_NAMES = ("(data|dataset)?split|partition",)
+_FILES_TRIED = 30
 _GROUP_NAMES = ("group(id)?", "productid|itemid|sku", "product")
 
 logger = logging.getLogger(__name__)
@@ -45,12 +46,12 @@ class Columns(NamedTuple):
 
 def has_image_column(table: Table, options: ReadOptions) -> bool:
     """Say whether the table has an image column at all, before its rows are validated."""
-    return options.image_column is not None or _Finder(table).image() is not None
+    return options.image_column is not None or _Finder(table, options).image() is not None
 
 
 def choose_columns(table: Table, options: ReadOptions) -> Columns | None:
     """Choose by the options, then the header, then the contents. None if no column has images."""
-    finder = _Finder(table)
+    finder = _Finder(table, options)
     image = finder.given(options.image_column, "--image-column")
     captions = [finder.given(column, "--caption-column") for column in options.caption_columns]
     split = finder.given(options.split_column, "--split-column")
@@ -80,8 +81,8 @@ def column_title(table: Table, column: int) -> str:
 class _Finder:
     """Assigns columns to roles, each column at most once."""
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, table: Table, options: ReadOptions) -> None:
+        self.table, self.names_a_file = table, options.names_a_file
         self.width = max([len(table.header or ()), *(len(row.cells) for row in table.rows)])
         self.values: list[list[str]] = [[] for _ in range(self.width)]
         for row in table.rows:  # All rows, since a column may be mostly empty.
@@ -110,7 +111,24 @@ class _Finder:
         return self._take_one(matches, "go by that name", f"{option} and its number")
 
     def image(self) -> int | None:
-        matches = self._mostly(is_image_name, self.free)
+        """Take the column that looks like the images', unless another's files are really there."""
+        matches = self._like_images(list(self.free))
+        if len(matches) != 1 or not self._names_files(matches[0]):
+            # Any small numbers would match files such as `1.jpg`.
+            likely = [i for i in self.free if i in matches or not (matches and self._is_numeric(i))]
+            found = list(filter(self._names_files, likely))
+            others = [i for i in self.free if i not in found]
+            if found and (matches or self._mostly(is_sentence, others)):
+                matches = (
+                    [i for i in matches if i in found] or self._like_images(found) or found[:1]
+                )
+        return self._take_one(matches, "could name the image", "--image-column")
+
+    def _names_files(self, column: int) -> bool:
+        return is_mostly(self.names_a_file, self.values[column][:_FILES_TRIED])
+
+    def _like_images(self, among: list[int]) -> list[int]:
+        matches = self._mostly(is_image_name, among)
         local = [index for index in matches if "://" not in self.values[index][0]]
         if len(local) == 1:
             matches = local
@@ -125,14 +143,12 @@ class _Finder:
         else:
             generic_names = ["id|name"] if self._named(CAPTION_NAMES[:1], self.free) else []
             matches = (
-                self._named(IMAGE_NAMES, self.free)
-                or matches
-                or self._named(generic_names, self.free)
+                self._named(IMAGE_NAMES, among) or matches or self._named(generic_names, among)
             )
-        return self._take_one(matches, "could name the image", "--image-column")
+        return matches
 
     def named_captions(self) -> list[int]:
-        texts = [i for i in self.free if not self._is_numeric(i)]
+        texts = [i for i in self.free if self.values[i] and not self._is_numeric(i)]
         sentences = self._mostly(is_sentence, texts)
         is_dialogue = self._named(QUESTION_NAMES, texts) and self._named(ANSWER_NAMES, sentences)
         answers = ANSWER_NAMES if is_dialogue else ()
@@ -141,7 +157,8 @@ class _Finder:
         # A caption may be a code or a number, as on a sign, if its column says so plainly.
         matches = self._named(CAPTION_NAMES[:1], texts) or self._named(tiers, language)
         if not matches and not self._mostly(is_sentence, language):
-            matches = self._named([CAPTION_NAMES[0], "text"], texts or self.free)
+            plain = [CAPTION_NAMES[0], "text"]
+            matches = self._named(plain, texts) or self._named(plain, self.free)
         if len({self.names[index].rstrip("0123456789") for index in matches}) > 1:
             raise self._ambiguous(matches, "could hold the captions", "--caption-column")
         # Ordered by the number in the name, not by position.

@@ -51,14 +51,24 @@ def find_separator(text: str, options: ReadOptions) -> tuple[list[str], str]:
             len(split),
         )
 
-    return lines, separator or max(_SEPARATORS, key=fit)
+    def files_named(candidate: str) -> int:
+        rows = (line.partition(candidate) for line in lines[:SAMPLE_ROWS])
+        return sum(options.names_a_file(first) for first, _, rest in rows if rest)
+
+    best = separator or max(_SEPARATORS, key=fit)
+    if not separator and not any(fit(best)[:2]) and any(map(files_named, _SEPARATORS)):
+        best = max(_SEPARATORS, key=files_named)  # Stems have no suffix to be known by.
+    return lines, best
 
 
 def read(text: str, path: Path, options: ReadOptions) -> Table:
     """Return the table."""
     (lines, separator), given = find_separator(text, options), options.column_names
     full_separator = None if separator == " " else separator + " " * _is_spaced(lines, separator)
-    table = with_header(str(path), "line", list(_rows(lines, separator)), given, full_separator)
+    rows = list(_rows(lines, separator))
+    if separator == " ":
+        rows = [_after_stem(row, options) for row in rows]
+    table = with_header(str(path), "line", rows, given, full_separator)
     if too_wide := next((row for row in table.rows if len(row.cells) > _MAX_COLUMNS), None):
         raise DatasetError(f"{table.locate(too_wide)} has more than {_MAX_COLUMNS:,} columns.")
     unclosed = [row for row in table.rows if _has_open_quote(row, lines[row.number - 1], separator)]
@@ -73,6 +83,13 @@ def read(text: str, path: Path, options: ReadOptions) -> Table:
             *(len(doubtful), table.locate(doubtful[0])),
         )
     return table
+
+
+def _after_stem(row: Row, options: ReadOptions) -> Row:
+    """Cut a line that is still whole at its first space, if an image's stem comes before that."""
+    stem, _, text = row.cells[0].strip().partition(" ")
+    is_whole = len(row.cells) == 1 and text
+    return Row(row.number, [stem, text]) if is_whole and options.names_a_file(stem) else row
 
 
 def _may_hold_rows(row: Row, separator: str) -> bool:

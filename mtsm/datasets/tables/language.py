@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from mtsm.datasets.cleaning import Cleaner
 from mtsm.datasets.tables.cells import captions_in, lists_in
 from mtsm.utils.scripts import is_unspaced
 
@@ -28,7 +29,7 @@ def is_mostly(test: Callable[[str], object], values: Sequence[str]) -> bool:
 
 def is_machine_text(cell: str) -> bool:
     """Say whether it is an address, a file's name, a hash or a printed object."""
-    return any(map(_MACHINE_TEXT.fullmatch, captions_in(cell)[:1]))
+    return any(map(_MACHINE_TEXT.fullmatch, Cleaner()(captions_in(cell)[:1])[:1]))
 
 
 def is_code(cell: str) -> bool:

@@ -1,5 +1,6 @@
 """JSON objects as a table's rows: `metadata.jsonl`, a list of objects, or names to captions."""
 
+import itertools
 import json
 import logging
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import int_if_integral
 from mtsm.datasets.splits.assignment import canonical_split
 from mtsm.datasets.tables.chats import read_chat
+from mtsm.datasets.tables.language import is_mostly
 from mtsm.datasets.tables.nested import Flattener, is_nested
 from mtsm.datasets.tables.table import (
     ANSWER_NAMES,
@@ -35,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 def read(document: Any, path: Path, options: ReadOptions) -> Table | None:
     """Return the table with a column for each key, if the document has such a shape."""
-    if isinstance(document, dict) and document and all(map(is_image_name, document)):
+    if isinstance(document, dict) and document and _is_by_image(document, options):
         document = [
             (value if isinstance(value, dict) else {"caption": value}) | {"file_name": name}
             for name, value in each_pair(document)
@@ -82,7 +84,8 @@ def as_table(entries: list[Entry], source: str, options: ReadOptions) -> Table |
             return None
         texts.append(entry)
     rows = [Row(n, [_text(entry.get(key)) for key in keys]) for n, entry in enumerate(texts, 1)]
-    return Table(source, "entry", list(keys), rows)
+    is_chat = any(read_chat(value) for entry in entries[:1] for value in entry.values())
+    return Table(source, "entry", list(keys), rows, is_chat=is_chat)
 
 
 def _flattened(entries: list[Entry], source: str, options: ReadOptions) -> Iterable[Entry]:
@@ -139,12 +142,22 @@ def _one_or_all(values: list[Any]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def _is_by_image(document: dict[str, Any], options: ReadOptions) -> bool:
+    """Say whether its keys are images' names, or mostly the stems of images that are there."""
+    keys = list(itertools.islice(document, SAMPLE_ROWS))
+    return all(map(is_image_name, document)) or is_mostly(options.names_a_file, keys)
+
+
 def _is_wrapper(document: dict[str, Any]) -> bool:
     """Say whether it holds lists of entries, and is neither an entry nor a table's columns."""
     lists = [x for x in document.values() if isinstance(x, list) and is_nested(x[:1])]
     plain = {key: x for key, x in document.items() if not is_nested(x) and x != []}
     firsts = (x[0] if isinstance(x, list) else x for x in plain.values())
-    names_an_image = best_named(plain, IMAGE_NAMES[:2]) or any(map(is_image_name, map(str, firsts)))
+    single = [key for key, x in plain.items() if not isinstance(x, list)]
+    is_named = best_named(plain, IMAGE_NAMES[:2]) or best_named(
+        single, ["(image|img|photo)(id|url)"]
+    )
+    names_an_image = is_named or any(map(is_image_name, map(str, firsts)))
     return not names_an_image and any(not read_chat(entries) for entries in lists)
 
 

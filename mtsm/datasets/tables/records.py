@@ -4,11 +4,12 @@ import logging
 import re
 import unicodedata
 
+from mtsm.datasets.cleaning import Verbatim
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.formats.unusable_captions import is_flag_name, is_flagged, warn_of_flagged
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.splits.assignment import canonical_split
-from mtsm.datasets.tables.cells import captions_in, is_broken_list, lists_in, name_in, value_in
+from mtsm.datasets.tables.cells import captions_in, is_broken_list, lists_in, names_in, value_in
 from mtsm.datasets.tables.columns import Columns, choose_columns, column_title, has_image_column
 from mtsm.datasets.tables.language import has_lists_of_words
 from mtsm.datasets.tables.stray_separators import repair_rows
@@ -65,15 +66,14 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
     without_image, without_caption, heading = [], [], Row(0, table.header or []).cell(columns.image)
     flags = [(name, column) for column, name in enumerate(table.header or ()) if is_flag_name(name)]
     restore = str if table.unit == "entry" else unguarded  # JSON never meets a spreadsheet.
-    flagged, broken, with_several = [], [], []
+    flagged, broken, with_several, marks = [], [], [], _marks_of_own_rows(table)
     for row in table.rows:
         cell, stored = row.shown(columns.image), row.cell(columns.image)
         cell = stored if _FRACTION.fullmatch(stored) and stored not in cell else cell  # Rounded.
-        names = captions_in(cell) if lists_in(cell) else [cell]
-        if len(names) != 1:
+        name, *more = names_in(restore(cell)) or [""]
+        if more and table.is_chat:
             with_several.append(row)
             continue
-        name = name_in(restore(names[0]))
         if name and name == heading:  # The second row of a merged two-row header.
             continue
         if is_flagged((flag, row.cell(column)) for flag, column in flags):
@@ -82,7 +82,9 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
         cells = [restore(row.shown(column)) for column in columns.captions]
         cells = list(map(value_in, cells)) if len(cells) > 1 else cells
         captions = [text for cell in cells for text in captions_in(cell, lists_are_words)]
-        if any(map(is_broken_list, cells)):
+        if any(map(row.cell, marks)):
+            captions = [Verbatim(text) for text in cells if text]
+        elif any(map(is_broken_list, cells)):
             broken.append(row)
         if not name or not (captions or is_image_name(name)):
             without_image.append(row)
@@ -99,7 +101,9 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
             )
         if cell != stored:
             aliases[name] = stored
-        entries.append((name, split, captions))
+        for one in (name, *more) if more else ():  # They share a caption, and so a split.
+            groups.setdefault(one, group or name)
+        entries += [(one, split, captions) for one in (name, *more)]
     warn_of_flagged(flagged)
     for rows, problem in (
         (with_several, "several images, which are passed over"),
@@ -120,9 +124,16 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
     ]
 
 
+def _marks_of_own_rows(table: Table) -> list[int]:
+    """Return the columns that only mtsm or its review page fills in."""
+    names = [name.strip().lower() for name in table.header or ()]
+    is_job = {"image", "caption", "score", "error"} <= set(names)
+    is_review = names[:3] == ["image", "caption", "reviewed"]
+    return [names.index("score")] if is_job else [2] * is_review
+
+
 def _split(table: Table, row: Row, column: int | None) -> str | None:
     text = value_in(row.cell(column))
-    text = "val" if text.lower() in ("eval", "evaluation") else text
     if text and not canonical_split(text):
         raise DatasetError(
             f"{table.locate(row)} has the split {text!r:.60}. Use train, val or test; or name "

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from mtsm.images.loading import IMAGE_SUFFIXES
+from mtsm.images.finding import IMAGE_SUFFIXES
 
 SAMPLE_ROWS = 200  # Detection looks no further.
 
@@ -21,7 +21,7 @@ CAPTION_NAMES = (
     r"(image)?captions?\d*",
     # But not a column about the captions, such as `caption_model`.
     "(?!has|neg|num)(?!.*caption(source|model|type|lang|style|token|len|by)).*caption.*",
-    r"(text|sentences?|desc|alt|alttext|raw|annotation)\d*|.*description.*",
+    r"(text|sentences?|desc|(image)?alt(text)?|raw|annotation)\d*|.*description.*",
     r"(comment|prompt)\d*",
 )
 # In a table of prompts and their answers, the answers are the captions.
@@ -63,6 +63,7 @@ class Table(NamedTuple):
         source: The file, as messages name it.
         unit: What messages call a row: "line", "row" or "entry".
         separator: Of a text file, with a space if the file has one after each.
+        is_chat: Whether its captions are answers, which may be about several images at once.
     """
 
     source: str
@@ -70,6 +71,7 @@ class Table(NamedTuple):
     header: list[str] | None
     rows: list[Row]
     separator: str | None = None
+    is_chat: bool = False
 
     def locate(self, row: Row) -> str:
         """Return where a row is, for a message."""

@@ -16,7 +16,6 @@ from mtsm.datasets.tables.table import Row, Table, is_caption_name, with_header
 from mtsm.errors import DatasetError
 
 _MAX_ROWS = 2**20  # Excel's limit.
-_MAX_COLUMNS = 256  # Formatting can reach column 16,384 in every row. Captions do not.
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):([A-Z]{1,3})(\d{1,7})"')
 
 
@@ -64,13 +63,15 @@ def _rows(sheet: Any) -> Iterator[Row]:
     with sheet._get_source() as source:
         for left, top, right, bottom in _MERGED.findall(source.read()):
             first, last = (column_index_from_string(side.decode()) for side in (left, right))
-            merged.setdefault(int(top), {})[first - 1] = min(last, _MAX_COLUMNS), int(bottom)
+            merged.setdefault(int(top), {})[first - 1] = last, int(bottom)
 
     sheet.reset_dimensions()  # Some programs write a wrong size.
     carried: dict[int, tuple[int, str, str | None]] = {}
     for number, row in enumerate(itertools.islice(sheet.rows, _MAX_ROWS), 1):
-        cells = [_text(cell.value) for cell in row[:_MAX_COLUMNS]]
-        formatted = dict(enumerate(map(_formatted, row[:_MAX_COLUMNS])))
+        # Formatting can reach column 16,384 in every row.
+        width = next((n for n in range(len(row), 0, -1) if row[n - 1].value is not None), 0)
+        cells = [_text(cell.value) for cell in row[:width]]
+        formatted = dict(enumerate(map(_formatted, row[:width])))
         for column, (end, bottom) in merged.get(number, {}).items():
             if column < len(cells):
                 carried[column] = bottom, cells[column], formatted[column]

@@ -41,7 +41,11 @@ def load_llama(name: str, revision: str, dtype: str) -> LlamaWeights:
 
 def _convert(pretrained: Pretrained, dtype: str) -> LlamaWeights:
     config: dict[str, Any] = pretrained.config.get("text_config", {})
-    is_plain = config.get("hidden_act") == "silu" and not config.get("rope_scaling")
+    # As transformers 5 saves it, or 4.
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    config = {"rope_theta": rope.get("rope_theta")} | config
+    kind = rope.get("rope_type") or rope.get("type") or "default"
+    is_plain = config.get("hidden_act") == "silu" and kind == "default"
     if config.get("model_type") != "llama" or not is_plain:
         raise WeightsError(f"{pretrained.name} is not a SmolVLM: it has no plain Llama for text.")
 

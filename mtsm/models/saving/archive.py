@@ -1,5 +1,6 @@
 """Reading a `.keras` file as data. Keras's own loader builds whatever class the file names."""
 
+import inspect
 import io
 import json
 import tempfile
@@ -58,9 +59,12 @@ class ModelSpec(NamedTuple):
             )
         if not (isinstance(model_class, type) and issubclass(model_class, Captioner)):
             raise ValueError("it is not an mtsm Captioner")
-        config = self.config
+        # Keras deserialises some of a layer's arguments, and builds whatever class they name.
+        unsafe = inspect.signature(keras.Layer.__init__).parameters.keys()
+        config = {name: value for name, value in self.config.items() if name not in unsafe}
         if model_class is Captioner:
             config = {name: config[name] for name in _PARTS}
+        config |= {"name": str(self.config["name"])} if "name" in self.config else {}
         return model_class.from_config(config | {"dtype": dtype})
 
 

@@ -20,6 +20,13 @@ function shade(canvas, boxes, weights) {
   canvas.getContext("2d").putImageData(pixels, 0, 0);
 }
 
+// A grid cell is named for the ninth of the picture that its centre is in.
+function placeOf([x0, y0, x1, y1]) {
+  const row = ["top", "", "bottom"][Math.floor(1.5 * (y0 + y1))];
+  const column = ["left", "", "right"][Math.floor(1.5 * (x0 + x1))];
+  return `${row} ${column}`.trim() || "centre";
+}
+
 function show(word) {
   const card = word.closest(".card");
   const line = word.closest(".line");
@@ -28,8 +35,13 @@ function show(word) {
   shade(card.querySelector("canvas"), JSON.parse(line.dataset.boxes), weights);
   const lineIndex = [...card.querySelectorAll(".line")].indexOf(line);
   card.querySelectorAll(".boxes").forEach((boxes, index) => (boxes.hidden = index !== lineIndex));
-  const strongest = [...weights.keys()].sort((a, b) => weights[b] - weights[a]).slice(0, 3);
-  const percentages = strongest.map((index) => `${labels[index]} ${Math.round(100 * weights[index])}%`);
+  const totals = new Map();
+  JSON.parse(line.dataset.boxes).forEach((box, index) => {
+    const name = labels[index] === "grid cell" ? placeOf(box) : labels[index];
+    totals.set(name, (totals.get(name) ?? 0) + weights[index]);
+  });
+  const strongest = [...totals].sort((a, b) => b[1] - a[1]).slice(0, 3);
+  const percentages = strongest.map(([name, weight]) => `${name} ${Math.round(100 * weight)}%`);
   card.querySelector("output").textContent = percentages.join(", ");
 }
 

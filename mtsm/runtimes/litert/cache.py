@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import logging
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from mtsm.runtimes.litert.conversion import Signatures, convert
 from mtsm.runtimes.litert.network import Network, checksum
 from mtsm.utils.cache import cache_folder
 from mtsm.utils.files import atomic_path
+
+_SAMPLE = 256
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +35,15 @@ def in_int8(signatures: Signatures, what: str) -> Network:
     with atomic_path(folder / f"{checksum(model)}.tflite") as scratch:
         scratch.write_bytes(model)
     return Network(model)
+
+
+def fingerprints(variables: Iterable[Any]) -> list[tuple[int, int]]:
+    """A sum of each one's bits, and a sample for their order. A hash would outlast a search."""
+    each = (np.asarray(variable.read_value()).ravel().view(np.uint16) for variable in variables)
+    return [
+        (int(bits.sum(dtype=np.uint16)), zlib.crc32(bits[:: len(bits) // _SAMPLE | 1].tobytes()))
+        for bits in each
+    ]
 
 
 def _key(signatures: Signatures) -> str:

@@ -18,7 +18,9 @@ Signatures = Mapping[str, Any]  # Concrete functions, by name.
 def trace(function: Callable[..., Mapping[str, Any]], specs: Mapping[str, Any]) -> Any:
     """Trace a function that takes keywords and returns a dictionary, as a signature does."""
     named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}
-    return tf.function(function, autograph=False).get_concrete_function(**named)
+    traced = tf.function(function, autograph=False).get_concrete_function(**named)
+    traced.source = function  # A graph refers to its variables weakly.
+    return traced
 
 
 def convert(signatures: Signatures, *, int8: bool) -> bytes:

@@ -1,15 +1,12 @@
 """A run in int8: its Keras model, converted for LiteRT when it is first used."""
 
-import zlib
 from typing import Any
-
-import numpy as np
 
 from mtsm.decoding.search import plan_search
 from mtsm.decoding.stepping import Candidates
 from mtsm.models.caption_model import CaptionModel
 from mtsm.runtimes.keras import KerasRuntime
-from mtsm.runtimes.litert.cache import in_int8
+from mtsm.runtimes.litert.cache import fingerprints, in_int8
 from mtsm.runtimes.litert.network import Network
 from mtsm.runtimes.litert.search import search
 from mtsm.runtimes.litert.tracing import (
@@ -20,8 +17,6 @@ from mtsm.runtimes.litert.tracing import (
 )
 from mtsm.runtimes.runtime import Request
 from mtsm.settings.groups import DecodeSettings
-
-_SAMPLE = 256
 
 
 class ConvertedRun(KerasRuntime):
@@ -44,7 +39,7 @@ class ConvertedRun(KerasRuntime):
 
     def network(self, decoding: DecodeSettings) -> Network:
         """Return the decoder for these settings, converted again if its weights have changed."""
-        weights = [_fingerprint(x) for member in members_of(self.model) for x in member.weights]
+        weights = fingerprints(x.value for one in members_of(self.model) for x in one.weights)
         if weights != self._weights:
             self._weights, self._converted = weights, {}
         # Adapters are merged, and a prompt turns them off.
@@ -53,9 +48,3 @@ class ConvertedRun(KerasRuntime):
             signatures = trace_decoder(frozen_copy(self.model, decoding))
             converted[key] = in_int8(signatures, "the decoder")
         return converted[key]
-
-
-def _fingerprint(weight: Any) -> tuple[int, int]:
-    """A sum of all bits, and a sample for their order. Hashing all would outlast a search."""
-    bits = np.asarray(weight.value.read_value()).ravel().view(np.uint16)
-    return int(bits.sum(dtype=np.uint16)), zlib.crc32(bits[:: len(bits) // _SAMPLE | 1].tobytes())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mtsm.runtimes.litert.cache import in_int8
+from mtsm.runtimes.litert.cache import fingerprints, in_int8
 from mtsm.runtimes.litert.conversion import trace
 from mtsm.vision.padding import Extent
 
@@ -31,15 +31,24 @@ class _Int8Function:
         self, function: Callable[..., Outputs], variants: Sequence[Mapping[str, Any]], what: str
     ) -> None:
         self._variants = {f"variant_{index}": specs for index, specs in enumerate(variants)}
+        self._what, self._weights = what, list[tuple[int, int]]()
         # A layer's first call may come while a graph is being traced.
         with tf.init_scope():
             traced = {name: trace(function, specs) for name, specs in self._variants.items()}
-            self._network = in_int8(traced, what)
+        self._traced = traced
+        self.convert()
         first, *others = (function.structured_outputs for function in traced.values())
         self._shapes = {}
         for name, x in first.items():
             common = x.shape.most_specific_common_supertype([one[name].shape for one in others])
             self._shapes[name] = [None, *common[1:]]
+
+    def convert(self) -> None:
+        """Convert the function, unless that has been done with its weights as they are."""
+        with tf.init_scope():
+            weights = fingerprints(next(iter(self._traced.values())).variables)
+            if weights != self._weights or not hasattr(self, "_network"):
+                self._network, self._weights = in_int8(self._traced, self._what), weights
 
     def __call__(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         def run(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -63,6 +72,10 @@ class _StandIn:
 
     def __init__(self, network: Any) -> None:
         self._original = network
+
+    def convert(self) -> None:
+        """Follow any change to that network's weights."""
+        self._function.convert()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_original"), name)

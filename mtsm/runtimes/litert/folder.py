@@ -59,16 +59,17 @@ class LiteRtFolder(LocalRuntime):
         return search(self.decoder, inputs | self.prompt, plan, self.vocabulary.special_ids)
 
     def _regions(self, pixels: np.ndarray) -> Regions:
-        square = square_image(pixels, self._manifest.image_side)
+        square = square_image(pixels, self._manifest.image_side, self.features.resize)
         boxes, labels = np.array(self._manifest.boxes, np.float32), list(self._manifest.labels)
         features = self._extractor(EXTRACT, pixels=square[None])["features"][0]
         return Regions(boxes, labels, np.ones(len(labels), np.float32), features)
 
 
-def square_image(pixels: np.ndarray, side: int) -> np.ndarray:
+def square_image(pixels: np.ndarray, side: int, method: str = "bicubic") -> np.ndarray:
     """The twin of `square_images`, whose op LiteRT lacks. In 8 bits Pillow would round twice."""
     planes = (plane.convert("F") for plane in Image.fromarray(pixels).split())
-    resized = [np.asarray(x.resize((side, side), Image.Resampling.BICUBIC)) for x in planes]
+    resampling = Image.Resampling[method.upper().removesuffix("3")]
+    resized = [np.asarray(x.resize((side, side), resampling)) for x in planes]
     return np.stack(resized, axis=-1).clip(0, 255).round().astype(np.uint8)
 
 

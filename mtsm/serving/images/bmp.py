@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from mtsm.serving.images.alpha import over_white
+from mtsm.serving.images.alpha import over_background
 from mtsm.serving.images.binary import Bytes, Header, int64, is_in, section
 
 _HEADER_SIZES = (40, 52, 56, 64, 108, 124)
@@ -60,7 +60,7 @@ def decode(data: tf.Tensor) -> tf.Tensor:
         # A mask that is not one whole byte gives no channel, which fails the reshape.
         channels = tf.where(fields[:, None] == [255 << shift for shift in (0, 8, 16, 24)])[:, 1]
         pixels = tf.reshape(rows[:, : width * depth // 8], (height, width, -1))
-        return over_white(tf.gather(pixels, tf.reshape(channels, tf.shape(fields)), axis=2))
+        return over_background(tf.gather(pixels, tf.reshape(channels, tf.shape(fields)), axis=2))
 
     kind = tf.cast(depth > 8, tf.int32) + tf.cast(depth > 16, tf.int32)
     return tf.switch_case(kind, [from_palette, from_fields, from_bytes])

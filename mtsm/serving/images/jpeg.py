@@ -4,7 +4,8 @@ import functools
 
 import tensorflow as tf
 
-from mtsm.serving.images.binary import MAX_STEPS, Bytes, Header, int64, is_in, section
+from mtsm.images.opening import ZERO_TAIL
+from mtsm.serving.images.binary import MAX_STEPS, Bytes, Header, int64, is_in, section, split_at
 from mtsm.serving.images.orientation import EXIF_PREFIX, read_orientation
 
 _FRAMES = [marker for marker in range(0xFFC0, 0xFFD0) if marker not in (0xFFC4, 0xFFC8, 0xFFCC)]
@@ -39,7 +40,11 @@ def read_header(data: tf.Tensor) -> Header:
     end, frame, exif = tf.while_loop(is_before_scan, step, start, maximum_iterations=MAX_STEPS)
     tags = section(data, exif + 4, file.number(exif + 2, 2))
     orientation = read_orientation(tags, section(data, 0, end))
-    return Header(file.number(frame + 7, 2), file.number(frame + 5, 2), orientation)
+    tail = section(data, tf.maximum(file.size - len(ZERO_TAIL), 0), -1)
+    scan = section(data, end, -1)
+    is_cut_off = (tail == ZERO_TAIL) & (split_at(scan, b"\xff\xd9")[0] == scan)
+    width = tf.where(is_cut_off, int64(0), file.number(frame + 7, 2))
+    return Header(width, file.number(frame + 5, 2), orientation)
 
 
 def decode(data: tf.Tensor, min_side: int | None = None) -> tf.Tensor:

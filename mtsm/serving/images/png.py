@@ -4,7 +4,7 @@ import functools
 
 import tensorflow as tf
 
-from mtsm.serving.images.alpha import over_white
+from mtsm.serving.images.alpha import over_background
 from mtsm.serving.images.binary import Bytes, Header, attempt, int64, section, split_at
 from mtsm.serving.images.orientation import read_orientation
 
@@ -35,7 +35,7 @@ def decode(data: tf.Tensor) -> tf.Tensor:
     has_key = split_at(split_at(data, b"IDAT")[0], b"tRNS")[1] != ""
     read = functools.partial(tf.io.decode_png, data)
     # Asked for four channels, TensorFlow makes an opaque image of under 8 bits nearly transparent.
-    return tf.cond(has_alpha | has_key, lambda: over_white(read(4)), lambda: read(3))
+    return tf.cond(has_alpha | has_key, lambda: over_background(read(4)), lambda: read(3))
 
 
 def _profile(data: tf.Tensor) -> tf.Tensor:

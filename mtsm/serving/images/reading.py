@@ -8,6 +8,7 @@ import tensorflow as tf
 from mtsm.runtimes.tf_serving.protocol import MAX_PIXELS, MAX_SIDE
 from mtsm.serving.images import bmp, gif, jpeg, png, webp
 from mtsm.serving.images.binary import Bytes, attempt, int64, section
+from mtsm.serving.images.colour import in_srgb
 from mtsm.serving.images.orientation import upright
 
 # Each has `matches` and `read_header`, which never fail, and `decode`, which may.
@@ -44,7 +45,7 @@ def read_image(data: tf.Tensor, min_side: int | None = None) -> tuple[tf.Tensor,
     ]
     first = tf.cast(tf.where(matches)[0, 0], tf.int32)
     pixels, outcome = tf.switch_case(first, [*readers, unknown_format])
-    return tf.ensure_shape(pixels, (None, None, 3)), outcome
+    return tf.ensure_shape(in_srgb(pixels, data), (None, None, 3)), outcome
 
 
 def explain(outcomes: tf.Tensor) -> tf.Tensor:

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from mtsm.serving.images.alpha import over_white
+from mtsm.serving.images.alpha import over_background
 from mtsm.serving.images.binary import Bytes, Header, int64, section, walk
 from mtsm.serving.images.orientation import read_orientation
 
@@ -46,7 +46,7 @@ def decode(data: tf.Tensor) -> tf.Tensor:
         return _first_frame(tf.strings.join(parts))[..., :3]
 
     is_at_risk = flags & (_ALPHA | _ANIMATED) == _ANIMATED
-    return tf.cond(is_at_risk, opaque_animation, lambda: over_white(_first_frame(data)))
+    return tf.cond(is_at_risk, opaque_animation, lambda: over_background(_first_frame(data)))
 
 
 def _first_frame(data: tf.Tensor) -> tf.Tensor:

@@ -9,6 +9,7 @@ import os
 import tensorflow as tf
 
 from mtsm.errors import ClusterError, SettingsError
+from mtsm.training.distributed.loopback import on_loopback
 from mtsm.utils.signals import killable
 
 _INSTALL = 'the extra `distributed`: pip install --use-pep517 ".[distributed]" in a clone'
@@ -52,8 +53,9 @@ def worker_index_and_count() -> tuple[int, int]:
 @functools.cache  # A process can join once.
 def _join_cluster(workers: int) -> tf.distribute.Strategy:
     logger.info("Waiting until all %d workers of TF_CONFIG have started.", workers)
+    jobs = json.loads(os.environ["TF_CONFIG"])["cluster"].values()
     try:
-        with killable():
+        with killable(), on_loopback([str(address) for job in jobs for address in job]):
             return _from_the_garden("multi_worker_mirrored")
     except RuntimeError as error:
         raise SettingsError(

@@ -32,6 +32,7 @@ class RunKeeper(keras.callbacks.Callback):
     Attributes:
         history: Of this stage.
         position: In the epoch after those.
+        floor: The validation score that an epoch must reach for its model to be kept.
     """
 
     def __init__(self, run: RunFolder, settings: Settings, stage: str) -> None:
@@ -43,12 +44,14 @@ class RunKeeper(keras.callbacks.Callback):
         self.earlier = RunFolder(run.before_scst).read_history() if stage == SCST else []
         self.history: list[Record] = []
         self.position = Position()
+        self.floor: float | None = None
         self._saved_step, self._saved_at = 0, time.monotonic()
 
     def resume(self, model: keras.Model) -> bool:
         """Load the last checkpoint, if there is one, and say whether epochs are left to do."""
         self.history, self.position = self.checkpoints.restore(model)
         self._saved_step = self.position.step
+        self.floor = self.history[0].get("floor") if self.history else None
         self.run.write_history([*self.earlier, *self.history])
         if self.history:
             self._replace_lost_model(model)
@@ -79,6 +82,12 @@ class RunKeeper(keras.callbacks.Callback):
             with uninterrupted():
                 self._save_position()
             raise
+        if not kept_epoch(self.history, self.settings)["epoch"]:
+            logger.warning(
+                "On the validation split, no epoch has reached the model that this stage began "
+                "with, so the run keeps that one. Try a lower %s.learning_rate, or more images.",
+                self.group,
+            )
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if not self.position.step:
@@ -100,6 +109,7 @@ class RunKeeper(keras.callbacks.Callback):
         record |= {name: float(value) for name, value in logs.items()}
         seconds = self.position.seconds + time.monotonic() - self._stepped_at
         record |= {"learning_rate": self.position.learning_rate, "seconds": seconds}
+        record |= {} if self.floor is None else {"floor": self.floor}
         with uninterrupted():
             self.history.append(record)
             self.position.reset()

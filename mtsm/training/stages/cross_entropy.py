@@ -49,11 +49,23 @@ def train_cross_entropy(
     if "val" in dataset.splits:
         shown, size = dataset.split("val"), job.validation_batch_size(cluster)
         batches = make_batches(shown, store, model.vocabulary, size, shuffle=False)
-        callbacks += [ValidationLoss(batches), ValidationScores(shown, store, progress)]
+        callbacks += [ValidationLoss(batches), scorer := ValidationScores(shown, store, progress)]
+        if run.load_manifest().origin and not keeper.history:
+            _set_floor(keeper, scorer, model)
     else:
         logger.warning("There is no validation split, so the last epoch's model is kept.")
     callbacks += [EpochProgress(progress), SampleCaptions(shown, store, run.logs / "samples")]
     keeper.train(model, cluster.lead(model, stage), callbacks)
+
+
+def _set_floor(keeper: RunKeeper, scorer: ValidationScores, model: Captioner) -> None:
+    """Keep the starting model until an epoch is as good. Fine-tuning on little data can do harm."""
+    if keeper.position.step and keeper.run.model.exists():  # The first epoch is being resumed.
+        model = keeper.run.read_model()
+    if (floor := scorer.measure(model).get("val_CIDEr")) is not None:
+        logger.info("Before fine-tuning: val_CIDEr %.1f", floor)
+        keeper.run.write_model(model)
+        keeper.floor = floor
 
 
 def build(job: Job, cluster: Cluster) -> tuple[Captioner, Stage]:

@@ -1,6 +1,7 @@
 """The self-critical stage: a `SelfCriticalTrainer`, kept in a run folder."""
 
 import logging
+import shutil
 from typing import Any
 
 import keras
@@ -36,7 +37,9 @@ def keep_model_before_scst(run: RunFolder) -> None:
         kept.write_extractor_weights(run.read_extractor_weights())
         if history := run.read_history():
             kept.write_history(history)
-        kept.save_manifest(manifest.model_copy(update=changes))
+        if run.splits.exists():
+            shutil.copyfile(run.splits, kept.splits)
+        kept.save_manifest(manifest.model_copy(update=changes), run.before_scst)
 
 
 def train_self_critical(run: RunFolder, job: Job, cluster: Cluster, progress: bool) -> None:
@@ -67,6 +70,8 @@ def train_self_critical(run: RunFolder, job: Job, cluster: Cluster, progress: bo
         before = scorer.measure(start)
         shown = (name for name in ("val_BLEU-4", "val_CIDEr") if name in before)
         logger.info("Before SCST: %s", ", ".join(f"{name} {before[name]:.1f}" for name in shown))
+        if run.load_manifest().origin and options.reward != CUSTOM_REWARD and not keeper.history:
+            keeper.floor = selection_score(before, options.reward)
         size = job.validation_batch_size(cluster)
         batches = make_batches(validation, store, model.vocabulary, size, shuffle=False)
         callbacks = [scorer, ValidationLoss(batches), *callbacks]
@@ -75,6 +80,7 @@ def train_self_critical(run: RunFolder, job: Job, cluster: Cluster, progress: bo
     if (
         options.reward != CUSTOM_REWARD
         and before
+        and keeper.floor is None
         and selection_score(before, options.reward) > reached
     ):
         logger.warning(
@@ -90,7 +96,7 @@ def build(job: Job, cluster: Cluster) -> tuple[Captioner, Stage]:
     with cluster.strategy.scope():
         model = job.new_model()
         if isinstance(model, TunedCaptioner):
-            model.top_blocks.trainable = False  # Training them on rewards lowers validation CIDEr.
+            model.top_blocks.trainable = False  # Before `compile`, so checkpoints have no slots.
         model.compile(make_scst_optimizer(settings.scst), CaptionLoss(shared.label_smoothing))
     own: dict[str, Any] = {"optimizer": model.optimizer, "seed": shared.seed, "xla": shared.xla}
     trainer = SelfCriticalTrainer(

@@ -15,6 +15,7 @@ from mtsm.features.batches import epoch_order, pad_regions, usable_images
 from mtsm.features.store import FeatureStore
 from mtsm.models.captioner import Captioner
 from mtsm.models.fitting.training_step import Execution
+from mtsm.models.tuned_captioner import TunedCaptioner
 from mtsm.runs.position import Position
 from mtsm.settings.groups import ScstSettings, Settings
 from mtsm.settings.presets import get_preset
@@ -83,7 +84,7 @@ class SelfCriticalTrainer:
         self.reward = make_reward(chosen, dataset, model.vocabulary)
 
         model.prepare_generation()
-        with model.distribute_strategy.scope():
+        with model.distribute_strategy.scope(), self._top_blocks_frozen():
             optimizer = optimizer or make_scst_optimizer(self.settings)
             is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
             if model.compute_dtype == "float16" and not is_scaled:
@@ -92,7 +93,8 @@ class SelfCriticalTrainer:
                 optimizer.build(model.trainable_weights)
         self.optimizer, self.policy = optimizer, PolicyGradient(model, self.settings)
         execution = Execution(self.settings.batch_size, self.settings.accumulation_steps, xla)
-        self._update = ReplicatedStep(model, optimizer, self.policy.objective(), execution)
+        with self._top_blocks_frozen():
+            self._update = ReplicatedStep(model, optimizer, self.policy.objective(), execution)
         self._sample = self._update.replicas.function(
             self.policy.sample, self.policy.sample_specs()
         )
@@ -118,7 +120,8 @@ class SelfCriticalTrainer:
             inputs | self._with_rewards(token_ids.numpy(), indices[own])
             for inputs, token_ids, own in zip(regions, sampled, shards, strict=True)
         ]
-        sums = self._update(batches)
+        with self._top_blocks_frozen():
+            sums = self._update(batches)
         if not sums["count"]:  # Weights that are not finite sample nothing but padding.
             return dict.fromkeys(["loss", "reward", "baseline", "length", "entropy"], math.nan)
         means = {name: sums[name] / sums["count"] for name in ("loss", "reward", "baseline")}
@@ -189,6 +192,19 @@ class SelfCriticalTrainer:
         )
         rewards, baselines = (x.astype(np.float32) for x in self.policy.with_baselines(scores))
         return {"token_ids": samples, "rewards": rewards, "baselines": baselines}
+
+    @contextlib.contextmanager
+    def _top_blocks_frozen(self) -> Iterator[None]:
+        """Training a backbone on rewards lowers validation CIDEr."""
+        blocks = self.model.top_blocks if isinstance(self.model, TunedCaptioner) else None
+        if blocks is None or not blocks.trainable:
+            yield
+            return
+        blocks.trainable = False
+        try:
+            yield
+        finally:
+            blocks.trainable = True
 
     @contextlib.contextmanager
     def _lend_optimizer(self) -> Iterator[None]:
