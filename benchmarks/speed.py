@@ -33,7 +33,7 @@ ROWS = {
     "scst": f"SCST step, {workload.DECODING_IMAGES} images",
     "regions": f"Files to regions, {PHOTOS_A_RUN} photos",
     "captions": "Files to captions, all photos; the peer runs the backbone alone",
-    "lm_greedy": f"`mtsm-lm` from files to text, greedy, {PHOTOS_A_RUN} photos",
+    "lm_greedy": f"`general` from files to text, greedy, {PHOTOS_A_RUN} photos",
     "lm_beams": f"The same with {workload.LM_BEAMS} beams",
 }
 LANGUAGE_MODEL = {"lm_greedy", "lm_beams"}  # Only when they are named: they take minutes.

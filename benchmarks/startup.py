@@ -1,6 +1,6 @@
 """How long a command takes from a warm disk, beside importing TensorFlow.
 
-python benchmarks/startup.py RUN PHOTO [--runs 5]
+python benchmarks/startup.py RUN PHOTO [--runs 5] [--precisions float32 int8]
 """
 
 import argparse
@@ -14,10 +14,12 @@ if __name__ == "__main__":
     parser.add_argument("run")
     parser.add_argument("photo")
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--precisions", nargs="+", default=["float32"])
     options = parser.parse_args()
+    caption = ["-m", "mtsm", "caption", "--model", options.run, options.photo, "--precision"]
     commands = {
         "import tensorflow": ["-c", "import tensorflow"],
-        "mtsm caption": ["-m", "mtsm", "caption", "--model", options.run, options.photo],
+        **{f"mtsm caption in {name}": [*caption, name] for name in options.precisions},
         "mtsm --help": ["-m", "mtsm", "--help"],
     }
     seconds: dict[str, list[float]] = {name: [] for name in commands}

@@ -100,7 +100,9 @@ def lm_settings(tmp_path_factory):
     changes = dict.fromkeys(["features.backbone", "text.language_model"], folder)
     changes |= dict.fromkeys(["model.width", "model.feature_width"], tiny_smolvlm.WIDTH)
     changes |= {"features.image_size": tiny_smolvlm.IMAGE_SIZE, "features.grid": tiny_smolvlm.GRID}
-    return mtsm.get_preset("mtsm-lm").override(changes | {"decode.max_length": 12})
+    return mtsm.get_preset("mtsm-lm").override(
+        changes | {"decode.max_length": 12, "features.token_merging": "0:12"}
+    )
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ TIE = 1e-3
 
 
 def main(folder: Path) -> bool:
-    extractor = mtsm.RegionExtractor.from_preset("mtsm-lm")
+    extractor = mtsm.RegionExtractor.from_preset("mtsm-lm", token_merging=None)
     extractor.build(None)
     tower = tf.function(extractor.backbone.call, autograph=False)
     model = mtsm.Captioner.from_preset("mtsm-lm", Subwords())  # Its adapters start with no effect.

@@ -78,10 +78,7 @@ class Side:
 
     @functools.cached_property
     def _language_model(self) -> mtsm.ImageCaptioner[mtsm.Captioner]:
-        """Its adapters are untrained, and take as long as trained ones."""
-        extractor = mtsm.RegionExtractor.from_preset("mtsm-lm", precision=self.precision)
-        model = mtsm.Captioner.from_preset("mtsm-lm", mtsm.Subwords(), dtype=self.dtype)
-        return mtsm.ImageCaptioner(extractor, model)
+        return mtsm.load("general", precision=self.precision)
 
     def _stored(self, batches: list[Batch], folder: Path) -> tuple[mtsm.Dataset, mtsm.FeatureStore]:
         imported = mtsm.Settings().override({"features.imported": "generated"})

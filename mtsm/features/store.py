@@ -16,7 +16,7 @@ from mtsm.errors import ImageError, StoreError
 from mtsm.features.shard import Shard
 from mtsm.images.loading import was_misread
 from mtsm.settings.groups import FeatureSettings, differences
-from mtsm.utils.cache import cache_folder
+from mtsm.utils.cache import cache_folder, claim
 from mtsm.utils.files import PathLike, is_vacant, local_path, read_manifest, write_json
 from mtsm.vision.regions import Regions
 
@@ -55,6 +55,7 @@ class FeatureStore:
                 "Name an existing store, or a new or empty folder. Features that were made "
                 "elsewhere go through `mtsm import` first."
             )
+        claim(self.path)
         self.settings = stored
         if settings is not None:
             self._use_settings(settings)

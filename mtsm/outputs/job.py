@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import logging
 import os
 import sys
@@ -76,17 +77,28 @@ class Job:
             entries = self._not_done() if self.options.skip_existing else self.entries
             names = [name for name, error in entries if not error]
             runtime.total_images = len(names)
-            results = captioner.caption_each(names, check=self.options.check, **options, **changes)
-            has_bar = progress and not self._is_one_photo
-            bar = stack.enter_context(progress_bar(len(entries), "Captioning", "image", has_bar))
-            for name, error in entries:
+            # The first image goes alone, so that its caption does not wait for a batch.
+            options |= changes | {"check": self.options.check}
+            parts = [captioner.caption_each(part, **options) for part in (names[:1], names[1:])]
+            results = itertools.chain(*parts)
+            first = next((index + 1 for index, entry in enumerate(entries) if not entry[1]), 0)
+            for name, error in entries[:first]:
+                self._report(name, self._write(name, error or next(results), self.writers))
+            # Only now, so that its estimate leaves out the loading.
+            has_bar = progress and len(entries) > first
+            bar = progress_bar(len(entries), "Captioning", "image", has_bar, first)
+            runtime.on_progress = stack.enter_context(bar).update
+            for done, (name, error) in enumerate(entries[first:], first + 1):
                 result = self._write(name, error or next(results), self.writers)
                 # A log file would keep each redrawn bar.
                 with bar.external_write_mode() if sys.stderr.isatty() else contextlib.nullcontext():
-                    self.printer.add(name, result)
-                self.failed += isinstance(result, ImageError)
-                self.captioned += not isinstance(result, ImageError)
-                bar.update()
+                    self._report(name, result)
+                bar.update(max(done - bar.n, 0))
+
+    def _report(self, name: str, result: Result) -> None:
+        self.printer.add(name, result)
+        self.failed += isinstance(result, ImageError)
+        self.captioned += not isinstance(result, ImageError)
 
     def _not_done(self) -> list[Entry]:
         """Give each caption that one output has to the others, and return the images left."""

@@ -33,6 +33,7 @@ from mtsm.vision.weights_digest import Weights, digest
 
 if TYPE_CHECKING:
     from mtsm.models.captioner import Captioner
+    from mtsm.vision.region_extractor import RegionExtractor
 
 FORMAT_VERSION = 4
 
@@ -205,6 +206,13 @@ class RunFolder:
 
         with atomic_path(self.model) as scratch:
             write_captioner(model, scratch)
+
+    def read_extractor(self, precision: str) -> "RegionExtractor":
+        """Return the extractor that the model was trained on."""
+        from mtsm.vision.region_extractor import RegionExtractor
+
+        settings = self.read_settings().override({"features.precision": precision})
+        return RegionExtractor(settings.features, changed_weights=self.read_extractor_weights())
 
     def read_extractor_weights(self) -> dict[str, np.ndarray]:
         """Return the extractor's weights that are not the pretrained ones."""

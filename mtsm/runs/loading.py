@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from mtsm.errors import SettingsError
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.runs.folder import DEFAULT_MODEL, RunFolder
+from mtsm.runs.in_int8 import RunInInt8, has_folder_form
 from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Request, Runtime
 from mtsm.settings.groups import differences
@@ -38,15 +39,20 @@ def load(
         runtime.require(precision=None if precision == "auto" else precision)
         return ImageCaptioner.on(runtime)
     settings = run.read_settings()
-    from mtsm.runtimes.precision import resolve_precision
-    from mtsm.vision.region_extractor import RegionExtractor
+    if precision == "auto":
+        from mtsm.runtimes.precision import resolve_precision
 
-    if precision is not None:
-        settings = settings.override({"features.precision": resolve_precision(precision)})
-    model = run.read_model()
-    model.decoding = settings.decode
-    extractor = RegionExtractor(settings.features, changed_weights=run.read_extractor_weights())
-    return ImageCaptioner(extractor, model)
+        precision = resolve_precision(precision)
+    settings = settings.override({"features.precision": precision} if precision else {})
+
+    def in_keras() -> "ImageCaptioner[Captioner]":
+        model = run.read_model()
+        model.decoding = settings.decode
+        return ImageCaptioner(run.read_extractor(settings.features.precision), model)
+
+    if settings.features.precision == "int8" and has_folder_form(run, settings):
+        return ImageCaptioner.on(RunInInt8(run, settings, lambda: in_keras().runtime))
+    return in_keras()
 
 
 load_litert = load
@@ -72,7 +78,8 @@ def load_ensemble(
 
 def load_runs(paths: Sequence[PathLike], precision: str | None) -> ImageCaptioner[Any]:
     """Load a run, or several as an ensemble, and say which devices it will use."""
-    log_devices()
+    if precision != "int8":  # That runs on the CPU, and may need no TensorFlow.
+        log_devices()
     if len(paths) == 1:
         return load(paths[0], precision=precision)
     return load_ensemble(paths, precision=precision)
@@ -99,7 +106,7 @@ class _OnDemand(LocalRuntime):
     @garbage_collection_paused()
     def _loaded(self) -> Runtime:
         runtime = self._load().runtime
-        runtime.total_images = self.total_images
+        runtime.total_images, runtime.on_progress = self.total_images, lambda x: self.on_progress(x)
         runtime.prepare(self._request)
         return runtime
 
@@ -107,6 +114,7 @@ class _OnDemand(LocalRuntime):
         self._request = request
 
     def generate(self, *arguments: Any) -> Any:
+        self.batch_size = self._loaded.batch_size
         return self._loaded.generate(*arguments)
 
     def attention(self, *arguments: Any) -> Any:

@@ -52,6 +52,9 @@ class KerasRuntime(LocalRuntime):
         with _eagerly() if is_eager else contextlib.nullcontext():
             return super().generate(images, request)
 
+    def images_at_once(self) -> int:
+        return self.batch_size if tf.config.get_visible_devices("GPU") else super().images_at_once()
+
     def extract(self, images: list[np.ndarray]) -> list[Regions]:
         return self.extractor.extract(images)
 

@@ -1,7 +1,7 @@
 """What the runtimes in this process share: regions from pixels, and text from a search's tokens."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,10 @@ from mtsm.runtimes.runtime import Generated, Hypothesis, Request, Runtime
 from mtsm.settings.groups import DecodeSettings, FeatureSettings
 from mtsm.text.prefixes import encode_prefixes, spell
 from mtsm.text.tokenizer import Tokenizer
+from mtsm.utils.iteration import chunked
 from mtsm.vision.regions import Regions, pad_regions
+
+_LARGE_SIDE = 450
 
 
 class LocalRuntime(Runtime):
@@ -40,7 +43,7 @@ class LocalRuntime(Runtime):
 
     def generate(self, images: Sequence[Any], request: Request) -> list[Generated]:
         pixels = [image for image in images if not isinstance(image, Regions)]
-        extracted = iter(self.extract(pixels) if pixels else ())
+        extracted = self._extract_in_groups(pixels)
         regions = [image if isinstance(image, Regions) else next(extracted) for image in images]
         found, count = self.search(pad_regions(regions), request), request.decoding.num_captions
         token_ids, scores = (np.asarray(x)[:, :count].tolist() for x in found)
@@ -48,6 +51,22 @@ class LocalRuntime(Runtime):
             self._hypotheses, token_ids, scores, request.prefixes or [""] * len(images)
         )
         return list(map(Generated, regions, hypotheses))
+
+    @property
+    def has_large_images(self) -> bool:
+        """Whether one image takes a processor about a second."""
+        sides = self.features.image_size, self.features.detector_size * self.features.boxes
+        return max(sides) > _LARGE_SIDE
+
+    def images_at_once(self) -> int:
+        """Return how many to extract together. Large ones go by two, to show progress."""
+        return 2 if self.has_large_images else self.batch_size
+
+    def _extract_in_groups(self, images: list[np.ndarray]) -> Iterator[Regions]:
+        for group in chunked(images, self.images_at_once()):
+            regions = self.extract(group)
+            self.on_progress(len(group))
+            yield from regions
 
     def _hypotheses(
         self, token_ids: list[list[int]], scores: list[float], prefix: str

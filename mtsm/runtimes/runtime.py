@@ -1,7 +1,7 @@
 """The runtime seam: where the networks run, and what a caller may ask of them there."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +62,7 @@ class Runtime:
         fixed: The values of others, where it knows them.
         remedy: What to do about the others.
         total_images: How many it will ever get, if its caller knows.
+        on_progress: It may call this with each number of a batch's images that are nearly done.
     """
 
     name = "This runtime"
@@ -71,6 +72,7 @@ class Runtime:
     decoding = DecodeSettings()
     batch_size = IMAGES_AT_ONCE
     total_images: float = math.inf
+    on_progress: Callable[[int], object] = int
 
     def require(self, **options: Any) -> None:
         """Refuse the options that it cannot follow."""

@@ -1,6 +1,7 @@
 """Typed, frozen, validated settings. The defaults are the papers'."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
@@ -38,6 +39,7 @@ class FeatureSettings(_Frozen):
     crop_size: int = Field(default=224, ge=32)
     image_size: int = Field(default=224, ge=32)
     resize: Literal["bicubic", "bilinear", "lanczos3"] = "bicubic"
+    token_merging: str | None = None
     reduced_jpeg: bool = False
     precision: str = "float32"
     imported: str | None = Field(default=None, min_length=1)
@@ -49,6 +51,13 @@ class FeatureSettings(_Frozen):
         is_named = isinstance(values, dict) and "backbone" in values
         known = BACKBONES.get(str(values["backbone"])) if is_named else None
         return {"backbone_revision": known.revision} | values if known else values
+
+    @pydantic.field_validator("token_merging")
+    @classmethod
+    def _one_spelling(cls, text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(r"\d+:\d+(,\d+:\d+)*", text.replace(" ", "")):
+            raise ValueError("token_merging lists BLOCK:TOKENS, as in 1:768,3:576, or is none")
+        return text and ",".join(f"{block}:{count}" for block, count in _schedule(text).items())
 
     @pydantic.model_validator(mode="after")
     def _known_precision(self) -> Self:
@@ -72,6 +81,11 @@ class FeatureSettings(_Frozen):
         return self
 
     @property
+    def merging_schedule(self) -> dict[int, int]:
+        """The tokens that are left after each block that merges some."""
+        return _schedule(self.token_merging) if self.token_merging else {}
+
+    @property
     def region_limit(self) -> int | None:
         """The most regions that an image keeps. Blocks that are trained need every token."""
         return None if self.trained_layers else self.max_regions
@@ -90,6 +104,11 @@ class FeatureSettings(_Frozen):
         """Return the settings of the store for an extractor whose changed weights have `digest`."""
         revision = f"{self.backbone_revision}+changed-{digest}"
         return self.model_copy(update={"backbone_revision": revision}) if digest else self
+
+
+def _schedule(text: str) -> dict[int, int]:
+    pairs = (part.split(":") for part in text.split(","))
+    return dict(sorted((int(block), int(count)) for block, count in pairs))
 
 
 class TextSettings(_Frozen):
@@ -267,6 +286,8 @@ class Settings(_Frozen):
         values = self.model_dump()
         known = self.flatten()
         backbone = str(changes.get("features.backbone", self.features.backbone))
+        if backbone != self.features.backbone:
+            values["features"]["token_merging"] = None
         if backbone != self.features.backbone and backbone in BACKBONES:
             del values["features"]["backbone_revision"]  # `FeatureSettings` fills it in.
             values["model"]["feature_width"] = BACKBONES[backbone].width

@@ -69,6 +69,7 @@ _LM = _PAPER.override(
         "features.boxes": False,
         "features.grid": 8,
         "features.image_size": 512,
+        "features.token_merging": "1:896,2:800,3:720,4:656,6:592,8:528",
         "text.tokenizer": "subwords",
         "model.decoder": "language_model",
         "model.width": 576,

@@ -14,6 +14,7 @@ from mtsm.utils.files import quoted
 
 _MAY_DIFFER = (
     *("features.precision", "features.reduced_jpeg", "features.resize"),
+    "features.token_merging",
     *("model.dropout", "model.feature_dropout"),
     *("text.min_count", "text.max_words", "text.max_length"),
 )

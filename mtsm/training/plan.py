@@ -88,7 +88,7 @@ def make_plan(request: Request) -> Plan:
     request = dataclasses.replace(request, dataset=dataset)
     is_begun = is_resumed and resuming.has_state(run)
     settings, adapted = adapt(
-        request.settings,
+        resuming.with_begun_features(request.settings, run) if is_begun else request.settings,
         dataset,
         request.chosen,
         run if is_resumed else origin,

@@ -28,6 +28,13 @@ def has_state(run: RunFolder) -> bool:
     return Checkpoints(run.checkpoints).exist() or run.before_scst.exists()
 
 
+def with_begun_features(settings: Settings, run: RunFolder) -> Settings:
+    """Let a run that is older than a feature setting go on without it, whatever its preset has."""
+    stored = run.read_settings().features
+    newer = {"resize", "token_merging"} - stored.model_fields_set
+    return settings.override_group("features", {name: getattr(stored, name) for name in newer})
+
+
 def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:
     """Raise unless training in the folder with these settings loses nothing."""
     if is_vacant(run.path):

@@ -20,13 +20,14 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 
 
 def progress_bar(
-    total: int | None, description: str, unit: str, enabled: bool = True
+    total: int | None, description: str, unit: str, enabled: bool = True, done: int = 0
 ) -> "tqdm[NoReturn]":
     """Return a bar with the rate and the time left, if the total is known."""
     is_interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
     interval = 0.2 if is_interactive else 15  # A log file keeps every redraw.
     return _Bar(
         total=total,
+        initial=done,
         desc=description,
         unit=unit,
         disable=not enabled or total == 0,

@@ -98,6 +98,8 @@ class RegionExtractor(keras.layers.Layer):
             self.detector = networks["detector"] = load_detr(self._detector_files, precision)
         self.backbone = networks["backbone"] = load_backbone(self._backbone_files, precision)
         self._check_sizes()
+        if schedule := self.settings.merging_schedule:
+            self.backbone.use_token_merging(schedule)
         if self.settings.trained_layers:
             require_tunable(self.settings, self.backbone)
         for network in networks.values():

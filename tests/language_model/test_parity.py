@@ -26,7 +26,7 @@ def test_the_tower_the_connector_and_the_logits_agree(kind, lm_settings):
         photo = Image.open(importlib.resources.files("skimage") / "data" / "astronaut.png")
         pixels = np.asarray(photo, "float32")[None] / 127.5 - 1
         settings, step = mtsm.get_preset("mtsm-lm"), 97
-    extractor = mtsm.RegionExtractor(settings.features)
+    extractor = mtsm.RegionExtractor(settings.override({"features.token_merging": None}).features)
     regions = extractor(np.round((pixels + 1) * 127.5).astype("uint8"))
     tokens = np.reshape(extractor.backbone(pixels), regions["features"].shape)
     # Each token is a region, row by row. Only the pixels' rounding to bytes differs.

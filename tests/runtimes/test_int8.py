@@ -1,6 +1,9 @@
 """int8 and LiteRT's float32, against the Keras models that they are converted from."""
 
 import logging
+import subprocess
+import sys
+import uuid
 
 import keras
 import numpy as np
@@ -22,6 +25,7 @@ from mtsm.utils.cache import cache_folder
 from mtsm.vision.backbones.smolvlm import SmolVlmTower
 from tests.helpers import (
     call,
+    demo_photo,
     flip_a_bit,
     json_lines,
     noise_image,
@@ -33,6 +37,11 @@ from tests.helpers import (
 from tests.tiny_smolvlm import WIDTH
 
 IMAGES = [noise_image(0), noise_image(1, 50, 33, colour=(200, 40, 40))]
+
+
+def converted(signatures, int8):
+    convert(signatures, path := cache_folder() / uuid.uuid4().hex, int8=int8)
+    return Network(path)
 
 
 class InInt8(ConvertedRun):
@@ -47,7 +56,7 @@ class InFloat32(InInt8):
     def __init__(self, model):
         super().__init__(model)
         signatures = trace_decoder(frozen_copy(model, model.decoding))
-        self.converted = Network(convert(signatures, int8=False))
+        self.converted = converted(signatures, int8=False)
 
     def network(self, decoding):
         return self.converted
@@ -154,9 +163,11 @@ def test_a_huge_channel_that_a_gain_damps_does_not_take_up_int8s_range():
 
     def both(x):
         tokens = ops.reshape(tower(ops.reshape(x[:12], (1, 16, 16, 3))), (4, 64))
-        return ops.concatenate([tokens, ops.matmul(rms_norm(x + huge, gain, 1e-5), matrix)])
+        return ops.concatenate(
+            [tokens, ops.matmul(rms_norm(x + huge, gain.variable, 1e-5), matrix)]
+        )
 
-    found, expected = Network(convert(product(both), int8=True))("run", x=x)["y"], both(x)
+    found, expected = converted(product(both), int8=True)("run", x=x)["y"], both(x)
     errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert 1e-3 < errors.min() <= errors.max() < 0.03
 
@@ -170,13 +181,13 @@ def test_a_tokens_embedding_is_not_rounded_at_the_scale_of_the_largest():
     )
     np.testing.assert_allclose(table(ids), rows, rtol=1e-6)
     traced = trace(lambda ids: {"y": table(ids)}, {"ids": tf.TensorSpec((None,), tf.int32)})
-    found = Network(convert({"run": traced}, int8=True))("run", ids=ids)["y"]
+    found = converted({"run": traced}, int8=True)("run", ids=ids)["y"]
     assert 1e-3 < np.max(np.linalg.norm(found - rows, axis=1) / np.linalg.norm(rows, axis=1)) < 0.02
 
 
 def test_what_cannot_be_converted_is_named():
     with pytest.raises(ConversionError, match="no built-in op for this use of Asin"):
-        convert(product(tf.math.asin), int8=True)
+        converted(product(tf.math.asin), int8=True)
 
     class Sorted(mtsm.Ensemble):
         def generate(self, *arguments, **options):
@@ -250,3 +261,30 @@ def test_the_commands_take_int8_and_a_store_records_it(
     assert scores.captions == mtsm.evaluate(mtsm.load(trained_run), test).captions
     with pytest.raises(StoreError, match="precision is 'int8' there"):
         mtsm.evaluate(mtsm.load(trained_run), test, tmp_path / "store")
+
+
+@pytest.mark.slow
+def test_once_it_is_converted_a_run_captions_without_tensorflow(tmp_path):
+    extractor = mtsm.RegionExtractor.from_preset("mtsm-fast")
+    mtsm.save(
+        mtsm.ImageCaptioner(extractor, tiny_model(feature_width=384)), run := tmp_path / "run"
+    )
+    captioner, photo = mtsm.load(run, precision="int8"), demo_photo("chelsea.png")
+    (found,) = captioner.caption(photo, attention=True, max_length=3)
+    features = extractor.extract(photo)[0].features
+    error = np.linalg.norm(found.regions.features - features) / np.linalg.norm(features)
+    assert 1e-3 < error < 0.2
+    assert "".join(found.attention.words) == found.text
+    with pytest.raises(SettingsError, match="this model is none"):
+        captioner.caption(photo, prompt="Say more.")
+
+    command = [sys.executable, "-X", "importtime", "-m", "mtsm", "caption", photo, "--model", run]
+    options = "--precision", "int8", "--set", "decode.max_length=3"
+    done = subprocess.run([*command, *options], capture_output=True, text=True, check=True)
+    assert done.stdout == f"{photo}\t{found.text}\n"
+    assert "ai_edge_litert" in done.stderr
+    assert " tensorflow\n" not in done.stderr
+    assert "Converting" not in done.stderr
+
+    captioner.model.decoding = captioner.model.decoding_with(max_length=1)
+    assert captioner.runtime.decoding.max_length == 1

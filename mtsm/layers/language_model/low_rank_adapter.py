@@ -1,6 +1,6 @@
 """LoRA (Hu et al., 2021): a frozen matrix, and a trained update of low rank."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
@@ -13,6 +13,24 @@ class Frozen:
 
     def __init__(self, value: Any, dtype: str) -> None:
         self.variable = keras.Variable(value, dtype=dtype, trainable=False, autocast=False)
+
+
+class AdaptedMatrix(NamedTuple):
+    """W, A and B as tensors. A merged adapter has W alone."""
+
+    frozen: Tensor
+    down: Tensor | None = None
+    up: Tensor | None = None
+
+    def project(self, x: Tensor, scale: Tensor) -> Tensor:
+        """Return x W + scale · x A B, in W's type."""
+        x = ops.cast(x, self.frozen.dtype)
+        y = ops.matmul(x, self.frozen)
+        if self.down is None:
+            return y
+        # Not x (W + A B): its gradient would take a product of W's whole size.
+        low_rank = ops.matmul(x, ops.cast(self.down, x.dtype)) * ops.cast(scale, x.dtype)
+        return y + ops.matmul(low_rank, ops.cast(self.up, x.dtype))
 
 
 class LowRankAdapter(keras.layers.Layer):
@@ -40,17 +58,12 @@ class LowRankAdapter(keras.layers.Layer):
         self.built = True
 
     def call(self, x: Tensor, scale: Tensor) -> Tensor:
-        return self.project(x, scale)
+        return self.tensors().project(x, scale)
 
-    def project(self, x: Tensor, scale: Tensor) -> Tensor:
-        """Do what `call` does, without the time that Keras takes to trace each call of a layer."""
-        x = ops.cast(x, self.compute_dtype)
-        y = ops.matmul(x, self.frozen.variable)
-        if self.is_merged:
-            return y
-        # Not x (W + A B): its gradient would take a product of W's whole size.
-        low_rank = ops.matmul(x, ops.cast(self.down, x.dtype)) * ops.cast(scale, x.dtype)
-        return y + ops.matmul(low_rank, ops.cast(self.up, x.dtype))
+    def tensors(self) -> AdaptedMatrix:
+        """Return its weights as they are now."""
+        weights = [self.frozen.variable, *([] if self.is_merged else [self.down, self.up])]
+        return AdaptedMatrix(*map(ops.convert_to_tensor, weights))
 
     def merge(self, scale: float) -> None:
         """Add the update to a copy of W, for inference. `scale` is fixed from then on."""

@@ -6,12 +6,12 @@ from typing import Any
 import keras
 
 from mtsm.decoding.stepping import StepFunction
-from mtsm.errors import SettingsError
 from mtsm.layers.base import Tensor
 from mtsm.layers.packing import Packing
 from mtsm.models.encoder import EncodedRegions
 from mtsm.models.summary import Row
 from mtsm.settings.groups import DecodeSettings, ModelSettings
+from mtsm.text.prompts import refuse_prompt
 from mtsm.text.tokenizer import Tokenizer
 
 
@@ -71,11 +71,7 @@ class Decoder(keras.layers.Layer):
 
     def prompt_inputs(self, decoding: DecodeSettings) -> dict[str, Any]:
         """Return the arrays that tell a language model its instruction. Others refuse a prompt."""
-        if decoding.prompt is not None:
-            raise SettingsError(
-                "A prompt is an instruction to a language model, such as a run of the preset "
-                "mtsm-lm, and this model is none. To give a caption's first words, use a prefix."
-            )
+        refuse_prompt(decoding)
         return {}
 
     def prepare_export(self, decoding: DecodeSettings) -> None:

@@ -1,15 +1,17 @@
 """SmolVLM's language model as a decoder. Only its low-rank adapters are trained and stored."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
 
+from mtsm.decoding.stepping import StepFunction
 from mtsm.errors import SettingsError
 from mtsm.layers.base import Tensor
 from mtsm.layers.heads import join_heads, mask_to_bias
-from mtsm.layers.language_model.llama_block import LlamaBlock, rms_norm
+from mtsm.layers.language_model.llama_block import BlockTensors, LlamaBlock, rms_norm
 from mtsm.layers.language_model.prefix_attention import (
     KeysValues,
     Rotation,
@@ -19,10 +21,18 @@ from mtsm.layers.language_model.prefix_attention import (
 from mtsm.layers.language_model.token_table import TokenTable
 from mtsm.layers.packing import Packing
 from mtsm.models.decoders.decoder import Decoder
+from mtsm.models.decoders.llama_step import (
+    BlockStep,
+    StepContext,
+    block_step,
+    traced_block_step,
+)
 from mtsm.models.decoders.llama_weights import load_llama
 from mtsm.models.encoder import EncodedRegions
+from mtsm.models.subclassing import overrides
 from mtsm.models.summary import Row
 from mtsm.settings.groups import DecodeSettings
+from mtsm.text.prompts import adapter_scale, prompt_inputs
 from mtsm.text.subwords import Subwords
 
 
@@ -64,15 +74,12 @@ class LanguageModelDecoder(Decoder):
         self.built = True
 
     def prompt_inputs(self, decoding: DecodeSettings) -> dict[str, Any]:
-        return {
-            "prompt_ids": np.array(self.tokenizer.chat(decoding.prompt).after_image, np.int32),
-            "adapter_scale": np.array(_adapter_scale(decoding), np.float32),
-        }
+        return prompt_inputs(self.tokenizer, decoding)
 
     def prepare_export(self, decoding: DecodeSettings) -> None:
         self.embedding = self.embedding.with_row_scales()
         for block in self.blocks:
-            block.merge(_adapter_scale(decoding))
+            block.merge(adapter_scale(decoding))
 
     def project_memory(self, regions: EncodedRegions) -> PrefixMemory:
         prompt = regions.prompt or self.prompt_inputs(DecodeSettings())
@@ -91,7 +98,7 @@ class LanguageModelDecoder(Decoder):
 
         x, memory = ops.reshape(x, (-1, self.sizes.width)), []
         for block in self.blocks:
-            parts = block.before_attention(x, rotation, scale)
+            parts = (tensors := block.tensors()).before_attention(x, rotation, scale, self.sizes)
             query, *own = (_heads_first(part, images, length) for part in parts)
             memory.append(KeysValues(*own))
             if block is self.blocks[-1]:
@@ -101,7 +108,9 @@ class LanguageModelDecoder(Decoder):
                 among_regions = scale * block.geometric_bias(regions.geometry)
                 own_bias = bias + ops.pad(among_regions, ((0, 0), (0, 0), around[1], around[1]))
             mixed = join_heads(attend_within(query, memory[-1], own_bias))
-            x = block.after_attention(x, ops.reshape(mixed, (-1, mixed.shape[-1])), scale)
+            x = tensors.after_attention(
+                x, ops.reshape(mixed, (-1, mixed.shape[-1])), scale, self.sizes
+            )
         return PrefixMemory(memory, mask, regions.mask, scale)
 
     def call(
@@ -117,20 +126,16 @@ class LanguageModelDecoder(Decoder):
     def step(
         self, memory: PrefixMemory, token_ids: Tensor, position: Tensor, cache: list[KeysValues]
     ) -> tuple[Tensor, list[KeysValues]]:
-        rows, scale = ops.shape(token_ids)[0], memory.adapter_scale
-        starts, prefix_bias = _for_each_row(memory, rows)
-        groups, head_width = self.sizes.num_key_value_heads, self.sizes.head_width
-        x, new_cache = self._embed_answer(token_ids), []
-        rotation = self._rotation(starts + ops.cast(position, "float32"))
-        for block, prefix, cached in zip(self.blocks, memory.blocks, cache, strict=True):
-            query, *new = (part[:, :, None] for part in block.before_attention(x, rotation, scale))
-            # A loop forgets the number of heads in its state.
-            earlier = (ops.reshape(one, (rows, groups, position, head_width)) for one in cached)
-            own = KeysValues(*(ops.concatenate(pair, 2) for pair in zip(earlier, new, strict=True)))
-            mixed, _ = attend_after_prefix(query, prefix, prefix_bias, own, None)
-            x = block.after_attention(x, join_heads(mixed)[:, 0], scale)
-            new_cache.append(own)
-        return self._logits(x), new_cache
+        blocks, run = self._block_tensors(), functools.partial(block_step, self.sizes)
+        return self._step(run, blocks, memory, token_ids, position, cache)
+
+    def step_function(self, memory: PrefixMemory) -> StepFunction:
+        if overrides(type(self), LanguageModelDecoder, "step"):
+            return super().step_function(memory)
+        blocks = self._block_tensors()
+        return functools.partial(
+            self._step, traced_block_step(self.sizes, blocks[0]), blocks, memory
+        )
 
     def attention_weights(self, token_ids: Tensor, memory: PrefixMemory) -> Tensor:
         """Return the attention to the image's tokens, summed over heads and blocks, adding to 1."""
@@ -150,6 +155,31 @@ class LanguageModelDecoder(Decoder):
             Row("token_logits", "Pretrained", [], (*tokens, len(self.tokenizer))),
         ]
 
+    def _block_tensors(self) -> list[BlockTensors]:
+        return [block.tensors() for block in self.blocks]
+
+    def _step(
+        self,
+        run: BlockStep,
+        blocks: list[BlockTensors],
+        memory: PrefixMemory,
+        token_ids: Tensor,
+        position: Tensor,
+        cache: list[KeysValues],
+    ) -> tuple[Tensor, list[KeysValues]]:
+        starts, prefix_bias = _for_each_row(memory, ops.shape(token_ids)[0])
+        # A caption that has ended leaves the matrix products. Its logits are 0.
+        special, token_ids = self.tokenizer.special_ids, ops.expand_dims(token_ids, 1)
+        packing = Packing(ops.logical_and(token_ids != special.pad, token_ids != special.end))
+        positions = packing.pack(ops.expand_dims(starts, 1)) + ops.cast(position, "float32")
+        rotation, position = self._rotation(positions), ops.cast(position, "int32")
+        context = StepContext(packing.mask, position, rotation, prefix_bias, memory.adapter_scale)
+        x, new_cache = self._embed_answer(packing.pack(token_ids)), []
+        for block, prefix, cached in zip(blocks, memory.blocks, cache, strict=True):
+            x, own = run(block, x, prefix, cached, context)
+            new_cache.append(own)
+        return packing.unpack(self._logits(x))[:, 0], new_cache
+
     def _block_outputs(
         self, token_ids: Tensor, memory: PrefixMemory, packing: Packing
     ) -> Iterator[tuple[Tensor, Tensor]]:
@@ -161,16 +191,13 @@ class LanguageModelDecoder(Decoder):
         rotation, own_bias = self._rotation(packing.pack(positions)), mask_to_bias(_causal(length))
         x = self._embed_answer(packing.pack(token_ids))
 
-        def padded(part: Tensor) -> Tensor:
-            flat = packing.unpack(ops.reshape(part, (-1, part.shape[1] * part.shape[2])))
-            return _heads_first(ops.reshape(flat, (-1, *part.shape[1:])), rows, length)
-
-        for block, prefix in zip(self.blocks, memory.blocks, strict=True):
-            query, *own = map(padded, block.before_attention(x, rotation, scale))
+        for block, prefix in zip(self._block_tensors(), memory.blocks, strict=True):
+            parts = block.before_attention(x, rotation, scale, self.sizes)
+            query, *own = (_unpack_heads(part, packing) for part in parts)
             mixed, weights = attend_after_prefix(
                 query, prefix, prefix_bias, KeysValues(*own), own_bias
             )
-            x = block.after_attention(x, packing.pack(join_heads(mixed)), scale)
+            x = block.after_attention(x, packing.pack(join_heads(mixed)), scale, self.sizes)
             yield x, weights
 
     def _embed_answer(self, token_ids: Tensor) -> Tensor:
@@ -182,15 +209,8 @@ class LanguageModelDecoder(Decoder):
         return Rotation.at(positions, sizes.head_width, sizes.rope_base, self.compute_dtype)
 
     def _logits(self, x: Tensor) -> Tensor:
-        x = ops.cast(rms_norm(x, self.llama.gain, self.sizes.epsilon), self.compute_dtype)
+        x = ops.cast(rms_norm(x, self.llama.gain.variable, self.sizes.epsilon), self.compute_dtype)
         return ops.cast(ops.matmul(x, self.llama.output.variable), "float32")
-
-
-def _adapter_scale(decoding: DecodeSettings) -> float:
-    """The adapters have learnt one instruction, and would answer any other in that one's style."""
-    if decoding.adapter_scale is not None:
-        return decoding.adapter_scale
-    return float(decoding.prompt is None)
 
 
 def _for_each_row(memory: PrefixMemory, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -203,6 +223,12 @@ def _for_each_row(memory: PrefixMemory, rows: Tensor) -> tuple[Tensor, Tensor]:
 def _causal(length: Tensor) -> Tensor:
     positions = ops.arange(length)
     return positions[:, None] >= positions
+
+
+def _unpack_heads(x: Tensor, packing: Packing) -> Tensor:
+    """Unpack (tokens, heads, head width) to (batch, heads, length, head width)."""
+    flat = packing.unpack(ops.reshape(x, (-1, x.shape[1] * x.shape[2])))
+    return _heads_first(ops.reshape(flat, (-1, *x.shape[1:])), packing.batch, packing.length)
 
 
 def _heads_first(x: Tensor, batch: Tensor, length: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ import dataclasses
 import weakref
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import WeightsError
@@ -50,7 +49,9 @@ def _convert(pretrained: Pretrained, dtype: str) -> LlamaWeights:
         raise WeightsError(f"{pretrained.name} is not a SmolVLM: it has no plain Llama for text.")
 
     def matrix(*names: str) -> Frozen:
-        return Frozen(np.concatenate([pretrained[f"{name}.weight"] for name in names]).T, dtype)
+        # NumPy would transpose it ten times as slowly.
+        rows = tf.concat([pretrained[f"{name}.weight"] for name in names], axis=0)
+        return Frozen(tf.cast(tf.transpose(rows), dtype), dtype)
 
     def gain(name: str) -> Frozen:
         return Frozen(pretrained[f"{name}.weight"], "float32")

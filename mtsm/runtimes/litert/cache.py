@@ -13,8 +13,8 @@ import tensorflow as tf
 from mtsm import __version__
 from mtsm.runtimes.litert.conversion import Signatures, convert
 from mtsm.runtimes.litert.network import Network, checksum
-from mtsm.utils.cache import cache_folder
-from mtsm.utils.files import atomic_path
+from mtsm.utils.cache import cache_folder, claim
+from mtsm.utils.files import no_room_as_error, scratch_folder
 
 _SAMPLE = 256
 
@@ -24,17 +24,17 @@ logger = logging.getLogger(__name__)
 def in_int8(signatures: Signatures, what: str) -> Network:
     """Return the signatures in int8. `what` names them in the log."""
     folder = cache_folder() / "int8" / _key(signatures)
+    folder.mkdir(parents=True, exist_ok=True)  # A cache that cannot be written fails now.
+    claim(folder)
     for path in folder.glob("*.tflite"):
-        if path.stem == checksum(model := path.read_bytes()):
-            return Network(model)
+        if path.stem == checksum(path):
+            return Network(path)
         logger.warning("%s is damaged, so it is made again.", path)
         path.unlink(missing_ok=True)
-    folder.mkdir(parents=True, exist_ok=True)  # A cache that cannot be written fails now.
     logger.info("Converting %s to int8, once. The result is kept in %s", what, folder)
-    model = convert(signatures, int8=True)
-    with atomic_path(folder / f"{checksum(model)}.tflite") as scratch:
-        scratch.write_bytes(model)
-    return Network(model)
+    with no_room_as_error(folder), scratch_folder(folder) as scratch:
+        convert(signatures, new := scratch / "network", int8=True)
+        return Network(new.replace(folder / f"{checksum(new)}.tflite"))
 
 
 def fingerprints(variables: Iterable[Any]) -> list[tuple[int, int]]:

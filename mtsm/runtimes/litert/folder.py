@@ -19,6 +19,9 @@ from mtsm.utils.cores import map_sharing_cores
 from mtsm.utils.files import is_file
 from mtsm.vision.regions import Regions
 
+# In int8 a language model gains nothing from larger batches, and each image's keys take 30 MB.
+LANGUAGE_MODEL_BATCH = 4
+
 _IMAGES_IN_PARALLEL = 2
 _EXPORTED = {"prompt", "adapter_scale"}  # The networks have them built in.
 
@@ -31,7 +34,7 @@ class LiteRtFolder(LocalRuntime):
 
     def __init__(self, folder: Path) -> None:
         self._manifest = manifest = Manifest.read(folder)
-        files = {name: _read(folder / name, crc) for name, crc in manifest.checksums.items()}
+        files = {name: _checked(folder / name, crc) for name, crc in manifest.checksums.items()}
         self._extractor, self.decoder = Network(files[EXTRACTOR]), Network(files[DECODER])
         self.features, self.decoding, config = (
             manifest.features,
@@ -44,6 +47,7 @@ class LiteRtFolder(LocalRuntime):
         self.vocabulary = restore_tokenizer(config)
         prompt = ((name, np.asarray(x)) for name, x in manifest.prompt.items())
         self.prompt = {name: x.astype("i4" if x.dtype.kind == "i" else "f4") for name, x in prompt}
+        self.batch_size = LANGUAGE_MODEL_BATCH if self.prompt else self.batch_size
         precision = self.features.precision
         self.fixed = self.decoding.model_dump(include=_EXPORTED) | {"precision": precision}
         self.remedy = (
@@ -52,11 +56,13 @@ class LiteRtFolder(LocalRuntime):
         )
 
     def extract(self, images: list[np.ndarray]) -> list[Regions]:
-        return map_sharing_cores(self._regions, images, _IMAGES_IN_PARALLEL)
+        # A large image keeps the cores busy, and each interpreter has its own copy of the weights.
+        threads = 1 if self.has_large_images else _IMAGES_IN_PARALLEL
+        return map_sharing_cores(self._regions, images, threads)
 
     def search(self, inputs: dict[str, Any], request: Request) -> Candidates:
         plan = plan_search(request.decoding, request.prefixes, self.vocabulary)
-        return search(self.decoder, inputs | self.prompt, plan, self.vocabulary.special_ids)
+        return search(self.decoder, self.prompt | inputs, plan, self.vocabulary.special_ids)
 
     def _regions(self, pixels: np.ndarray) -> Regions:
         square = square_image(pixels, self._manifest.image_side, self.features.resize)
@@ -73,7 +79,7 @@ def square_image(pixels: np.ndarray, side: int, method: str = "bicubic") -> np.n
     return np.stack(resized, axis=-1).clip(0, 255).round().astype(np.uint8)
 
 
-def _read(path: Path, expected: str) -> bytes:
-    if not is_file(path) or checksum(data := path.read_bytes()) != expected:
+def _checked(path: Path, expected: str) -> Path:
+    if not is_file(path) or checksum(path) != expected:
         raise ExportError(f"{path} is missing or damaged. Copy or export it again.")
-    return data
+    return path

@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import functools
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +26,8 @@ class Spec(NamedTuple):
 class Network:
     """Runs a file's signatures. Calls that overlap each get an interpreter of their own."""
 
-    def __init__(self, model: bytes) -> None:
-        self._model = model
+    def __init__(self, path: Path) -> None:
+        self._model = path.read_bytes()  # One copy: each interpreter would map the file again.
         # Each interpreter's signatures, by its number of threads.
         self._idle: dict[int, list[dict[str, Any]]] = collections.defaultdict(list)
         with stderr_silenced(), self._runners() as runners:
@@ -53,9 +55,11 @@ class Network:
         self._idle[threads].append(runners)
 
 
-def checksum(model: bytes) -> str:
+def checksum(path: Path) -> str:
     """Return what a file is checked against before it runs: LiteRT would run damaged weights."""
-    return f"{zlib.crc32(model):08x}"
+    with path.open("rb") as file:
+        chunks = iter(functools.partial(file.read, 2**20), b"")
+        return f"{functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks, 0):08x}"
 
 
 def _load(model: bytes, threads: int) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """The backbone seam: a network that gives a whole image a feature, and a map of its parts."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import keras
 from keras import ops
 
-from mtsm.errors import WeightsError
+from mtsm.errors import SettingsError, WeightsError
 from mtsm.layers.base import Tensor
 from mtsm.settings.seams import BACKBONES, resolve
 from mtsm.utils.pretrained import Pretrained
@@ -45,6 +46,10 @@ class Backbone(keras.layers.Layer):
         It takes normalised pixels (images, height, width, 3). Both results are float32.
         """
         raise NotImplementedError
+
+    def use_token_merging(self, schedule: Mapping[int, int]) -> None:
+        """From now on, keep this many tokens after each of these blocks' attention."""
+        raise SettingsError(f"{type(self).__name__} has no features.token_merging. Set it to none.")
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """Take values from 0 to 255, and return what the network was trained on."""

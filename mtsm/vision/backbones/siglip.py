@@ -145,8 +145,7 @@ def tower_config(pretrained: Pretrained, key: str) -> dict[str, Any]:
 
 def tanh_gelu(x: Tensor) -> Tensor:
     """Return GELU's approximation with tanh."""
-    # (1 + tanh u) / 2 is sigmoid 2u, which takes half as many passes over the activations.
-    return x * ops.sigmoid(x * (1.5957691216 + 0.0713548163 * x * x))
+    return ops.gelu(x, approximate=True)  # oneDNN fuses this form with the product before it.
 
 
 def embed_patches(tower: Any, pixels: Tensor) -> Tensor:

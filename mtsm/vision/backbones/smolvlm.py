@@ -1,12 +1,16 @@
 """SmolVLM's vision tower, which is a SigLIP, and its connector to the language model."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
 import numpy as np
 from keras import ops
 
+from mtsm.errors import SettingsError
 from mtsm.layers.base import Tensor
+from mtsm.layers.heads import attend
+from mtsm.layers.token_merging import Groups, merge_tokens
 from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import Backbone
 from mtsm.vision.backbones.siglip import (
@@ -18,7 +22,6 @@ from mtsm.vision.backbones.siglip import (
 from mtsm.vision.backbones.vit import (
     VitBlock,
     dense_layer,
-    run_blocks,
     standardize,
     to_patches,
     weight_and_bias,
@@ -75,6 +78,7 @@ class SmolVlmTower(Backbone):
         # Not folded into the connector: it damps a few channels that would fill int8's range.
         self.gain = self.add_weight((tower_width,), "ones", autocast=False)
         self.connector = dense_layer(shuffle**2 * tower_width, width, policy)
+        self.schedule: tuple[tuple[int, int], ...] = ()
         self.built = True
 
     @classmethod
@@ -95,9 +99,21 @@ class SmolVlmTower(Backbone):
         _load_weights(network, pretrained)
         return network
 
+    def use_token_merging(self, schedule: Mapping[int, int]) -> None:
+        length = self.side**2
+        for block, count in schedule.items():
+            if block >= len(self.blocks) or not length / 2 <= count < length:
+                raise SettingsError(
+                    f"features.token_merging cannot have {block}:{count}. The blocks are 0 to "
+                    f"{len(self.blocks) - 1}, and each may merge up to half of the {length} tokens "
+                    "that it gets."
+                )
+            length = count
+        self.schedule = tuple(schedule.items())
+
     def call(self, pixels: Tensor) -> Tensor:
         images, side, width = ops.shape(pixels)[0], self.side, self.tower_width
-        x = standardize(run_blocks(self.blocks, embed_patches(self, pixels))) * self.gain
+        x = standardize(self._run_blocks(embed_patches(self, pixels))) * self.gain
         x = to_patches(ops.reshape(x, (images, side, side, width)), self.shuffle)
         shape = images, side // self.shuffle, side // self.shuffle, self.width
         return ops.reshape(ops.cast(self.connector(x), "float32"), shape)
@@ -105,6 +121,21 @@ class SmolVlmTower(Backbone):
     def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         tokens = self(pixels)
         return ops.mean(tokens, axis=(1, 2)), tokens
+
+    def _run_blocks(self, tokens: Tensor) -> Tensor:
+        length, width, schedule = self.side**2, self.tower_width, dict(self.schedule)
+        groups, bias = Groups.unmerged(ops.shape(tokens)[0], length), None
+        x = ops.reshape(tokens, (-1, width))
+        for index, block in enumerate(self.blocks):
+            x = block.self_attention(x, length, bias)
+            if count := schedule.get(index):
+                x, groups = merge_tokens(ops.reshape(x, (-1, length, width)), groups, count, index)
+                x, length = ops.reshape(x, (-1, width)), count
+                # A token draws as much attention as its patches would.
+                bias = ops.expand_dims(ops.log(groups.sizes), (1, 2))
+            x = block.feed_forward(x)
+        x = ops.reshape(x, (-1, length, width))
+        return groups.unmerge(x) if schedule else x  # The connector needs the whole grid.
 
 
 class TowerBlock(VitBlock):
@@ -114,9 +145,12 @@ class TowerBlock(VitBlock):
     weights stay in its cache.
     """
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+        # Scaled before the split, or oneDNN's fusion with the bias gives each head the first's.
+        query = query * query.shape[-1] ** -0.5
         heads = (ops.split(part, self.num_heads, axis=1) for part in (query, key, value))
-        return ops.concatenate(list(map(super().attend, *heads)), axis=-1)
+        mixed = [attend(q, k, v, bias, is_scaled=True) for q, k, v in zip(*heads, strict=True)]
+        return ops.concatenate(mixed, axis=-1)
 
 
 def _load_weights(network: SmolVlmTower, pretrained: Pretrained) -> None:

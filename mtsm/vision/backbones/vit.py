@@ -31,15 +31,23 @@ class VitBlock(keras.layers.Layer):
 
     def call(self, x: Tensor, length: Tensor) -> Tensor:
         """`x` holds `length` rows for each image."""
+        return self.feed_forward(self.self_attention(x, length))
+
+    def self_attention(self, x: Tensor, length: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Return the rows after the block's first half."""
         shape = -1, length, 3, self.num_heads, self.width // self.num_heads
         parts = ops.reshape(self.query_key_value(standardize(x)), shape)
-        mixed = self.attend(*ops.unstack(ops.transpose(parts, (2, 0, 3, 1, 4)), 3))
-        x = x + ops.cast(self.combine(ops.reshape(mixed, (-1, self.width))), "float32")
+        query, key, value = ops.unstack(ops.transpose(parts, (2, 0, 3, 1, 4)), 3)
+        mixed = self.attend(query, key, value, bias)
+        return x + ops.cast(self.combine(ops.reshape(mixed, (-1, self.width))), "float32")
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        """Return them after its second."""
         return x + ops.cast(self.outer(self.inner(standardize(x))), "float32")
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
         """Take (images, heads, length, head width), and return (images, length, width)."""
-        return attend(query, key, value)
+        return attend(query, key, value, bias)
 
 
 class VitBackbone(Backbone):
