@@ -20,7 +20,7 @@ $(READY): setup.cfg pyproject.toml constraints.txt
 	touch $@
 
 $(READY)-for-tests: $(READY)
-	$(BIN)/python -m pip install --quiet --use-pep517 -c constraints.txt -e ".[distributed,beam]"
+	$(BIN)/python -m pip install --quiet --use-pep517 -c constraints.txt -e ".[distributed,beam,raw]"
 	touch $@
 
 demo: $(READY)
@@ -48,6 +48,6 @@ format: $(READY)
 
 # Needs uv. One file covers every supported Python. uv picks a backports-strenum that pip refuses.
 constraints:
-	uv pip compile setup.cfg --extra demo --extra dev --extra distributed --extra beam \
+	uv pip compile setup.cfg --extra demo --extra dev --extra distributed --extra beam --extra raw \
 		--universal --python-version 3.11 --no-annotate --no-header --quiet \
 		--no-emit-package backports-strenum --output-file constraints.txt

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from mtsm.datasets.caption_file import CaptionFile
-from mtsm.datasets.formats import detection, shards, sidecars
+from mtsm.datasets.formats import described, detection, shards, sidecars
 from mtsm.datasets.images.names import portable
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.splits import split_lists
@@ -85,6 +85,9 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
         for passed_over in errors.values():
             logger.warning("%s It is passed over.", passed_over)
         return shards.read(found, folder, options)
+    is_table_broken = any(path.suffix.lower() != ".txt" for path in errors)
+    if not files and not is_table_broken and (records := described.read(folder)):
+        files = [CaptionFile(folder, "metadata", records)]
 
     # A stray file must not block the folder, and a broken split must not go unnoticed.
     has_splits = any(split_in_name(file.path.stem) for file in files)
@@ -95,7 +98,8 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
         logger.warning("%s It is passed over.", read_error)
     if not files:
         raise DatasetError(
-            f"Found no caption file in {folder}. It needs {_FORMATS}; or a .txt beside each image."
+            f"Found no caption file in {folder}. It needs {_FORMATS}; a .txt beside each image; "
+            "or descriptions in the photos, which ExifTool must be installed to read."
         )
     if not files[0].columns:
         for path in _with_suffix(folder.iterdir(), detection.TABLE_SUFFIXES):

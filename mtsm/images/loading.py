@@ -13,8 +13,10 @@ from PIL import Image, ImageOps, JpegImagePlugin
 from mtsm.errors import ImageError
 from mtsm.images.appearance import colour_transform, is_deep, is_lost_on_white, to_rgb
 from mtsm.images.containers import container_of, find_member, read_member
-from mtsm.images.opening import load_upright, opened
-from mtsm.utils.files import PathLike, file_digest, is_address, is_file
+from mtsm.images.finding import is_raw
+from mtsm.images.metadata.original_key import key_of
+from mtsm.images.opening import developed, load_upright, opened
+from mtsm.utils.files import PathLike, is_address, is_file
 
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
 
@@ -39,6 +41,8 @@ def load_image(source: ImageSource, min_side: int | None = None) -> np.ndarray:
         with _as_image_errors(source):
             file = Path(source).open("rb")  # noqa: SIM115
         with file:
+            if is_raw(Path(source)):
+                return developed(file, os.fspath(source))
             return _decode(
                 file if file.seekable() else io.BytesIO(file.read()), os.fspath(source), min_side
             )
@@ -100,11 +104,11 @@ def was_misread(path: Path) -> bool:
 
 
 def image_key(path: Path) -> str:
-    """Return the hash of a file's bytes, under which a feature store keeps its regions."""
+    """Return the hash of a file's original bytes, under which a feature store keeps its regions."""
     with _as_image_errors(path):
         if container := container_of(path):
             return find_member(container, path).key
-        return file_digest(path)
+        return key_of(path)
 
 
 def as_sources(images: ImageSource | Iterable[Any]) -> Iterable[Any]:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from mtsm.errors import ImageError
-from mtsm.images.finding import HEIF_SIGNATURE
+from mtsm.images.finding import HEIF_SIGNATURE, JXL_SIGNATURE, has_raw_extra
 
 MAX_PIXELS = 250_000_000
 ZERO_TAIL = bytes(32)  # A download or a copy that stopped leaves the rest of its file so.
@@ -58,7 +58,9 @@ def opened(file: BinaryIO, name: str) -> Iterator[Any]:
     try:
         if not (start := file.read(12)):
             raise ImageError(f"{name} is empty.")
-        formats = (*_FORMATS, _heif_format()) if HEIF_SIGNATURE.match(start) else _FORMATS
+        formats = [*_FORMATS, _heif_format()] if HEIF_SIGNATURE.match(start) else [*_FORMATS]
+        if JXL_SIGNATURE.match(start) and has_raw_extra():
+            formats = [_jxl_format()]
         with _raised_limits, Image.open(file, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
@@ -113,3 +115,23 @@ def _heif_format() -> str:
 
     pillow_heif.register_heif_opener()
     return "HEIF"
+
+
+@functools.cache
+def _jxl_format() -> str:
+    import pillow_jxl  # noqa: F401 (It registers its format.)
+
+    return "JXL"
+
+
+def developed(file: BinaryIO, name: str) -> Any:
+    """Return a raw file's upright RGB array, at half its size, which needs no demosaicing."""
+    if not has_raw_extra():
+        raise ImageError(f'{name} is a raw file. To read it: pip install ".[raw]" in a clone.')
+    import rawpy
+
+    try:
+        with rawpy.imread(file) as raw:
+            return raw.postprocess(half_size=True, use_camera_wb=True)
+    except rawpy.LibRawError as error:
+        raise ImageError(f"{name} cannot be decoded as a raw file: {error}.") from None

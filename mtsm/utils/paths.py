@@ -5,7 +5,7 @@ import re
 import urllib.parse
 from pathlib import Path
 
-from mtsm.utils.files import PathLike
+from mtsm.utils.files import PathLike, is_file
 
 # What a cell of text cannot hold: a name's invalid bytes, controls, and spaces at its ends.
 _UNWRITABLE = re.compile("[\udc80-\udcff\x00-\x1f]|^\\s|\\s$")
@@ -42,3 +42,9 @@ def escaped_name(name: str) -> str:
 def unescaped_name(name: str) -> str:
     """Undo `escaped_name`, or an address's escapes."""
     return urllib.parse.unquote(name, errors="surrogateescape")
+
+
+def file_named(written: str, folder: Path) -> Path:
+    """Return the file that a table or a page in the folder means, with or without escapes."""
+    path, unescaped = (path_from(folder, name) for name in (written, unescaped_name(written)))
+    return unescaped if "%" in written and not is_file(path) and is_file(unescaped) else path

@@ -1,0 +1,1 @@
+"""The description and the keywords in a photo, or in its XMP sidecar."""
