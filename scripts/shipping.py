@@ -1,6 +1,7 @@
 """What the scripts that make the package's captioners share."""
 
 import argparse
+import dataclasses
 import io
 import logging
 import zipfile
@@ -19,17 +20,25 @@ _WEIGHTS = "model.weights.h5"
 
 
 class Stage(NamedTuple):
-    """A run, and what it takes of Flickr8k and COCO. It starts from the one before."""
+    """A run, and what it takes of Flickr8k and COCO. It starts from the one before.
+
+    Attributes:
+        relabel: Makes its captions, given the run before, its settings and a folder of its own.
+    """
 
     settings: mtsm.Settings
     choose: Callable[[mtsm.Dataset, mtsm.Dataset], mtsm.Dataset]
+    relabel: Callable[[mtsm.Dataset, mtsm.RunFolder, mtsm.Settings, Path], mtsm.Dataset] | None = (
+        None
+    )
 
 
 def publish(runs: Sequence[mtsm.RunFolder], out: mtsm.RunFolder, settings: mtsm.Settings) -> None:
     """Copy the last model and the history, without the paths of the machine that trained it."""
     # Every machine has float32, and `--precision auto` picks a faster one where there is one.
     portable = dict.fromkeys(["features.precision", "train.precision"], "float32")
-    settings, model = settings.override(portable), runs[-1].read_model().copy("float32")
+    styles = {"decode.learnt_styles": runs[-1].read_settings().decode.learnt_styles}
+    settings, model = settings.override(portable | styles), runs[-1].read_model().copy("float32")
     model.decoding = settings.decode
     out.write_model(model)
     out.write_history([record for run in runs for record in run.read_history()])
@@ -52,7 +61,7 @@ def halve_weights(archive: Path) -> None:
         full.visititems(copy)
     with atomic_path(archive) as scratch, zipfile.ZipFile(scratch, "w") as target:
         for name, data in (members | {_WEIGHTS: halved.getvalue()}).items():
-            target.writestr(name, data, zipfile.ZIP_DEFLATED)
+            target.writestr(name, data)  # Deflated, each of Keras's seeks would inflate it again.
 
 
 def train_and_ship(
@@ -66,17 +75,23 @@ def train_and_ship(
     shipping = f"Give mtsm/{name} to replace the package's own."
     parser.add_argument("--out", type=Path, default=Path("runs", f"{name}-to-ship"), help=shipping)
     parser.add_argument("--set", action="append", default=[], metavar="GROUP.KEY=VALUE")
+    parser.add_argument("--start", metavar="RUN", help="Run the last stage alone, from this run.")
+    parser.add_argument("--stride", type=int, default=1, help="Train on every Nth image.")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("mtsm").setLevel(logging.INFO)
     try:
         changes, runs = parse_changes(options.set), list[mtsm.RunFolder]()
         sources = mtsm.load_dataset(options.flickr8k), mtsm.load_dataset(options.coco)
-        for number, (settings, choose) in enumerate(stages, 1):
+        runs += [mtsm.RunFolder.find(options.start)] if options.start else []
+        for number, stage in list(enumerate(stages, 1))[-1 if options.start else 0 :]:
             folder = f"{options.run}-{number}" if runs else options.run
             start = runs[-1].path if runs else None
-            dataset = choose(*sources)
-            mtsm.train(dataset, folder, settings.override(changes), resume=True, from_run=start)
+            dataset, settings = stage.choose(*sources), stage.settings.override(changes)
+            dataset = dataclasses.replace(dataset, examples=dataset.examples[:: options.stride])
+            if stage.relabel:
+                dataset = stage.relabel(dataset, runs[-1], settings, Path(f"{folder}-data"))
+            mtsm.train(dataset, folder, settings, resume=True, from_run=start)
             runs.append(mtsm.RunFolder(folder))
         publish(runs, out := mtsm.RunFolder(options.out), stages[0].settings.override(changes))
         if in_16_bits:

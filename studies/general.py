@@ -21,6 +21,8 @@ from mtsm.utils.iteration import chunked
 
 OBJECTS = 300
 QUESTION: dict[str, Any] = {"prompt": "What does the sign say?", "max_length": 16}
+if "whole_sentences" in mtsm.Settings().decode.model_dump():  # The baseline may be a release.
+    QUESTION["whole_sentences"] = False
 
 Record = dict[str, dict[str, str]]  # For each set of images, each file's caption.
 

@@ -100,6 +100,7 @@ def lm_settings(tmp_path_factory):
     changes = dict.fromkeys(["features.backbone", "text.language_model"], folder)
     changes |= dict.fromkeys(["model.width", "model.feature_width"], tiny_smolvlm.WIDTH)
     changes |= {"features.image_size": tiny_smolvlm.IMAGE_SIZE, "features.grid": tiny_smolvlm.GRID}
+    changes |= {"decode.whole_sentences": False}  # A random model never ends one.
     return mtsm.get_preset("mtsm-lm").override(
         changes | {"decode.max_length": 12, "features.token_merging": "0:12"}
     )

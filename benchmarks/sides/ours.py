@@ -67,6 +67,8 @@ class Side:
     def lm_greedy(self, groups: Sequence[list[Path]], clock: Clock, beams: int = 1) -> None:
         lengths: dict[str, Any] = {"min_length": workload.LENGTH, "max_length": workload.LENGTH}
         captioner = self._language_model
+        if "whole_sentences" in captioner.runtime.decoding.model_dump():  # A release may lack it.
+            lengths["whole_sentences"] = False
         clock.each(lambda paths: captioner.caption(paths, beam_size=beams, **lengths), groups)
 
     def lm_beams(self, groups: Sequence[list[Path]], clock: Clock) -> None:

@@ -1,6 +1,7 @@
 """`mtsm caption`."""
 
-from collections.abc import Callable
+import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,15 +9,9 @@ import click
 import mtsm
 from mtsm.cli import options
 from mtsm.cli.command import Command
+from mtsm.runtimes.tf_serving.protocol import API_KEY
 from mtsm.settings.seams import WRITERS
 from mtsm.utils.files import PathLike
-
-
-def _writers(function: Callable[..., None]) -> Callable[..., None]:
-    for name, entry in reversed(WRITERS.built_in.items()):
-        kind: Any = {"type": options.FILE} if entry.takes_file else {"is_flag": True}
-        function = click.option(f"--{name}", help=entry.help, **kind)(function)
-    return function
 
 
 @click.command("caption", cls=Command)
@@ -35,6 +30,12 @@ def _writers(function: Callable[..., None]) -> Callable[..., None]:
 @click.option("--timeout", type=float, help="With --server: seconds a request.  [default: 120]")
 @click.option("--retries", type=int, help="With --server: more tries a request.  [default: 3]")
 @options.precision
+@options.style
+@click.option("--keywords", is_flag=True, help="Also give up to ten keywords for each image.")
+@click.option(
+    "--prepend", metavar="TEXT", help="Put this before each caption, unseen by the model."
+)
+@options.avoid
 @click.option("--prefix", metavar="TEXT", help="The first words of each caption.")
 @options.prompt
 @options.beam_size
@@ -51,7 +52,7 @@ def _writers(function: Callable[..., None]) -> Callable[..., None]:
 @options.rerank
 @options.changes
 @options.as_json
-@_writers
+@options.writers(WRITERS.built_in)
 @click.option(
     "--check",
     is_flag=True,
@@ -69,6 +70,8 @@ def command(
     runs: tuple[PathLike, ...],
     server: str | None,
     precision: str | None,
+    keywords: bool,
+    prepend: str | None,
     prefix: str | None,
     rerank: bool,
     changes: dict[str, str],
@@ -90,13 +93,19 @@ def command(
     captioner = _captioner(runs, server, precision, client)
     is_several = captioner.runtime.decoding.changed(**decoding).num_captions > 1
     with_candidates = is_several or flags["num_captions"] is not None
-    shared = JobOptions(overwrite, skip_existing, check, with_candidates)
+    shared = JobOptions(overwrite, skip_existing, check, with_candidates, _name(runs, server))
     printer = (JsonLines if as_json else Lines)(click.echo, shared)
     job = Job(paths, open_writers(outputs, shared), printer, shared)
     match = (lambda *pairs: mtsm.match(*pairs)) if rerank else None  # It imports TensorFlow.
-    job.run(captioner, progress, decoding, prefix=prefix, rerank=match)
+    wording = {"keywords": keywords, "prepend": prepend, "prefix": prefix}
+    job.run(captioner, progress, decoding, rerank=match, **wording)
     if job.failed:
         raise SystemExit(1)
+
+
+def _name(runs: tuple[PathLike, ...], server: str | None) -> str:
+    """Photos get shared, so this holds no path and no address."""
+    return "server" if server else "+".join(Path(x).resolve().name for x in runs) or "general"
 
 
 def _captioner(
@@ -112,6 +121,6 @@ def _captioner(
         return load_on_demand(runs or [DEFAULT_MODEL], precision)
     if runs:
         raise click.UsageError("Give either --model RUN or --server URL, not both.")
-    captioner = mtsm.Client(server, **client)
+    captioner = mtsm.Client(server, api_key=os.environ.get(API_KEY), **client)
     captioner.runtime.require(precision=precision)
     return captioner

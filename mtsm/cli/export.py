@@ -1,6 +1,7 @@
 """`mtsm export`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -35,6 +36,8 @@ from mtsm.utils.files import PathLike
 )
 @click.option("--float16", is_flag=True, help="Compute in float16, which is for a GPU.")
 @options.beam_size
+@options.style
+@options.avoid
 @options.prompt
 @options.changes
 def command(
@@ -43,14 +46,13 @@ def command(
     format: str,
     precision: str,
     float16: bool,
-    beam_size: int | None,
-    prompt: str | None,
     changes: dict[str, str],
+    **flags: Any,
 ) -> None:
     """Write a run as a SavedModel for TF Serving, or as a LiteRT folder."""
     from mtsm.runs.loading import load_runs
 
-    decoding = options.decode_changes(changes, beam_size=beam_size, prompt=prompt)
+    decoding = options.decode_changes(changes, **flags)
     captioner = load_runs([run], None)
     if captioner.extractor.settings.imported and format == SAVED_MODEL:
         click.echo("The run has imported features, so it gets `from_features` alone.", err=True)

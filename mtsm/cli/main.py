@@ -7,6 +7,7 @@ import click
 
 from mtsm import __version__
 from mtsm.cli import (
+    apply,
     caption,
     evaluate,
     export,
@@ -16,6 +17,7 @@ from mtsm.cli import (
     presets,
     report,
     score,
+    serve,
     train,
 )
 from mtsm.cli.command import HELP_OPTIONS
@@ -33,10 +35,12 @@ _MODULES = (
     extract,
     import_features,
     caption,
+    apply,
     evaluate,
     score,
     report,
     export,
+    serve,
     inspect,
     presets,
 )

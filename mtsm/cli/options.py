@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import click
 import mtsm
 from mtsm.datasets.read_options import flag
 from mtsm.errors import RunError, SettingsError
-from mtsm.settings.seams import runtimes_by_precision
+from mtsm.settings.seams import WriterEntry, runtimes_by_precision
 from mtsm.utils.files import PathLike, local_path
 
 
@@ -108,6 +108,18 @@ def reading(function: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def writers(entries: Mapping[str, WriterEntry]) -> Callable[..., Any]:
+    """Add an option for each writer."""
+
+    def add(function: Callable[..., None]) -> Callable[..., None]:
+        for name, entry in reversed(list(entries.items())):
+            kind: Any = {"type": FILE} if entry.takes_file else {"is_flag": True}
+            function = click.option(f"--{name}", help=entry.help, **kind)(function)
+        return function
+
+    return add
+
+
 def split(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Add `--split`, with a help text that names its default."""
 
@@ -174,4 +186,12 @@ precision = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 progress = click.option(
     "--progress/--no-progress", default=True, help="Show progress bars on standard error."
+)
+style = click.option(
+    "--style",
+    type=click.Choice(["sentence", "detailed"]),
+    help="One sentence, or two to five.  [default: sentence]",
+)
+avoid = click.option(
+    "--avoid", metavar="WORD,WORD", help="Keep these words and their plurals out of the captions."
 )

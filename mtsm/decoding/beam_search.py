@@ -12,6 +12,7 @@ from mtsm.text.tokenizer import SpecialIds
 
 class _Beams(NamedTuple):
     token_ids: Array  # (images, beams, position + 1), from the start token
+    token_scores: Array
     scores: Array  # (images, beams)
     lengths: Array  # Tokens scored so far
     finished: Array
@@ -34,9 +35,8 @@ def beam_search(
     xp, shape = namespace_of(num_images), (num_images, beam_size)
     # All beams but one start dead, or they would all choose the same first word.
     dead = xp.broadcast_to(xp.range(beam_size) > 0, shape)
-    start = _Beams(
-        xp.fill((*shape, 1), special.start), xp.where(dead, -np.inf, 0.0), xp.zeros(shape), dead
-    )
+    tokens = xp.fill((*shape, 1), special.start), xp.zeros((*shape, 1))
+    start = _Beams(*tokens, xp.where(dead, -np.inf, 0.0), xp.zeros(shape), dead)
 
     def advance(position: Array, beams: _Beams, state: Any) -> tuple[_Beams, Any]:
         prefixes = xp.reshape(beams.token_ids, (num_images * beam_size, position + 1))
@@ -79,8 +79,10 @@ def _extend(
     parents = winners // per_beam
     tokens, scores = pick(flat(tokens), winners), pick(flat(scores), winners)
     token_ids = xp.concat([pick(beams.token_ids, parents), tokens[..., None]], axis=-1)
+    last_scores = pick(flat(token_scores), winners)[..., None]
+    token_scores = xp.concat([pick(beams.token_scores, parents), last_scores], axis=-1)
     finished = pick(beams.finished, parents) | (tokens == special.end) | (scores == -np.inf)
-    return _Beams(token_ids, scores, pick(lengths, parents), finished), parents
+    return _Beams(token_ids, token_scores, scores, pick(lengths, parents), finished), parents
 
 
 def _stop_early(beams: _Beams, limits: Limits, length_penalty: Array) -> _Beams:

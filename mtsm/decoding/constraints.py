@@ -5,14 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from mtsm.decoding.arrays import Array, namespace_of
+from mtsm.text.avoiding import Avoided
 from mtsm.text.prefixes import Prefixes
 from mtsm.text.tokenizer import SpecialIds
+
+# The tokens that a loop repeats: a phrase that follows itself, any phrase, and any text.
+_NEAR_LOOP, _FAR_LOOP, _ANY_LOOP = 4, 6, 20
+_AVOIDED_TOKENS = 32  # The most that spell one word.
 
 
 class Limits(NamedTuple):
     """The constraints on a caption. Lengths count words; an n-gram size of 0 allows repeats.
 
     Beam search stops once an image's best `num_wanted` captions are certain. With 0 it does not.
+    With the tokenizer's `word_starts`, there are no loops.
     """
 
     min_length: Array
@@ -20,6 +26,8 @@ class Limits(NamedTuple):
     no_repeat_ngram: Array
     num_wanted: Array = 0
     prefixes: Prefixes | None = None
+    word_starts: Array | None = None
+    avoided: Avoided | None = None
 
 
 def constrain(scores: Array, words: Array, limits: Limits, special: SpecialIds) -> Array:
@@ -31,13 +39,22 @@ def constrain(scores: Array, words: Array, limits: Limits, special: SpecialIds) 
     size, num_words, n = xp.shape(scores)[-1], xp.shape(words)[1], limits.no_repeat_ngram
     allowed = allowed_tokens(size, num_words, limits, special)
 
-    def without_repeats() -> Array:
-        remaining = allowed & ~_would_repeat(words, n, size)
+    def without(banned: Array) -> Array:
+        remaining = allowed & ~banned
         # A caption with no allowed word left ends, however short it is.
         is_stuck = ~xp.reduce_any(remaining, axis=1, keepdims=True)
         return remaining | (is_stuck & (xp.range(size) == special.end))
 
-    final = xp.cond((n > 0) & (num_words >= n), without_repeats, lambda: allowed[None])
+    if limits.word_starts is not None:
+        allowed = allowed & ~_would_loop(words, limits.word_starts)
+    if limits.avoided is not None:
+        allowed = allowed & ~_would_spell(words, limits.avoided, special.pad)
+    is_free = limits.word_starts is None and limits.avoided is None
+    final = xp.cond(
+        (n > 0) & (num_words >= n),
+        lambda: without(_would_repeat(words, n, size)),
+        lambda: allowed[None] if is_free else without(xp.zeros([1], xp.bool)),
+    )
     if limits.prefixes is not None:
         final = _within_prefixes(final, words, limits.prefixes, special.end)
     return xp.where(final, scores, -np.inf)
@@ -70,15 +87,47 @@ def _within_prefixes(allowed: Array, words: Array, prefixes: Prefixes, end_id: i
     return xp.where(count < lengths, ids == token_ids[:, xp.minimum(count, width - 1), None], free)
 
 
+def _would_loop(words: Array, word_starts: Array) -> Array:
+    """Return (rows, vocabulary), true for a token that would go on with a repeated phrase.
+
+    Short repeats are stopped only at the start of a word, so that numbers and names stay whole.
+    """
+    xp = namespace_of(words)
+    length, back = xp.shape(words)[1], xp.range(_ANY_LOOP - 1) + 1
+    padded = xp.pad(words, [[0, 0], [_ANY_LOOP, 0]], constant_values=-1)
+    # (rows, length + 1, back): the tokens before each one, and before the next.
+    before = xp.gather(padded, xp.range(length + 1)[:, None] + _ANY_LOOP - back, axis=1)
+    distances = length - xp.range(length)
+    of_phrase = xp.minimum(xp.maximum(distances, _NEAR_LOOP), _FAR_LOOP)
+    needed = xp.where(xp.gather(word_starts, words), of_phrase, _ANY_LOOP)
+    is_loop = xp.reduce_all((before[:, :-1] == before[:, -1:]) | (back >= needed[..., None]), -1)
+    return _any_at(words, is_loop, xp.shape(word_starts)[0])
+
+
+def _would_spell(words: Array, avoided: Avoided, pad_id: int) -> Array:
+    """Return (rows, vocabulary), true for a token that would complete an avoided word."""
+    xp = namespace_of(words)
+    padded = xp.pad(words, [[0, 0], [_AVOIDED_TOKENS, 0]], constant_values=pad_id)
+    table, size = xp.reshape(avoided.next_states, [-1]), xp.shape(avoided.next_states)[1]
+    states = xp.zeros(xp.shape(words)[:1], xp.int32)
+    for back in range(_AVOIDED_TOKENS, 0, -1):
+        states = xp.gather(table, states * size + padded[:, -back])
+    return xp.gather(avoided.is_banned, states)
+
+
 def _would_repeat(words: Array, n: Array, vocabulary_size: Array) -> Array:
     """Return (rows, vocabulary), true for a token that would complete one of the row's n-grams."""
     xp = namespace_of(words)
-    rows, length = xp.unstack(xp.shape(words))
-    count = length - n + 1
+    count = xp.shape(words)[1] - n + 1
     prefixes = xp.gather(words, xp.range(count)[:, None] + xp.range(n - 1), axis=1)
     is_same_prefix = xp.reduce_all(prefixes == words[:, None, count:], axis=-1)  # (rows, count)
-    flat_ids = xp.range(rows)[:, None] * vocabulary_size + words[:, n - 1 :]
-    hits = xp.scatter_nd(
-        flat_ids[..., None], xp.cast(is_same_prefix, xp.float32), [rows * vocabulary_size]
-    )
+    return _any_at(words[:, n - 1 :], is_same_prefix, vocabulary_size)
+
+
+def _any_at(token_ids: Array, is_hit: Array, vocabulary_size: Array) -> Array:
+    """Return (rows, vocabulary), true for a token that is a hit anywhere in its row."""
+    xp = namespace_of(token_ids)
+    rows = xp.shape(token_ids)[0]
+    flat_ids = xp.range(rows)[:, None] * vocabulary_size + token_ids
+    hits = xp.scatter_nd(flat_ids[..., None], xp.cast(is_hit, xp.float32), [rows * vocabulary_size])
     return xp.reshape(hits, (rows, vocabulary_size)) > 0

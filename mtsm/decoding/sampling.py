@@ -30,6 +30,7 @@ class Sampler(NamedTuple):
 
 class _Captions(NamedTuple):
     token_ids: Array  # (images, captions, position + 1), from the start token
+    token_scores: Array
     scores: Array  # (images, captions)
     finished: Array
 
@@ -53,9 +54,8 @@ def sample(
     xp, shape = namespace_of(num_images), (num_images, num_captions)
     if uniform_noise is None:
         uniform_noise = xp.random.stateless_uniform((*shape, limits.max_length + 1), sampler.seed)
-    start = _Captions(
-        xp.fill((*shape, 1), special.start), xp.zeros(shape), xp.zeros(shape, xp.bool)
-    )
+    first = xp.fill((*shape, 1), special.start), xp.zeros((*shape, 1))
+    start = _Captions(*first, xp.zeros(shape), xp.zeros(shape, xp.bool))
 
     def advance(position: Array, captions: _Captions, state: Any) -> tuple[_Captions, Any]:
         prefixes = xp.reshape(captions.token_ids, (num_images * num_captions, position + 1))
@@ -67,9 +67,11 @@ def sample(
             tokens = xp.where(is_greedy, xp.argmax(allowed, -1, xp.int32), tokens)
         token_scores = xp.reshape(xp.gather(allowed, tokens, batch_dims=1), shape)
         tokens = xp.where(captions.finished, special.pad, xp.reshape(tokens, shape))
+        token_scores = xp.where(captions.finished, 0.0, token_scores)
         return _Captions(
             xp.concat([captions.token_ids, tokens[..., None]], axis=-1),
-            captions.scores + xp.where(captions.finished, 0.0, token_scores),
+            xp.concat([captions.token_scores, token_scores[..., None]], axis=-1),
+            captions.scores + token_scores,
             captions.finished | (tokens == special.end),
         ), state
 
@@ -78,10 +80,10 @@ def sample(
 
 def sample_best_first(*arguments: Any) -> Candidates:
     """Return what `sample` does, with each image's captions in the order of their scores."""
-    token_ids, scores = sample(*arguments)
-    xp = namespace_of(scores)
-    scores, order = xp.math.top_k(scores, xp.shape(scores)[-1])
-    return Candidates(xp.gather(token_ids, order, batch_dims=1), scores)
+    found = sample(*arguments)
+    xp = namespace_of(found.scores)
+    order = xp.math.top_k(found.scores, xp.shape(found.scores)[-1])[1]
+    return Candidates.of(*(xp.gather(x, order, batch_dims=1) for x in (*found, found.token_scores)))
 
 
 def _sample_tokens(scores: Array, sampler: Sampler, uniform_noise: Array) -> Array:

@@ -11,6 +11,7 @@ from mtsm.decoding.constraints import Limits
 from mtsm.decoding.sampling import Sampler, sample_best_first
 from mtsm.decoding.stepping import Candidates
 from mtsm.settings.groups import DecodeSettings
+from mtsm.text.avoiding import encode_avoided
 from mtsm.text.prefixes import encode_prefixes
 from mtsm.text.tokenizer import Tokenizer
 
@@ -29,9 +30,13 @@ def plan_search(
 ) -> Search:
     """Return the search that the settings ask for, after each image's prefix if there are any."""
     forced = encode_prefixes(prefixes, tokenizer, decoding.max_length) if prefixes else None
+    word_starts = tokenizer.word_starts if decoding.no_loops else None
+    avoided = encode_avoided(decoding.avoid, tokenizer) if decoding.avoid else None
     ngram = decoding.no_repeat_ngram or 0
     wanted = decoding.num_captions if decoding.early_stopping else 0
-    limits = Limits(decoding.min_length, decoding.max_length, ngram, wanted, forced)
+    limits = Limits(
+        decoding.min_length, decoding.max_length, ngram, wanted, forced, word_starts, avoided
+    )
     if not decoding.is_sampling:
         beams = max(decoding.beam_size, decoding.num_captions)
         return Search(beam_search, beams, limits, decoding.length_penalty)

@@ -13,17 +13,29 @@ from mtsm.decoding.arrays import Array, namespace_of
 StepFunction = Callable[[Array, Array, Any], tuple[Array, Any]]
 
 
-class Candidates(NamedTuple):
+class _Pair(NamedTuple):
+    token_ids: Array
+    scores: Array
+
+
+class Candidates(_Pair):
     """Each image's captions.
 
     Attributes:
         token_ids: (images, candidates, max_length + 1): words, the end token, then padding.
         scores: (images, candidates): log-probabilities, end token included. If fewer captions
             exist than there are beams, the extra candidates are all padding and score -inf.
+        token_scores: The log-probability of each of `token_ids`. It is no item of the pair.
     """
 
-    token_ids: Array
-    scores: Array
+    token_scores: Array = None
+
+    @classmethod
+    def of(cls, token_ids: Array, scores: Array, token_scores: Array) -> "Candidates":
+        """Return the pair, with the tokens' own scores."""
+        found = cls(token_ids, scores)
+        found.token_scores = token_scores
+        return found
 
 
 def run_steps(
@@ -35,7 +47,8 @@ def run_steps(
 ) -> Candidates:
     """Call `advance(position, captions, state)` until every caption has ended.
 
-    The captions are a named tuple with `token_ids` from the start token, `scores` and `finished`.
+    The captions are a named tuple with `token_ids` from the start token, their `token_scores`,
+    `scores` and `finished`.
     """
     xp = namespace_of(start.scores)
 
@@ -59,7 +72,8 @@ def run_steps(
     steps, end, _ = values
     paddings = [[0, 0], [0, 0], [0, max_length + 1 - steps]]
     token_ids = xp.pad(end.token_ids[..., 1:], paddings, constant_values=pad_id)
-    return Candidates(xp.where(end.scores[..., None] > -np.inf, token_ids, pad_id), end.scores)
+    token_ids = xp.where(end.scores[..., None] > -np.inf, token_ids, pad_id)
+    return Candidates.of(token_ids, end.scores, xp.pad(end.token_scores[..., 1:], paddings))
 
 
 def state_shape(x: Array) -> list[int | None]:

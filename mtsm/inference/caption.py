@@ -10,8 +10,10 @@ from PIL import Image
 from mtsm.errors import ImageError
 from mtsm.images import drawing
 from mtsm.images.loading import ImageSource, load_image
-from mtsm.runtimes.runtime import Attention
+from mtsm.runtimes.runtime import Attention, Word
 from mtsm.vision.regions import Regions
+
+DOUBTFUL_BELOW = 0.2  # A word's probability.
 
 
 class Candidate(NamedTuple):
@@ -33,6 +35,8 @@ class Caption:
         image: The image's file, or a small copy of one that had none.
         truncated: Whether the caption reached `decode.max_length`, and so was cut off.
         match, review: With `check=True`: `mtsm.match`, and whether a person should look.
+        words: Each with its probability. A server gives none.
+        keywords: With `keywords=True`: up to ten, the caption's own nouns first.
     """
 
     text: str
@@ -44,6 +48,8 @@ class Caption:
     truncated: bool = dataclasses.field(default=False, repr=False)
     match: float | None = dataclasses.field(default=None, repr=False)
     review: bool | None = dataclasses.field(default=None, repr=False)
+    words: tuple[Word, ...] = dataclasses.field(default=(), repr=False, compare=False)
+    keywords: list[str] | None = dataclasses.field(default=None, repr=False, hash=False)
 
     def __str__(self) -> str:
         return self.text

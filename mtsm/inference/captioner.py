@@ -68,6 +68,8 @@ class ImageCaptioner(Generic[Model]):
         prefix: str | Sequence[str] | None = None,
         rerank: Rerank | None = None,
         check: bool = False,
+        keywords: bool = False,
+        prepend: str | None = None,
         **decoding: Any,
     ) -> list[Caption]:
         """Caption paths, encoded images, PIL images or arrays. A bad one raises `ImageError`.
@@ -77,9 +79,17 @@ class ImageCaptioner(Generic[Model]):
             prefix: The captions' first words: one text, or one an image.
             rerank: Orders each image's beams or samples: `mtsm.match`, or a function like it.
             check: Each caption also gets its `match` and `review`.
-            decoding: The `decode` settings, such as `beam_size` or a language model's `prompt`.
+            keywords: Each caption also gets its `keywords`.
+            prepend: Text that goes before each finished caption, unseen by the model.
+            decoding: The `decode` settings, such as `style`, `avoid`, `beam_size` or `prompt`.
         """
-        options = {"attention": attention, "prefix": prefix, "rerank": rerank, "check": check}
+        options: dict[str, Any] = {
+            "attention": attention,
+            "prefix": prefix,
+            "rerank": rerank,
+            "check": check,
+        }
+        options |= {"keywords": keywords, "prepend": prepend}
         captions = []
         for result in self.caption_each(images, **options, **decoding):
             if isinstance(result, ImageError):
@@ -104,6 +114,7 @@ class Client(ImageCaptioner[Any]):
         batch_size: Images in one request.
         timeout: Seconds to wait for a connection, and then for the answer.
         retries: With exponential backoff, when the server is unreachable, busy or times out.
+        api_key: For `mtsm serve` on another host.
 
     Example:
 
@@ -113,9 +124,17 @@ class Client(ImageCaptioner[Any]):
     """
 
     def __init__(
-        self, url: str, *, batch_size: int = 8, timeout: float = 120, retries: int = 3
+        self,
+        url: str,
+        *,
+        batch_size: int = 8,
+        timeout: float = 120,
+        retries: int = 3,
+        api_key: str | None = None,
     ) -> None:
-        self.runtime = resolve(RUNTIMES["tf-serving"].runtime)(url, batch_size, timeout, retries)
+        self.runtime = resolve(RUNTIMES["tf-serving"].runtime)(
+            url, batch_size, timeout, retries, api_key
+        )
 
 
 def _runtime_for(model: "CaptionModel", extractor: "RegionExtractor") -> Runtime:

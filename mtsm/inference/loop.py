@@ -1,5 +1,6 @@
-"""The one loop over images: read, generate, rerank, check."""
+"""The one loop over images: read, generate, finish, rerank, check."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -7,14 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtsm.errors import ImageError
+from mtsm.errors import ImageError, SettingsError
 from mtsm.images.drawing import preview
 from mtsm.images.loading import ImageSource, as_sources, file_of, size_in_memory
 from mtsm.inference.caption import Candidate, Caption, Result
 from mtsm.inference.checking import checked
+from mtsm.inference.finishing import (
+    at_whole_sentences,
+    prepended,
+    within,
+)
+from mtsm.inference.keywords import keyword_settings, keywords_in
 from mtsm.inference.reranking import Rerank, candidate_count, reranked
 from mtsm.runtimes.runtime import Attention, Generated, Request, Runtime
 from mtsm.text.prefixes import one_for_each
+from mtsm.text.sentences import NO_SENTENCE
 from mtsm.utils.files import PathLike
 from mtsm.utils.iteration import chunked, prefetched
 from mtsm.vision.regions import Regions
@@ -39,6 +47,8 @@ class _Options(NamedTuple):
     rerank: Rerank | None
     check: bool
     num_captions: int  # To keep. Reranking asks the search for all that it has.
+    keywords: Request | None
+    prepend: str
 
 
 def caption_each(
@@ -49,10 +59,14 @@ def caption_each(
     prefix: str | Sequence[str] | None = None,
     rerank: Rerank | None = None,
     check: bool = False,
+    keywords: bool = False,
+    prepend: str | None = None,
     **changes: Any,
 ) -> Iterator[Result]:
     """Refuse a wrong option now, and then yield each image's caption or error, batch by batch."""
-    runtime.require(rerank=rerank)
+    runtime.require(rerank=rerank, keywords=keywords or None)
+    if not isinstance(prepend, str | None):
+        raise SettingsError(f"`prepend` is a text, not {prepend!r}.")
     decoding, sources = runtime.decoding.changed(**changes), as_sources(images)
     texts = [] if prefix is None else [prefix] if isinstance(prefix, str) else list(prefix)
     prefixes: Iterable[Any] = itertools.repeat(prefix)
@@ -61,8 +75,10 @@ def caption_each(
             sources = list(itertools.islice(sources, len(texts) + 1))
         prefixes = one_for_each(texts, len(sources))
     changes |= {"num_captions": candidate_count(decoding)} if rerank else {}
+    for_keywords = runtime.request(**keyword_settings(decoding)) if keywords else None
     options = runtime.request(texts, **changes), attention, rerank, check, decoding.num_captions
-    return _results(runtime, _Options(*options), sources, prefixes)
+    finishing = for_keywords, (prepend or "").strip()
+    return _results(runtime, _Options(*options, *finishing), sources, prefixes)
 
 
 def _results(
@@ -91,20 +107,42 @@ def _read(runtime: Runtime, source: ImageSource | Extracted, prefix: Any) -> _Im
 def _caption_batch(runtime: Runtime, options: _Options, images: list[_Image]) -> list[Result]:
     request = options.request._replace(prefixes=[x.prefix for x in images if x.prefix is not None])
     answers = runtime.generate([image.loaded for image in images], request)
-    # A server can refuse an image that was read here.
+    if request.decoding.whole_sentences:
+        answers = list(map(_finished, images, answers))
+    # A server can refuse an image that was read here, and so can finishing.
     found = [answer for answer in answers if isinstance(answer, Generated)]
     images = [x for x, answer in zip(images, answers, strict=True) if isinstance(answer, Generated)]
+    request = request._replace(prefixes=[x.prefix for x in images if x.prefix is not None])
     unranked = [one.hypotheses[0].text for one in found if options.rerank]
     if options.rerank and found:
         found = reranked(options.rerank, [image.file or image.loaded for image in images], found)
     attention: Sequence[Attention | None] = [None] * len(found)
-    if options.attention:
+    if options.attention and found:
         attention = runtime.attention(found, request)
     captions = list(map(_caption, itertools.repeat(options.num_captions), images, found, attention))
     if options.check and found:
         captions = checked(captions, [image.loaded for image in images], unranked)
-    results = iter(captions)
+    if options.keywords and found:  # From the regions, so that the extractor runs once.
+        lists: Any = runtime.generate([one.regions for one in found], options.keywords)
+        is_plain = request.decoding.prompt is None and not request.prefixes
+        captions = [
+            dataclasses.replace(x, keywords=keywords_in(own.hypotheses[0], x.words * is_plain))
+            for x, own in zip(captions, lists, strict=True)
+        ]
+    results = (prepended(one, options.prepend) if options.prepend else one for one in captions)
     return [answer if isinstance(answer, ImageError) else next(results) for answer in answers]
+
+
+def _finished(image: _Image, answer: Generated | ImageError) -> Generated | ImageError:
+    if isinstance(answer, ImageError):
+        return answer
+    # An evaluation must score every image of its store.
+    fallback = answer if isinstance(image.loaded, Regions) else None
+    return (
+        at_whole_sentences(answer)
+        or fallback
+        or ImageError(f"{image.file or 'Image'}: {NO_SENTENCE}")
+    )
 
 
 def _caption(count: int, image: _Image, found: Generated, attention: Attention | None) -> Caption:
@@ -113,4 +151,13 @@ def _caption(count: int, image: _Image, found: Generated, attention: Attention |
     picture: Path | bytes | None = Path(image.file).absolute() if image.file else None
     if picture is None and isinstance(image.loaded, np.ndarray):
         picture = preview(image.loaded)  # The pixels themselves could fill the memory.
-    return Caption(*candidates[0], found.regions, candidates, attention, picture, best.truncated)
+    return Caption(
+        best.text,
+        best.score,
+        regions=found.regions,
+        candidates=candidates,
+        attention=attention and within(attention, best.text),
+        image=picture,
+        truncated=best.truncated,
+        words=best.words,
+    )

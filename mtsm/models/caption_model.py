@@ -15,17 +15,23 @@ from mtsm.decoding.stepping import Candidates, StepFunction
 from mtsm.layers.base import Tensor
 from mtsm.models.inputs import Inputs
 from mtsm.settings.groups import DecodeSettings
+from mtsm.text.avoiding import Avoided
 from mtsm.text.prefixes import Prefixes, one_for_each
 from mtsm.text.tokenizer import Tokenizer
 
 _INTEGER, _FLOAT = tf.TensorSpec((), tf.int32), tf.TensorSpec(())
 _SAMPLER = Sampler(tf.TensorSpec((2,), tf.int32), _FLOAT, _INTEGER, _FLOAT)
-_PREFIXES = Prefixes(
-    tf.TensorSpec((None, None), tf.int32),
-    tf.TensorSpec((None,), tf.int32),
-    tf.TensorSpec((None, None), tf.bool),
-    tf.TensorSpec((None,), tf.bool),
-)
+# The limits that a search may lack. Each choice of them has its own graph, and pays for no other.
+_OPTIONAL_LIMITS = {
+    "prefixes": Prefixes(
+        tf.TensorSpec((None, None), tf.int32),
+        tf.TensorSpec((None,), tf.int32),
+        tf.TensorSpec((None, None), tf.bool),
+        tf.TensorSpec((None,), tf.bool),
+    ),
+    "word_starts": tf.TensorSpec((None,), tf.bool),
+    "avoided": Avoided(tf.TensorSpec((None, None), tf.int32), tf.TensorSpec((None, None), tf.bool)),
+}
 
 
 class CaptionModel:
@@ -83,10 +89,10 @@ class CaptionModel:
             "region_mask": ops.cast(inputs["region_mask"], "bool"),
         }
         texts = None if prefix is None else one_for_each(prefix, len(regions["features"]))
-        search, rows, (*limits, prefixes), option = plan_search(decoding, texts, self.vocabulary)
-        # A prefix has graphs of its own, so that the usual ones and the export pay nothing for it.
-        more = [] if prefixes is None else [prefixes]
-        return self._graph(search, bool(more))(regions, rows, tuple(limits), option, *more)
+        search, rows, limits, option = plan_search(decoding, texts, self.vocabulary)
+        more = {name: x for name in _OPTIONAL_LIMITS if (x := getattr(limits, name)) is not None}
+        graph = self._graph(search, *more)
+        return Candidates.of(*graph(regions, rows, tuple(limits[:4]), option, more))
 
     def decoding_with(self, **changes: Any) -> DecodeSettings:
         """Return `decoding` with the changes that are not None."""
@@ -146,12 +152,14 @@ class CaptionModel:
     def _graph(self) -> Callable[..., Any]:
         return functools.cache(self._trace)
 
-    def _trace(self, search: Callable[..., Candidates], has_prefix: bool) -> Any:
-        def run(regions: Inputs, count: Tensor, limits: Any, option: Any, *prefixes: Any) -> Any:
-            constraints, special = Limits(*limits, *prefixes), self.vocabulary.special_ids
-            return self.run_decoder(search, regions, count, constraints, option, special)
+    def _trace(self, search: Callable[..., Candidates], *optional: str) -> Any:
+        def run(regions: Inputs, count: Tensor, limits: Any, option: Any, more: Any) -> Any:
+            constraints, special = Limits(*limits, **more), self.vocabulary.special_ids
+            found = self.run_decoder(search, regions, count, constraints, option, special)
+            return *found, found.token_scores
 
         # Every size is a tensor, so one trace serves all batches and settings.
-        specs = [_FLOAT if search is beam_search else _SAMPLER] + [_PREFIXES] * has_prefix
-        signature = [self.input_specs(), _INTEGER, (_INTEGER,) * 4, *specs]
+        option = _FLOAT if search is beam_search else _SAMPLER
+        more = {name: _OPTIONAL_LIMITS[name] for name in optional}
+        signature = [self.input_specs(), _INTEGER, (_INTEGER,) * 4, option, more]
         return tf.function(run, input_signature=signature, autograph=False)

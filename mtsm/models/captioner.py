@@ -99,6 +99,15 @@ class Captioner(LoadsFlatWeights, TeacherForcedModel):
         twin.set_weights(self.get_weights())
         return twin
 
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        """As Keras's. It unlearns detailed captions and keywords, so they are then refused."""
+        self.forget_styles()
+        return super().fit(*args, **kwargs)
+
+    def forget_styles(self) -> None:
+        """Note that training on sentences alone has begun."""
+        self.decoding = self.decoding.changed(style="sentence", learnt_styles="sentence")
+
     @property
     def feature_width(self) -> int:
         return self.settings.feature_width

@@ -14,6 +14,7 @@ from mtsm.outputs.destinations import GALLERY, REVIEW, check_page
 from mtsm.outputs.merging import MergedFile
 from mtsm.outputs.page import thumbnail_url
 from mtsm.outputs.writer import JobOptions, stored_caption
+from mtsm.runtimes.runtime import Word
 from mtsm.utils.paths import escaped_name, shareable_path
 
 # Users' text is escaped in a page, so none of it can match these.
@@ -66,7 +67,7 @@ class CaptionPage(MergedFile):
             return Item(written, result)
         picture = thumbnail_url(result.image or Path(name), self.side)
         # Without the features, which for a large folder would fill the memory.
-        details = {key: getattr(result, key) for key in ("truncated", "match", "review")}
+        details = {key: getattr(result, key) for key in ("truncated", "match", "review", "words")}
         kept = stored_caption(*(text for text, _ in result.candidates), **details)
         return Item(written, kept, _photo(name), picture)
 
@@ -109,7 +110,8 @@ def _items(page: str) -> list[Item]:
     items = []
     for row, picture in zip(json.loads(found[1]), _PICTURE.findall(page), strict=True):
         details = {key: row[key] for key in ("truncated", "match", "review")}
-        caption = stored_caption(row["caption"], *row["others"], **details)
+        words = tuple(Word(*word) for word in row.get("words", ()))
+        caption = stored_caption(row["caption"], *row["others"], words=words, **details)
         items.append(Item(row["path"], caption, row.get("photo", ""), picture))
     failures = (map(html.unescape, pair) for pair in _FAILURE.findall(page))
     return items + [Item(name, ImageError(message)) for name, message in failures]

@@ -12,7 +12,7 @@ from typing import Any
 
 from mtsm.datasets.formats.sidecars import TEXT_SUFFIXES
 from mtsm.errors import ImageError, SettingsError
-from mtsm.images.finding import is_image_file, walk_files
+from mtsm.images.finding import EXTRA_SUFFIXES, is_photo, walk_files, without_raw_twins
 from mtsm.inference.caption import Caption, Result
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.inference.checking import checked
@@ -126,8 +126,9 @@ class Job:
             try:
                 if (is_caption and self.options.overwrite) or writer.caption_of(name) is None:
                     writer.add(name, result)
-                else:
-                    is_kept = is_caption
+                elif isinstance(result, Caption):
+                    is_kept = True
+                    writer.add_keywords(name, result)
             except ImageError as error:
                 outcome = error
         self.kept += is_kept
@@ -142,10 +143,13 @@ class Job:
             message = f"{error.filename} cannot be read: {error.strerror}."
             entries.append((str(error.filename), ImageError(message)))
 
-        for file in walk_files(Path(path), unreadable):
-            if is_image_file(file):
+        for file in without_raw_twins(list(walk_files(Path(path), unreadable))):
+            if is_photo(file):
                 entries.append((str(file), None))
-            elif file.suffix.lower() not in TEXT_SUFFIXES and file.resolve() not in self._own_files:
+            elif (
+                file.suffix.lower() not in (*TEXT_SUFFIXES, ".xmp")
+                and file.resolve() not in self._own_files
+            ):
                 kind = file.suffix.lower() or "without a suffix"
                 self._other_files[kind if is_file(file) else "special"] += 1
         return entries or [(path, ImageError(f"{path} has no images in it."))]
@@ -154,6 +158,8 @@ class Job:
         if others := self._other_files.most_common():
             counts = ", ".join(f"{count:,} {suffix}" for suffix, count in others)
             logger.warning("Files in formats that mtsm does not read: %s.", one_line(counts))
+        if EXTRA_SUFFIXES & self._other_files.keys():
+            logger.warning('For raw files and JPEG XL: pip install ".[raw]" in a clone.')
         if self.kept:
             logger.warning(
                 "Images that had a caption already, which is kept: %s. --overwrite replaces them, "

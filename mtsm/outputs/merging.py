@@ -16,7 +16,7 @@ from mtsm.inference.caption import Caption, Result
 from mtsm.outputs.destinations import check_output
 from mtsm.outputs.writer import JobOptions, Writer
 from mtsm.utils.files import is_file, replacing
-from mtsm.utils.paths import escaped_name, path_from, relative_path, unescaped_name
+from mtsm.utils.paths import escaped_name, file_named, relative_path
 from mtsm.utils.signals import uninterrupted
 
 _SAVE_SECONDS = 30  # About the most that a killed job loses.
@@ -60,10 +60,7 @@ class MergedFile(Writer):
 
     def located(self, written: str) -> Path:
         """Return the image that the file names so."""
-        path = path_from(self.folder, written)
-        if "%" in written and not is_file(path):
-            unescaped = path_from(self.folder, unescaped_name(written))
-            path = unescaped if is_file(unescaped) else path
+        path = file_named(written, self.folder)
         # Earlier releases wrote names from the working directory. A bare one could be any folder's.
         is_earlier = "/" in written and not is_file(path) and is_file(written)
         return Path(written) if is_earlier else path

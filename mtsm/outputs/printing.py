@@ -23,9 +23,9 @@ class Lines(Writer):
         if isinstance(result, ImageError):
             self.echo(f"Error: {one_line(str(result))}", err=True)
             return
-        verdict = []
+        verdict = [] if result.keywords is None else [", ".join(result.keywords)]
         if result.match is not None:
-            verdict = [f"{result.match:.3f}", "review" if result.review else "ok"]
+            verdict += [f"{result.match:.3f}", "review" if result.review else "ok"]
         for text, score in result.candidates[: None if self.options.with_candidates else 1]:
             scored = [f"{score:.3f}"] * self.options.with_candidates
             self.echo("\t".join(map(one_line, [name, text, *scored, *verdict])))
@@ -45,11 +45,16 @@ class JsonLines(Lines):
             return
         line = {"caption": result.text, "image": name, "score": result.score}
         line["truncated"] = result.truncated
+        if result.keywords is not None:
+            line["keywords"] = result.keywords
         if result.match is not None:
             line |= {"match": result.match, "review": result.review}
         if self.options.with_candidates:
             line["candidates"] = [{"caption": x.text, "score": x.score} for x in result.candidates]
-        self.echo(json.dumps(line | {"regions": _regions(result)}))
+        words = [
+            {"word": x.text, "probability": round(x.probability, _DECIMALS)} for x in result.words
+        ]
+        self.echo(json.dumps(line | {"words": words, "regions": _regions(result)}))
 
 
 def _regions(caption: Caption) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mtsm.inference.caption import Caption
+from mtsm.inference.caption import DOUBTFUL_BELOW, Caption
 from mtsm.outputs.caption_pages import CaptionPage, Item
 from mtsm.outputs.page import render_page
 from mtsm.settings.groups import DecodeSettings
@@ -29,6 +29,7 @@ class ReviewPage(CaptionPage):
                 "match": caption.match and round(caption.match, 3),
                 "review": bool(caption.review),
                 "truncated": caption.truncated,
+                "words": [[word.text, round(word.probability, 3)] for word in caption.words],
             }
             for item, caption in pairs
         ]
@@ -36,6 +37,7 @@ class ReviewPage(CaptionPage):
             "review.html",
             "review.js",
             items=rows,
+            doubtful_below=DOUBTFUL_BELOW,
             pictures=(item.picture for item, _ in pairs),
             failures=[item for item in items if not isinstance(item.result, Caption)],
         )

@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import read_text
@@ -18,9 +18,16 @@ from mtsm.outputs.merging import MergedFile
 from mtsm.outputs.writer import JobOptions, stored_caption
 from mtsm.utils.files import printable
 from mtsm.utils.formulas import guarded, is_formula, unguarded
+from mtsm.utils.paths import file_named
 
 COLUMNS = ("image", "caption", "score", "error")
-_OWN = (*COLUMNS, "truncated", "match", "review")  # The others are added once a row needs them.
+_OWN = (
+    *COLUMNS,
+    "truncated",
+    "match",
+    "review",
+    "keywords",
+)  # The others are added once a row needs them.
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 Row = dict[str | int, Any]  # mtsm's own cells by their column's name, and a person's by number.
@@ -37,7 +44,8 @@ class CaptionTable(MergedFile):
         rows = self._before.get(self.key(name), [])
         if not (texts := _captions(rows)):
             return None
-        return stored_caption(*texts, truncated=rows[0].get("truncated", "").lower() == "true")
+        is_cut = rows[0].get("truncated", "").lower() == "true"
+        return stored_caption(*texts, truncated=is_cut, keywords=_keywords(rows[0]) or None)
 
     def entry(self, name: str, written: str, result: Result) -> list[Row]:
         if isinstance(result, ImageError):
@@ -48,6 +56,8 @@ class CaptionTable(MergedFile):
         for text, score in result.candidates[: None if is_whole else 1]:
             rounded = "" if math.isnan(score) else round(score, 3)
             rows.append({"image": guarded(written), "caption": guarded(text), "score": rounded})
+        if result.keywords:
+            rows[0]["keywords"] = guarded(", ".join(result.keywords))
         if result.truncated:
             rows[0]["truncated"] = "true"
         if result.match is not None:
@@ -62,6 +72,11 @@ class CaptionTable(MergedFile):
             may_replace = self.options.overwrite and _captions(old) == _captions(before)
             if _captions(old) and not (may_replace and "caption" in new[0]):
                 continue
+            if kept := [
+                x for row in old for x in _keywords(row)
+            ]:  # They may be a person's, so they only grow.
+                joined = ", ".join(dict.fromkeys([*kept, *_keywords(new[0])]))
+                new = [new[0] | {"keywords": guarded(joined)}, *new[1:]]
             for row, values in itertools.zip_longest(old, new):
                 if row is None:
                     sheet.rows.append(values)
@@ -82,10 +97,29 @@ class CaptionTable(MergedFile):
         return found
 
 
+class Listed(NamedTuple):
+    """An image of a table. Its caption is reviewed unless it has a model's score."""
+
+    path: Path
+    caption: Caption
+    is_reviewed: bool
+
+
+def read_captions(path: Path) -> list[Listed]:
+    """Return each image's first caption."""
+    found: dict[Path, Listed] = {}
+    for row in _Sheet(path, "used").rows:
+        if row.get("image", "").strip() and (texts := _captions([row])):
+            image = file_named(unguarded(row["image"].strip()), path.resolve().parent)
+            caption = stored_caption(texts[0].strip(), keywords=_keywords(row))
+            found.setdefault(image, Listed(image, caption, not row.get("score", "").strip()))
+    return list(found.values())
+
+
 class _Sheet:
     """A table's cells, as they are written."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, use: str = "added to") -> None:
         try:
             text = read_text(path) if path.exists() else ""
             text = text if text.strip() else ",".join(COLUMNS)
@@ -100,7 +134,7 @@ class _Sheet:
                     "its first line does not name the columns `image` and `caption`."
                 )
         except (csv.Error, DatasetError) as error:
-            raise SettingsError(f"{path} cannot be added to, and is left alone: {error}") from None
+            raise SettingsError(f"{path} cannot be {use}, and is left alone: {error}") from None
         self.hint = (
             "" if lines[0] or text[0] == "\n" else text.partition("\n")[0] + "\r\n"
         )  # `sep=`
@@ -128,6 +162,10 @@ class _Sheet:
             is_ours = column in ("score", "match") and self.separator == ","
             return float(value.replace(",", ".")) if is_ours else value
         return f"'{value}" if is_formula(value) else value  # A spreadsheet may drop the guard.
+
+
+def _keywords(row: Row) -> list[str]:
+    return [x for x in map(str.strip, re.split("[,;]", unguarded(row.get("keywords", "")))) if x]
 
 
 def _captions(rows: list[Row]) -> list[str]:

@@ -20,12 +20,14 @@ class JobOptions(NamedTuple):
         overwrite: A new caption replaces one that is there already.
         check: Captions have a `match` and a `review`.
         with_candidates: Each of an image's captions is written, and not only the best.
+        model: The name under which metadata records it.
     """
 
     overwrite: bool = False
     skip_existing: bool = False
     check: bool = False
     with_candidates: bool = False
+    model: str = "unknown"
 
 
 class Writer:
@@ -50,6 +52,17 @@ class Writer:
     def add(self, name: str, result: Result) -> None:
         """Take an image's caption or error. To fail this image alone, raise ImageError."""
         raise NotImplementedError
+
+    def add_keywords(self, name: str, caption: Caption) -> None:
+        """Take the keywords of an image whose earlier caption is kept."""
+
+    def add_reviewed(self, name: str, caption: Caption) -> None:
+        """Take a caption that a person has written or approved."""
+        self.add(name, caption)
+
+    def draft_of(self, name: str) -> str | None:
+        """Return the image's text if it is known to be mtsm's own, which a correction replaces."""
+        return None
 
     def finish(self) -> None:
         """Write what is left, also when the job was stopped."""

@@ -78,7 +78,8 @@ def load_ensemble(
 
 def load_runs(paths: Sequence[PathLike], precision: str | None) -> ImageCaptioner[Any]:
     """Load a run, or several as an ensemble, and say which devices it will use."""
-    if precision != "int8":  # That runs on the CPU, and may need no TensorFlow.
+    is_export = any(_find_export(RunFolder.find(path)) for path in paths)
+    if precision != "int8" and not is_export:  # Those run on the CPU, and need no TensorFlow.
         log_devices()
     if len(paths) == 1:
         return load(paths[0], precision=precision)

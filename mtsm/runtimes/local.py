@@ -1,6 +1,8 @@
 """What the runtimes in this process share: regions from pixels, and text from a search's tokens."""
 
+import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from mtsm.decoding.stepping import Candidates
 from mtsm.images.loading import ImageSource, load_image
-from mtsm.runtimes.runtime import Generated, Hypothesis, Request, Runtime
+from mtsm.runtimes.runtime import Generated, Hypothesis, Request, Runtime, Word
 from mtsm.settings.groups import DecodeSettings, FeatureSettings
 from mtsm.text.prefixes import encode_prefixes, spell
 from mtsm.text.tokenizer import Tokenizer
@@ -21,7 +23,7 @@ _LARGE_SIDE = 450
 class LocalRuntime(Runtime):
     """A subclass writes `extract` and `search`. In an image's place it also takes its regions."""
 
-    options = frozenset({"prefix", "rerank", *DecodeSettings.model_fields})
+    options = frozenset({"prefix", "rerank", "keywords", *DecodeSettings.model_fields})
     features: FeatureSettings
     vocabulary: Tokenizer
 
@@ -46,10 +48,11 @@ class LocalRuntime(Runtime):
         extracted = self._extract_in_groups(pixels)
         regions = [image if isinstance(image, Regions) else next(extracted) for image in images]
         found, count = self.search(pad_regions(regions), request), request.decoding.num_captions
-        token_ids, scores = (np.asarray(x)[:, :count].tolist() for x in found)
-        hypotheses = map(
-            self._hypotheses, token_ids, scores, request.prefixes or [""] * len(images)
-        )
+        arrays = [np.asarray(x)[:, :count].tolist() for x in found]
+        # A subclass's `generate` may return the pair alone.
+        each = getattr(found, "token_scores", None)
+        arrays.append([[[]] * count] * len(images) if each is None else np.asarray(each)[:, :count])
+        hypotheses = map(self._hypotheses, *arrays, request.prefixes or [""] * len(images))
         return list(map(Generated, regions, hypotheses))
 
     @property
@@ -69,12 +72,26 @@ class LocalRuntime(Runtime):
             yield from regions
 
     def _hypotheses(
-        self, token_ids: list[list[int]], scores: list[float], prefix: str
+        self, token_ids: list[list[int]], scores: list[float], token_scores: Any, prefix: str
     ) -> list[Hypothesis]:
         tokenizer, hypotheses = self.vocabulary, list[Hypothesis]()
-        for row, score in zip(token_ids, scores, strict=True):
+        for row, score, each in zip(token_ids, scores, token_scores, strict=False):
             if score > -math.inf or not hypotheses:  # A search can find fewer than it has beams.
-                text = "".join(spell(row, prefix, tokenizer)) if prefix else tokenizer.decode(row)
+                parts = spell(row, prefix, tokenizer)
+                text = "".join(parts) if prefix else tokenizer.decode(row)
                 truncated = row[-1] == tokenizer.special_ids.end  # A shorter row ends in padding.
-                hypotheses.append(Hypothesis(text, score, truncated, row))
+                hypotheses.append(Hypothesis(text, score, truncated, row, _words(parts, each)))
         return hypotheses
+
+
+def _words(parts: Sequence[str], token_scores: Sequence[float]) -> tuple[Word, ...]:
+    """A word's probability is the product of its tokens', without that of its punctuation."""
+    if len(token_scores) < len(parts):
+        return ()
+    ends = list(itertools.accumulate(map(len, parts)))
+    tokens = zip(parts, ends, token_scores, strict=False)
+    scores = [(end, x) for part, end, x in tokens if not re.fullmatch(r"\s*[^\w\s]+", part)]
+    return tuple(
+        Word(word[0], math.exp(sum(x for end, x in scores if word.start() <= end - 1 < word.end())))
+        for word in re.finditer("[^ ]+", "".join(parts))
+    )

@@ -25,6 +25,13 @@ class Request(NamedTuple):
     prefixes: Sequence[str] = ()
 
 
+class Word(NamedTuple):
+    """A caption's text between two spaces, and the model's probability of it at that place."""
+
+    text: str
+    probability: float
+
+
 class Hypothesis(NamedTuple):
     """A beam or a sample. A server keeps the tokens to itself."""
 
@@ -32,6 +39,7 @@ class Hypothesis(NamedTuple):
     score: float
     truncated: bool
     token_ids: Sequence[int] = ()
+    words: tuple[Word, ...] = ()
 
 
 class Generated(NamedTuple):
@@ -58,7 +66,8 @@ class Runtime:
 
     Attributes:
         name: What messages call it.
-        options: What a caller may set, of `prefix`, `rerank`, `precision` and the decode settings.
+        options: What a caller may set, of `prefix`, `rerank`, `keywords`, `precision` and the
+            decode settings.
         fixed: The values of others, where it knows them.
         remedy: What to do about the others.
         total_images: How many it will ever get, if its caller knows.

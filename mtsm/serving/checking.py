@@ -8,8 +8,11 @@ import tensorflow as tf
 
 from mtsm.errors import ExportError
 from mtsm.inference.captioner import ImageCaptioner
+from mtsm.models.caption_model import CaptionModel
 from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES
 from mtsm.serving.samples import sample_images, sample_regions
+from mtsm.text.sentences import whole_sentences
+from mtsm.vision.regions import pad_regions
 
 _TOLERANCE = 1e-3
 _LOOSE_TOLERANCE = 0.1
@@ -24,12 +27,11 @@ def check_export(folder: Path, captioner: ImageCaptioner[Any], is_approximate: b
     regions = sample_regions(captioner)
     served = _pairs(loaded.signatures[FROM_FEATURES](**regions))
     mask = np.arange(regions["boxes"].shape[1]) < regions["num_regions"][:, None]
-    token_ids, scores = (x.numpy()[:, 0] for x in model.generate(regions | {"region_mask": mask}))
-    expected = list(zip(map(model.vocabulary.decode, token_ids), scores.tolist(), strict=True))
+    expected = _expected(model, regions | {"region_mask": mask})
     if not captioner.extractor.settings.imported:
         images = sample_images()
         served += _pairs(loaded.signatures[CAPTIONS](image_bytes=tf.constant(images)))
-        expected += [(caption.text, caption.score) for caption in captioner.caption(images)]
+        expected += _expected(model, pad_regions(captioner.extractor.extract(images)))
 
     if not np.isfinite([score for _, score in served]).all():
         raise ExportError(
@@ -48,6 +50,13 @@ def check_export(folder: Path, captioner: ImageCaptioner[Any], is_approximate: b
             f"The export gives {exported} where the Keras model gives {original}, so it was not "
             "published. Please report this, with the run's settings."
         )
+
+
+def _expected(model: CaptionModel, regions: dict[str, Any]) -> list[tuple[str, float]]:
+    token_ids, scores = (x.numpy()[:, 0] for x in model.generate(regions))
+    is_cut = (token_ids[:, -1] == model.vocabulary.special_ids.end) & model.decoding.whole_sentences
+    rows = zip(map(model.vocabulary.decode, token_ids), is_cut, scores.tolist(), strict=True)
+    return [(whole_sentences(text) if cut else text, score) for text, cut, score in rows]
 
 
 def _pairs(outputs: dict[str, tf.Tensor]) -> list[tuple[str, float]]:

@@ -10,6 +10,7 @@ from mtsm.models.caption_model import CaptionModel
 from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
 from mtsm.serving.images.reading import explain
 from mtsm.serving.regions import Outputs, extract_regions
+from mtsm.text.sentences import NO_SENTENCE, WHOLE_SENTENCES
 from mtsm.vision.region_extractor import RegionExtractor
 
 _IMAGE_BYTES = tf.TensorSpec((None,), tf.string, "image_bytes")
@@ -25,7 +26,9 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
         is_narrow = _was_padded(features, num_regions)
         outputs = search(features, boxes, tf.where(is_narrow, 0, num_regions))
         with tf.device("/CPU:0"):
-            errors = tf.where(is_narrow, f"The features are under {model.feature_width} wide.", "")
+            errors = tf.where(
+                is_narrow, f"The features are under {model.feature_width} wide.", outputs["error"]
+            )
         return {name: outputs[name] for name in ("caption", "score")} | {"error": errors}
 
     region_specs = (
@@ -46,9 +49,10 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
         max_regions = tf.reduce_max(tf.pad(counts, [[0, 1]]))
         # Rounded as the store rounds them, and as `pad_regions` does.
         features = tf.cast(tf.cast(regions["features"][:, :max_regions], tf.float16), tf.float32)
+        outputs = search(features, boxes[:, :max_regions], counts)
         with tf.device("/CPU:0"):
-            errors = explain(regions["outcome"])
-        return search(features, boxes[:, :max_regions], counts) | {
+            errors = tf.strings.join([explain(regions["outcome"]), outputs["error"]])
+        return outputs | {
             "error": errors,
             "boxes": boxes,
             "labels": _label_names(extractor, regions["labels"], counts),
@@ -120,8 +124,14 @@ def _caption(
     token_ids, scores = tf.cond((tf.size(rows) > 0) & (tf.size(features) > 0), search, no_captions)
     with tf.device("/CPU:0"):
         text = model.vocabulary.to_text_in_graph(token_ids)
-    is_cut = token_ids[:, -1] == model.vocabulary.special_ids.end
-    outputs = {"caption": text, "score": scores, "truncated": is_cut}
+        is_cut = token_ids[:, -1] == model.vocabulary.special_ids.end
+        errors = tf.fill(tf.shape(text), "")
+        if model.decoding.whole_sentences:
+            has_one = tf.strings.regex_full_match(text, WHOLE_SENTENCES)
+            shortened = tf.strings.regex_replace(text, WHOLE_SENTENCES, r"\1\2")
+            text = tf.where(is_cut, tf.where(has_one, shortened, ""), text)
+            errors = tf.where((text == "") & (num_regions > 0), NO_SENTENCE, errors)
+    outputs = {"caption": text, "score": scores, "truncated": is_cut, "error": errors}
     return {name: tf.ensure_shape(output, (None,)) for name, output in outputs.items()}
 
 

@@ -13,6 +13,9 @@ from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
 from mtsm.settings.seams import BACKBONES, DECODERS, SMOLVLM, TOKENIZERS, runtimes_by_precision
 
 Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
+Style = Literal["sentence", "detailed", "keywords"]
+
+MAX_AVOIDED_CHARACTERS = 300
 
 # Stored settings that lack a key take its default, so a released default never changes.
 
@@ -239,6 +242,17 @@ class DecodeSettings(_Frozen):
     seed: int | None = Field(default=None, ge=0, lt=2**31)
     prompt: str | None = None
     adapter_scale: float | None = Field(default=None, ge=0)
+    style: Style = "sentence"
+    learnt_styles: tuple[Style, ...] = ("sentence",)
+    avoid: tuple[str, ...] = ()
+    no_loops: bool = False
+    whole_sentences: bool = False
+
+    @pydantic.field_validator("learnt_styles", "avoid", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        items = value.split(",") if isinstance(value, str) else value or ()
+        return [x.strip() if isinstance(x, str) else x for x in items if str(x).strip()]
 
     @property
     def is_sampling(self) -> bool:
@@ -256,6 +270,22 @@ class DecodeSettings(_Frozen):
             raise ValueError(
                 f"min_length ({self.min_length}) must not exceed max_length ({self.max_length})"
             )
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _can_be_written(self) -> Self:
+        if self.style not in (*self.learnt_styles, "sentence"):
+            what = "keywords" if self.style == "keywords" else "detailed captions"
+            raise ValueError(
+                f"this model has not learnt {what}, or has been fine-tuned without them. "
+                "`general` writes them"
+            )
+        if self.style != "sentence" and self.prompt is not None:
+            raise ValueError("a prompt takes the place of a style. Give one of the two")
+        if sum(map(len, self.avoid)) > MAX_AVOIDED_CHARACTERS:
+            raise ValueError(f"avoid takes at most {MAX_AVOIDED_CHARACTERS} characters")
+        if wrong := [word for word in self.avoid if not any(map(str.isalnum, word))]:
+            raise ValueError(f"avoid takes words, and {wrong[0]!r} is none")
         return self
 
 
@@ -277,9 +307,12 @@ class Settings(_Frozen):
     decode: DecodeSettings = DecodeSettings()
 
     def flatten(self) -> dict[str, Any]:
-        """Return every value under its `group.key` name."""
-        groups = self.model_dump().items()
-        return {f"{group}.{key}": value for group, keys in groups for key, value in keys.items()}
+        """Return every value under its `group.key` name. A list is text, as `--set` takes it."""
+        return {
+            f"{group}.{key}": (",".join(value) or None) if isinstance(value, tuple) else value
+            for group, keys in self.model_dump().items()
+            for key, value in keys.items()
+        }
 
     def override(self, changes: Mapping[str, Any]) -> "Settings":
         """Return a copy with `{"group.key": value}` applied. Values may be given as text."""

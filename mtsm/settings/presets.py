@@ -4,7 +4,7 @@ from types import MappingProxyType
 
 from mtsm.errors import SettingsError
 from mtsm.settings.groups import Settings
-from mtsm.settings.seams import SIGLIP, SMOLVLM
+from mtsm.settings.seams import BACKBONES, SIGLIP, SMOLVLM, SMOLVLM_500M
 
 DEFAULT_PRESET = "mtsm-small"
 
@@ -91,6 +91,18 @@ _LM = _PAPER.override(
         "decode.beam_size": 3,
         "decode.max_length": 256,  # A prompt may ask for a paragraph.
         "decode.early_stopping": True,  # One beam that repeats itself would run to that length.
+        "decode.no_loops": True,
+        "decode.whole_sentences": True,
+    }
+)
+
+_LM_500M = _LM.override(
+    {
+        "features.backbone": SMOLVLM_500M,
+        "features.token_merging": _LM.features.token_merging,
+        "text.language_model": SMOLVLM_500M,
+        "text.language_model_revision": BACKBONES[SMOLVLM_500M].revision,
+        "model.width": BACKBONES[SMOLVLM_500M].width,
     }
 )
 
@@ -132,6 +144,7 @@ PRESETS = MappingProxyType(
         "fc-sa": _fc(3, "normal", "attention").override({"model.encoder_mixer": "attention"}),
         "mtsm-lm": _LM,
         "mtsm-siglip": _SIGLIP,
+        "mtsm-lm-500m": _LM_500M,
     }
 )
 

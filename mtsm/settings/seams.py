@@ -98,6 +98,7 @@ APACHE = "Apache 2.0"
 LITERT_MANIFEST = "litert.json"
 SIGLIP = "google/siglip2-base-patch16-224"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMOLVLM_500M = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
 BACKBONES = Table(
     "backbone",
@@ -122,6 +123,13 @@ BACKBONES = Table(
             "mtsm.vision.backbones.smolvlm:SmolVlmTower",
             "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
             576,
+            APACHE,
+            "lanczos3",
+        ),
+        SMOLVLM_500M: Checkpoint(
+            "mtsm.vision.backbones.smolvlm:SmolVlmTower",
+            "753c1752602b5e739af7a7fa6947a635051897a3",
+            960,
             APACHE,
             "lanczos3",
         ),
@@ -187,6 +195,12 @@ WRITERS = Table(
     {
         "sidecars": WriterEntry(
             "mtsm.outputs.sidecars:Sidecars", "Also write dog.txt beside dog.jpg."
+        ),
+        "xmp": WriterEntry(
+            "mtsm.outputs.metadata:XmpSidecars", "Also write dog.jpg.xmp, which photo apps read."
+        ),
+        "embed": WriterEntry(
+            "mtsm.outputs.metadata:Embedded", "Also write into each photo's own metadata."
         ),
         "csv": WriterEntry(
             "mtsm.outputs.table:CaptionTable", "Also write a table for a spreadsheet.", True

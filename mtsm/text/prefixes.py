@@ -1,16 +1,13 @@
 """A caption's first words, as a user gives them."""
 
-import functools
-import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mtsm.errors import SettingsError
+from mtsm.text.pieces import ends_in_a_word, pieces_of
 from mtsm.text.tokenizer import MAX_TOKEN_CHARACTERS, Tokenizer
-
-_UNSPACED_SCRIPTS = "CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR"
 
 
 class Prefixes(NamedTuple):
@@ -39,14 +36,14 @@ def one_for_each(prefix: str | Sequence[str], images: int) -> list[str]:
 
 def encode_prefixes(texts: Sequence[str], tokenizer: Tokenizer, max_length: int) -> Prefixes:
     """Encode prefixes that leave room for another word within `max_length` tokens."""
-    pieces = _pieces(tokenizer)
+    pieces = pieces_of(tokenizer)
     limit = MAX_TOKEN_CHARACTERS * max_length
     rows = list(tokenizer.to_ids(text[:limit] for text in texts))
     next_tokens = np.ones((len(texts), len(tokenizer)), bool)
     for index, text in enumerate(texts):
         if not text.strip():
             rows[index] = []
-        elif _ends_in_a_word(text.strip()):
+        elif ends_in_a_word(text.strip()):
             next_tokens[index] = ~pieces.joins_word
         if len(rows[index]) >= max_length or len(text) > limit:
             raise SettingsError(
@@ -73,35 +70,3 @@ def spell(token_ids: Sequence[int], prefix: str, tokenizer: Tokenizer) -> list[s
     words = [f" {word}" if index else word for index, word in enumerate(typed.split(" "))]
     own = words if len(words) == count else [""] * (count - 1) + [typed]
     return own + parts[count:]
-
-
-class _Pieces(NamedTuple):
-    is_word: np.ndarray
-    joins_word: np.ndarray  # With no space or punctuation before it.
-
-
-@functools.lru_cache(maxsize=2)
-def _pieces(tokenizer: Tokenizer) -> _Pieces:
-    """Sort the tokens by the text that each adds between two others."""
-    special = set(tokenizer.special_ids.all)
-    ids = [index for index in range(len(tokenizer)) if index not in special]
-    other = next((index for index in ids if tokenizer.to_text([index]).isalnum()), ids[0])
-    start, pair = len(tokenizer.to_text([other])), len(tokenizer.to_text([other, other]))
-    texts = [""] * len(tokenizer)
-    for index in ids:
-        text = tokenizer.to_text([other, index, other])
-        texts[index] = text[start : len(text) - (pair - start)]
-    # A token with no text of its own holds some bytes of a character.
-    is_word = [not text or any(map(_is_letter, text)) for text in texts]
-    joins_word = [not text or _is_letter(text[0]) for text in texts]
-    is_text = ~np.isin(np.arange(len(texts)), list(special))
-    return _Pieces(is_text & np.array(is_word), is_text & np.array(joins_word))
-
-
-def _is_letter(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LMN"
-
-
-def _ends_in_a_word(text: str) -> bool:
-    """Say whether a letter after the text would change its last word, as in a spaced script."""
-    return _is_letter(text[-1]) and not unicodedata.name(text[-1], "").startswith(_UNSPACED_SCRIPTS)

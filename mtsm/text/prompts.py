@@ -11,6 +11,7 @@ def prompt_inputs(tokenizer: Subwords, decoding: DecodeSettings) -> dict[str, np
     """Return the arrays that a language model takes beside the regions."""
     return {
         "prompt_ids": np.array(tokenizer.chat(decoding.prompt).after_image, np.int32),
+        "cue_id": np.array(tokenizer.cue(decoding.style), np.int32),
         "adapter_scale": np.array(adapter_scale(decoding), np.float32),
     }
 

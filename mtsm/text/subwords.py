@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import tokenizers
 
 from mtsm.errors import SettingsError, WeightsError
-from mtsm.settings.groups import TextSettings
+from mtsm.settings.groups import Style, TextSettings
+from mtsm.text.styles import style_of
 from mtsm.text.tokenizer import MAX_TOKEN_CHARACTERS, SpecialIds, Tokenizer
 from mtsm.utils.files import printable
 from mtsm.utils.pretrained import Pretrained
@@ -18,6 +20,8 @@ MAX_PROMPT_TOKENS = 512
 
 _PAD, _START, _END = "<|im_end|>", "<|im_start|>", "<end_of_utterance>"
 _AROUND_IMAGE, _WHOLE_IMAGE = "<fake_token_around_image>", "<global-img>"
+# An answer's style is the token before it, so all of an image's styles share one prefix.
+_CUES = {"detailed": " detail", "keywords": " keywords"}
 _SPACES = r"[\x00-\x20\x7f]+"  # With line breaks and tabs, which would split a line of output.
 
 
@@ -61,6 +65,20 @@ class Subwords(Tokenizer):
     def to_ids(self, captions: Iterable[str]) -> Iterable[list[int]]:
         # The model answers after "Assistant:", so its first word has a space too.
         return self._encode([f" {_single_spaced(caption)}" for caption in captions])
+
+    def encode_all(self, captions: Iterable[str]) -> list[list[int]]:
+        rows = super().encode_all(captions := list(captions))
+        for row, style in zip(rows, map(style_of, captions), strict=True):
+            row[0] = row[0] if style == "sentence" else self.cue(style)
+        return rows
+
+    def cue(self, style: Style) -> int:
+        """Return the token that takes the start token's place before an answer in this style."""
+        return self.chat().last if style == "sentence" else self._encode([_CUES[style]])[0][-1]
+
+    @functools.cached_property
+    def word_starts(self) -> np.ndarray:
+        return np.array([bool(re.match(rb" [A-Za-z]{2}", piece)) for piece in self._bytes])
 
     def to_text(self, token_ids: list[int]) -> str:
         # A character can span tokens, so a caption that is cut off may end in a part of one.

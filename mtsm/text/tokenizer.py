@@ -1,8 +1,11 @@
 """The tokenizer seam: text to ids, and ids to text in Python and in an exported graph."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self, SupportsInt
+
+import numpy as np
 
 from mtsm.errors import SettingsError
 from mtsm.settings.groups import TextSettings
@@ -87,6 +90,11 @@ class Tokenizer:
         """The tokens that are not special."""
         special = set(self.special_ids.all)
         return tuple(token for index, token in enumerate(self.tokens) if index not in special)
+
+    @functools.cached_property
+    def word_starts(self) -> np.ndarray:
+        """For each token, whether it begins a word of several letters."""
+        return np.array([len(token) > 1 and token.isalpha() for token in self.tokens])
 
     def encode(self, caption: str) -> list[int]:
         """Return the start token, at most `max_length` tokens, and the end token."""

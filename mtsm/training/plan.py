@@ -19,6 +19,7 @@ from mtsm.runs.manifest import Manifest
 from mtsm.runs.splits import with_recorded_splits
 from mtsm.settings.groups import Settings
 from mtsm.settings.rewards import CUSTOM_REWARD
+from mtsm.text.styles import styles_of
 from mtsm.text.tokenizer import Tokenizer, build_tokenizer
 from mtsm.training import resuming
 from mtsm.training.adapting import adapt
@@ -88,7 +89,7 @@ def make_plan(request: Request) -> Plan:
     request = dataclasses.replace(request, dataset=dataset)
     is_begun = is_resumed and resuming.has_state(run)
     settings, adapted = adapt(
-        resuming.with_begun_features(request.settings, run) if is_begun else request.settings,
+        resuming.without_newer_settings(request.settings, run) if is_begun else request.settings,
         dataset,
         request.chosen,
         run if is_resumed else origin,
@@ -96,7 +97,9 @@ def make_plan(request: Request) -> Plan:
         known=_vocabulary_of(origin) if origin and not is_begun else None,
     )
     settings, features = _for_imported(_for_reward(settings, request.reward), request.features)
-    settings = with_backbone_layers(settings)
+    # A style that the data lacks would be unlearnt, and then fail in silence.
+    styles = {"decode.learnt_styles": styles_of(dataset.captions)}
+    settings = with_backbone_layers(settings.override(styles))
     if settings.decode.prompt is not None:
         raise SettingsError(
             "Training takes no decode.prompt: the adapters learn your captions' style without one. "

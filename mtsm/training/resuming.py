@@ -18,6 +18,7 @@ from mtsm.settings.groups import Settings, differences
 from mtsm.utils.files import is_vacant
 
 _FREE = ["train.checkpoint_minutes", "train.accumulation_steps", "train.xla", "train.distribute"]
+_NEWER = {"resize", "token_merging", "no_loops", "whole_sentences"}
 _SCST_FREE = ["scst.epochs", "scst.patience", "scst.accumulation_steps"]
 
 logger = logging.getLogger(__name__)
@@ -28,11 +29,14 @@ def has_state(run: RunFolder) -> bool:
     return Checkpoints(run.checkpoints).exist() or run.before_scst.exists()
 
 
-def with_begun_features(settings: Settings, run: RunFolder) -> Settings:
-    """Let a run that is older than a feature setting go on without it, whatever its preset has."""
-    stored = run.read_settings().features
-    newer = {"resize", "token_merging"} - stored.model_fields_set
-    return settings.override_group("features", {name: getattr(stored, name) for name in newer})
+def without_newer_settings(settings: Settings, run: RunFolder) -> Settings:
+    """Let a run that is older than a setting go on without it, whatever its preset now has."""
+    stored = run.read_settings()
+    for group in "features", "decode":
+        own = getattr(stored, group)
+        newer = own.model_dump(include=_NEWER - own.model_fields_set)
+        settings = settings.override_group(group, newer)
+    return settings
 
 
 def check_folder(run: RunFolder, settings: Settings, resume: bool) -> None:

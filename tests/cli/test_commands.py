@@ -63,7 +63,7 @@ def test_caption_keeps_input_order_past_bad_images(trained_run, colours, tmp_pat
     assert [set(lines[index]) for index in (1, 2, 4)] == [{"image", "error"}] * 3
     assert [lines[index]["caption"].split()[1] for index in (0, 3)] == ["blue", "green"]
     assert lines[0]["score"] < 0
-    assert list(lines[0]) == ["caption", "image", "score", "truncated", "regions"]
+    assert list(lines[0]) == ["caption", "image", "score", "truncated", "words", "regions"]
     assert all(round(x, 4) == x for region in lines[0]["regions"] for x in region["box"])
     assert lines[0]["regions"][0] == {"box": [0, 0, 1, 1], "label": "whole image", "probability": 1}
 
@@ -211,7 +211,7 @@ def test_scst_from_a_finished_run_and_both_as_an_ensemble(trained_run, colours_f
     models = ["--model", run.path, "--model", run.before_scst]
     assert "a red wall" in call("caption", colours[0].path, *models).stdout
     call("evaluate", run.path, colours_folder, "--ensemble", trained_run, "--beam-size", 1)
-    assert len(list(run.results.glob("*-test-ensemble.json"))) == 1
+    assert len(list(run.results.glob("*-test-beam_size=1-ensemble.json"))) == 1
 
 
 @pytest.mark.slow

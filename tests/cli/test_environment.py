@@ -72,8 +72,11 @@ def test_a_full_disk_is_named_and_leaves_earlier_files_whole(
     changes = [f"--set={key}={value}" for key, value in tiny_changes.items()]
     photo = write_files(Path("in"), {"a.png": colours[0].path.read_bytes()}) / "a.png"
     np.save("in/1.npy", np.ones((3, 8), "float32"))
-    files = {"old.csv": '\ufeff"image","caption","score","error"\n', "old.json": "[]"}
-    write_files(Path(), files | {"old.html": '<meta name="generator" content="mtsm">'})
+    files = {"old.csv": '\ufeff"image","caption","score","error"\n', "old.json": "[]\n"}
+    title = "Captions" if name == "gallery" else "A report"
+    write_files(
+        Path(), files | {"old.html": f'<meta name="generator" content="mtsm"><title>{title}'}
+    )
     size, *arguments = {
         "table": [4, "caption", photo, "--model", trained_run, "--csv", "old.csv"],
         "gallery": [4, "caption", photo, "--model", trained_run, "--html", "old.html"],

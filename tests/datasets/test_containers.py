@@ -90,7 +90,7 @@ def test_a_container_gives_the_records_keys_and_pixels_of_the_files(colours, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("write", [as_parquet, as_webdataset])
+@pytest.mark.parametrize("write", [as_parquet, as_compressed_json])
 def test_a_container_trains_evaluates_and_reports(
     write, colours, colours_folder, tiny_changes, tmp_path, monkeypatch
 ):

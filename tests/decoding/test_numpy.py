@@ -26,6 +26,8 @@ LIMITS = st.builds(
     st.integers(0, 3),
     st.integers(0, 2),
     st.sampled_from([None, FIRST_WORDS]),
+    st.sampled_from([None, np.ones(SIZE, bool)]),
+    st.none(),
 )
 
 

@@ -55,7 +55,7 @@ def test_a_prompt_turns_the_adapters_off_unless_they_are_asked_for(model, lm_set
     assert np.abs(scores - uncached_scores(base, INPUTS, token_ids)).max() > 0.1
     adapted = model.generate(INPUTS, **options, adapter_scale=1).scores
     assert np.abs(adapted - scores).max() > 0.1
-    assert model._graph(beam_search, False).experimental_get_tracing_count() == 1
+    assert model._graph(beam_search, "word_starts").experimental_get_tracing_count() == 1
 
 
 def test_geometry_starts_with_no_effect_and_then_has_one(model, lm_settings):

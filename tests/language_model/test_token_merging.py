@@ -11,7 +11,7 @@ import mtsm
 from mtsm.errors import SettingsError
 from mtsm.features.store import default_store_path
 from mtsm.layers.token_merging import Groups, merge_tokens
-from mtsm.training.resuming import with_begun_features
+from mtsm.training.resuming import without_newer_settings
 from mtsm.vision.backbones.smolvlm import SmolVlmTower
 from tests.helpers import randomize
 
@@ -81,10 +81,10 @@ def test_a_schedule_has_one_spelling_and_a_store_of_its_own(lm_settings):
 def test_a_run_from_before_merging_resumes_without_it(tmp_path):
     run = mtsm.RunFolder(shutil.copytree(mtsm.RunFolder.find("general").path, tmp_path / "run"))
     preset, other = mtsm.get_preset("mtsm-lm"), {"features.token_merging": "0:999"}
-    assert with_begun_features(preset.override(other), run).features.token_merging == "0:999"
+    assert without_newer_settings(preset.override(other), run).features.token_merging == "0:999"
     manifest = json.loads(run.manifest.read_text())
     for name in "token_merging", "resize":
         manifest["settings"]["features"].pop(name, None)
     run.manifest.write_text(json.dumps(manifest))
-    features = with_begun_features(preset, run).features
+    features = without_newer_settings(preset, run).features
     assert (features.token_merging, features.resize) == (None, "bicubic")

@@ -1,5 +1,6 @@
 """`mtsm-lm` from images to an export, through what every preset goes through."""
 
+import dataclasses
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import mtsm
+from mtsm.text.styles import Detailed, Keywords
 from mtsm.text.subwords import Subwords
 from tests.helpers import COLOURS, call, interrupted, json_lines
 from tests.serving import checks, samples
@@ -77,3 +79,38 @@ def test_two_devices_end_where_one_does(lm_settings, colours_folder, tmp_path):
     command = [sys.executable, script, colours_folder, settings, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_one_adapter_learns_three_styles_and_fine_tuning_on_sentences_ends_two(
+    lm_settings, colours, tmp_path
+):
+    def styled(example):
+        colour = example.captions[0].split()[1]
+        captions = (
+            f"A {colour} wall.",
+            Detailed("A wall. A wall stands."),
+            Keywords(f"wall, {colour}"),
+        )
+        return dataclasses.replace(example, captions=captions)
+
+    dataset = dataclasses.replace(colours, examples=tuple(map(styled, colours.split("train"))))
+    changes = {"scst.epochs": 0, "train.epochs": 25, "decode.whole_sentences": True}
+    settings = lm_settings.override(CHANGES | changes | {"decode.max_length": 16})
+    mtsm.train(dataset, run := tmp_path / "run", settings, progress=False)
+    photo = colours.split("test")[0].path
+    folder = call("export", run, "--out", tmp_path / "litert", "--format", "litert").stdout.strip()
+    for model in run, folder:
+        (line,) = json_lines(call("caption", photo, "--model", model, "--keywords", "--json"))
+        assert (line["caption"], line["keywords"]) == ("A red wall.", ["wall", "red"])
+    options = "--model", folder, "--style", "detailed"
+    assert call("caption", photo, *options).stdout == f"{photo}\tA wall. A wall stands.\n"
+
+    options = "--out", tmp_path / "served", "--style", "detailed", "--set=decode.max_length=5"
+    loaded = tf.saved_model.load(call("export", run, *options, "--beam-size=1").stdout.strip())
+    served = checks.predict(loaded, "with_regions", image_bytes=[photo.read_bytes()])
+    assert (served["caption"].tolist(), served["truncated"].tolist()) == (["A wall."], [True])
+
+    settings = mtsm.RunFolder(run).read_settings().override({"train.epochs": 1})
+    mtsm.train(colours.split("train"), tmp_path / "tuned", settings, from_run=run, progress=False)
+    refused = call("caption", photo, "--model", tmp_path / "tuned", "--keywords", status=2)
+    assert "fine-tuned without them" in refused.stderr

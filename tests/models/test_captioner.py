@@ -90,7 +90,7 @@ def test_one_graph_serves_every_shape_and_setting():
     model.generate(random_inputs(0, [2]), beam_size=1)
     model.generate(random_inputs(0, [4, 1]), beam_size=2, max_length=5, length_penalty=1)
     model.generate(random_inputs(0, [3]), no_repeat_ngram=2, num_captions=7)
-    assert model._graph(beam_search, False).experimental_get_tracing_count() == 1
+    assert model._graph(beam_search).experimental_get_tracing_count() == 1
 
 
 @every_kind
@@ -105,7 +105,7 @@ def test_samples_come_best_first_with_their_uncached_scores(preset):
         assert (model.generate(inputs, **options | other).token_ids != token_ids).numpy().any()
     greedy = model.generate(inputs, beam_size=1, max_length=7).token_ids
     np.testing.assert_array_equal(model.generate(inputs, top_k=1, max_length=7).token_ids, greedy)
-    assert model._graph(sample_best_first, False).experimental_get_tracing_count() == 1
+    assert model._graph(sample_best_first).experimental_get_tracing_count() == 1
 
 
 def test_an_ensemble_takes_the_mean_of_each_words_probabilities():

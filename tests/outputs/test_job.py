@@ -258,10 +258,12 @@ def test_sidecars_are_never_replaced_and_read_back_as_a_data_set():
 
 
 def test_files_in_other_formats_are_counted_by_suffix():
-    write_files(Path("in"), dict.fromkeys(["1.CR2", "2.cr2", "3.jxl", "4.svg", "a.txt"], "x"))
+    write_files(
+        Path("in"), dict.fromkeys(["1.MOV", "2.mov", "3.psd", "4.svg", "a.txt", "a.xmp"], "x")
+    )
     for _ in range(2):
         result = call("caption", "in", "--csv", "in/out.csv")
-        assert "does not read: 2 .cr2, 1 .jxl, 1 .svg." in result.stderr
+        assert "does not read: 2 .mov, 1 .psd, 1 .svg." in result.stderr
 
 
 def test_each_image_is_one_line_whatever_its_name():

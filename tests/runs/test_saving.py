@@ -13,6 +13,7 @@ from mtsm.models.saving.archive import ModelSpec
 from tests.helpers import flip_a_bit, noise_image, tiny_model
 
 
+@pytest.mark.slow
 def test_a_saved_captioner_can_be_moved_and_loaded(extractor, tmp_path):
     captioner = mtsm.ImageCaptioner(extractor, tiny_model("transformer"))
     for _ in range(2):

@@ -33,6 +33,7 @@ def numbers(dataset, split):
     return {int(one.path.stem) for one in dataset.split(split)}
 
 
+@pytest.mark.slow
 def test_evaluate_keeps_to_the_run_s_split_when_the_names_change(project, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     expected = numbers(mtsm.load_dataset(project / "data"), "val")

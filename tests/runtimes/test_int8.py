@@ -278,12 +278,12 @@ def test_once_it_is_converted_a_run_captions_without_tensorflow(tmp_path):
     with pytest.raises(SettingsError, match="this model is none"):
         captioner.caption(photo, prompt="Say more.")
 
-    command = [sys.executable, "-X", "importtime", "-m", "mtsm", "caption", photo, "--model", run]
-    options = "--precision", "int8", "--set", "decode.max_length=3"
-    done = subprocess.run([*command, *options], capture_output=True, text=True, check=True)
-    assert done.stdout == f"{photo}\t{found.text}\n"
-    assert "ai_edge_litert" in done.stderr
-    assert " tensorflow\n" not in done.stderr
+    program = "import sys; from mtsm.cli.main import main; main(standalone_mode=False); "
+    program += "print('tensorflow' in sys.modules)"
+    options = "--model", run, "--precision", "int8", "--set", "decode.max_length=3"
+    command = [sys.executable, "-c", program, "caption", photo, *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == f"{photo}\t{found.text}\nFalse\n"
     assert "Converting" not in done.stderr
 
     captioner.model.decoding = captioner.model.decoding_with(max_length=1)

@@ -17,6 +17,8 @@ from mtsm.errors import ImageError, ServerError, SettingsError
 from tests.helpers import encoded
 from tests.serving import double, samples
 
+pytestmark = pytest.mark.slow  # Each needs an export.
+
 CONFIGURATION = Path(__file__).parents[2] / "saved_models"
 
 
@@ -38,7 +40,6 @@ def pauses(monkeypatch):
     return taken
 
 
-@pytest.mark.slow
 def test_the_command_prints_what_it_does_with_the_run(server, trained_run, tmp_path):
     files = {f"{index}.png": data for index, data in enumerate(samples.WALLS)}
     files |= {"1-cut.jpg": samples.GOOD["jpeg"][:-200], "1-empty.jpg": b"", "1-words.jpg": b"hi"}
@@ -61,7 +62,7 @@ def test_the_command_prints_what_it_does_with_the_run(server, trained_run, tmp_p
         [json.loads(line, parse_float=number) for line in done.stdout.splitlines()]
         for done, number in [(there, float), (here, lambda x: pytest.approx(float(x), abs=2e-4))]
     )
-    assert ours == theirs
+    assert ours == [row | {"words": []} if "words" in row else row for row in theirs]
     assert ["error" in row for row in ours] == [1, 0, 1, 1, 1, 0, 0, 0, 0]
 
 
@@ -144,7 +145,6 @@ def test_options_that_do_not_go_together_are_refused(server, trained_run):
     assert not server.requests
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(
     not shutil.which("tensorflow_model_server"), reason="needs tensorflow_model_server on the PATH"
 )

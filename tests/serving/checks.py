@@ -18,7 +18,7 @@ OUTPUTS = {
     "serving_default": TEXT | {"error"},
     "with_regions": TEXT
     | {"error", "boxes", "labels", "probabilities", "num_regions", "truncated"},
-    "from_features": TEXT,
+    "from_features": TEXT | {"error"},
 }
 
 

@@ -28,6 +28,8 @@ from tests.serving.checks import (
     predict,
 )
 
+pytestmark = pytest.mark.slow  # Nearly each needs an export.
+
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
@@ -84,7 +86,6 @@ def test_features_that_a_server_has_widened_get_an_error(loaded):
     assert [bool(text) for text in served["caption"]] == [False, True]
 
 
-@pytest.mark.slow
 def test_from_features_refuses_other_shapes(exported):
     """Through a session's callable, which like the server does not compare them with its own."""
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
@@ -120,7 +121,6 @@ def test_the_weights_are_stored_once_beside_a_description(exported, captioner):
     assert [path.name for path in exported.parent.iterdir()] == ["1"]
 
 
-@pytest.mark.slow
 def test_the_check_tells_another_model_from_the_exported_one(exported, captioner):
     other = mtsm.ImageCaptioner(captioner.extractor, helpers.randomize(captioner.model.copy()))
     with pytest.raises(ExportError, match="where the Keras model gives"):
@@ -158,7 +158,7 @@ def test_imported_features_get_their_signature_alone_with_the_chosen_decoding(tm
     assert_from_features_is_the_models(loaded, model, beam_size=2, **decoding)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_tensorflow_alone_runs_every_warm_up_request_with_both_loaders(exported):
     assert_tensorflow_alone_runs_every_warm_up_request(exported)
 
@@ -170,7 +170,6 @@ def test_an_fc_model_passes_the_same_checks(extractor, tmp_path):
     assert_only_resizing_needs_the_cpu(fc)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -255,7 +254,7 @@ def test_pooled_boxes_beside_a_grid_export_in_float16(extractor, tiny_dinov2, tm
     assert_only_resizing_needs_the_cpu(folder)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_killed_export_leaves_no_version(tmp_path):
     mtsm.save(mtsm.ImageCaptioner(imported(), helpers.tiny_model("fc0")), tmp_path / "run")
     command = [sys.executable, "-m", "mtsm", "export", "run"]
@@ -267,7 +266,6 @@ def test_a_killed_export_leaves_no_version(tmp_path):
     assert list(left.rglob("saved_model.pb"))  # It had been written whole.
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("count", [300, helpers.soak(1000)])
 def test_eight_threads_get_their_own_answers_and_memory_levels_off(
     count, exported, colours_folder, tmp_path

@@ -14,10 +14,12 @@ from PIL import Image
 
 import mtsm
 from mtsm.errors import ExportError, SettingsError
+from mtsm.runtimes.litert import staging
 from mtsm.runtimes.litert.folder import square_image
-from mtsm.serving.litert import writing
 from mtsm.vision.preprocessing import square_images
 from tests.helpers import call, flip_a_bit, noise_image, randomize, tiny_model
+
+pytestmark = pytest.mark.slow  # Each needs an export.
 
 IMAGES = [noise_image(0, colour=(40, 40, 200)), noise_image(1, 70, 33, colour=(200, 40, 40))]
 
@@ -148,16 +150,14 @@ def test_what_cannot_be_exported_is_refused_before_anything_is_written(
     assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.slow
 def test_a_conversion_that_differs_is_not_published(captioner, tmp_path, monkeypatch):
-    other = writing.trace_decoder(randomize(captioner.model.copy(), seed=1))
-    monkeypatch.setattr(writing, "trace_decoder", lambda model: other)
+    other = staging.trace_decoder(randomize(captioner.model.copy(), seed=1))
+    monkeypatch.setattr(staging, "trace_decoder", lambda model: other)
     with pytest.raises(ExportError, match="log-probabilities are"):
         mtsm.export(captioner, tmp_path, format="litert")
     assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.slow
 def test_a_language_model_takes_its_prompt_and_its_tokenizer_along(lm_settings, tmp_path):
     base = shutil.copytree(lm_settings.text.language_model, tmp_path / "base")
     settings = lm_settings.override({"text.language_model": str(base)})
@@ -170,7 +170,6 @@ def test_a_language_model_takes_its_prompt_and_its_tokenizer_along(lm_settings, 
     assert_same(mtsm.load_litert(folder).caption(IMAGES), expected)
 
 
-@pytest.mark.slow
 def test_a_tuned_backbone_exports_in_int8(siglip_changes, vocabulary, tmp_path):
     changes = siglip_changes | {"train.backbone_layers": 1, "model.inner_width": 512}
     settings = mtsm.get_preset("mtsm-siglip").override(changes)
@@ -185,7 +184,6 @@ def test_a_tuned_backbone_exports_in_int8(siglip_changes, vocabulary, tmp_path):
     assert 1e-4 < max(errors) < 0.1
 
 
-@pytest.mark.slow
 def test_the_library_benchmark_measures_both_sizes(folder, photo):
     script = Path(__file__).parents[2] / "benchmarks" / "library.py"
     command = [sys.executable, script, photo.parent, "--images", "2", "--model", folder]
@@ -193,7 +191,6 @@ def test_the_library_benchmark_measures_both_sizes(folder, photo):
     assert [row[1] for row in rows] == ["2", "20"]
 
 
-@pytest.mark.slow
 def test_the_models_benchmark_measures_a_folder_in_its_own_precision(folder, photo):
     script = Path(__file__).parents[2] / "benchmarks" / "models.py"
     printed = subprocess.check_output([sys.executable, script, photo.parent, folder], text=True)

@@ -100,7 +100,7 @@ def test_a_backbone_that_cannot_be_cut_is_refused(tiny_settings, colours, tmp_pa
         mtsm.train(colours, tmp_path, tiny_settings.override(changes))
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_it_starts_from_a_frozen_run_resumes_and_exports(frozen, colours, tmp_path):
     mtsm.train(colours, tmp_path / "frozen", frozen)
     settings = frozen.override({"train.backbone_layers": 2, "scst.epochs": 1})
@@ -127,6 +127,7 @@ def test_it_starts_from_a_frozen_run_resumes_and_exports(frozen, colours, tmp_pa
         mtsm.train(colours, tmp_path / "again", frozen, from_run=tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_the_self_critical_trainer_leaves_the_blocks_alone(frozen, vocabulary, colours):
     settings = frozen.override({"train.backbone_layers": 1})
     store = mtsm.extract_features(colours, mtsm.RegionExtractor(settings.features))

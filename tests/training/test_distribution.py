@@ -125,7 +125,7 @@ def workers(alone, colours_folder, tmp_path):
         process.wait()
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_two_workers_outlast_a_kill_and_a_signal(workers, alone, tmp_path):
     workers.start(0)
     workers.start(1)

@@ -130,7 +130,7 @@ def test_a_loss_that_overflows_leaves_the_best_model(trained_run, colours, tmp_p
 @pytest.mark.parametrize(
     "kills",
     [
-        {"extraction": 1, "cross_entropy": 1, "scst": 1},
+        soak({"extraction": 1, "cross_entropy": 1, "scst": 1}),
         soak({"extraction": 6, "cross_entropy": 7, "between": 1, "scst": 6}),
     ],
     ids=["three", "twenty"],

@@ -98,6 +98,7 @@ def test_a_wrong_feature_width_is_refused_for_a_filled_store(
         mtsm.train(colours, tmp_path, settings, features=store)
 
 
+@pytest.mark.slow
 def test_fit_ends_with_the_weights_of_mtsm_train(run, colours, store, vocabulary):
     """With dropout, clipping, weight decay and label smoothing, over twelve epochs."""
     settings = run.read_settings()

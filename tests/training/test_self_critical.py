@@ -39,7 +39,7 @@ def test_the_run_keeps_both_stages(both_stages, trained_run):
     assert {"epoch_reward", "epoch_entropy", "epoch_CIDEr", "samples"} <= tags
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_run_from_another_resumes_without_it_and_ends_as_one_left_alone(
     both_stages, trained_run, colours, settings, tmp_path
 ):
@@ -82,7 +82,7 @@ def test_a_stage_that_does_harm_says_so(trained_run, colours, settings, tmp_path
     changes = {"train.epochs": 0, "scst.epochs": 1, "scst.learning_rate": 1.0}
     reward = {"cider": 1, "2*bleu4": 0.25}
     mtsm.train(colours, tmp_path, settings.override(changes), from_run=trained_run, reward=reward)
-    assert f"That one is in {tmp_path / 'before_scst'}" in caplog.text
+    assert "so the run keeps that one" in caplog.text
     assert mtsm.RunFolder(tmp_path).read_settings().scst.reward == "1*CIDEr+0.5*BLEU-4"
 
 

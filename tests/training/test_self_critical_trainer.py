@@ -24,8 +24,8 @@ def policy(model, regions, caption, temperature):
     ("preset", "changes", "baseline", "temperature"),
     [
         ("fc4", {}, "greedy", 1.0),
-        ("mtsm-small", {}, "mean", 0.7),
-        ("fc-sa", {"look_ahead_mask": False}, "mean", 1.0),
+        pytest.param("mtsm-small", {}, "mean", 0.7, marks=pytest.mark.slow),
+        pytest.param("fc-sa", {"look_ahead_mask": False}, "mean", 1.0, marks=pytest.mark.slow),
     ],
 )
 def test_the_gradient_is_equation_7(

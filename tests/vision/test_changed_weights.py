@@ -90,6 +90,7 @@ def test_a_trainable_extractor_learns(settings, tiny_settings):
         assert len(extractor.changed_weights()) > len(weights) / 2
 
 
+@pytest.mark.slow
 def test_int8_follows_weights_that_change_after_its_first_use(changed, settings):
     extractor = built(settings.model_copy(update={"precision": "int8"}))
     before = features(extractor)

@@ -93,6 +93,7 @@ def test_a_failed_download_says_what_to_fetch(monkeypatch, tmp_path):
         mtsm.RegionExtractor.from_preset("mtsm").extract(IMAGES[0])
 
 
+@pytest.mark.slow
 def test_cached_weights_need_no_network(extractor, tmp_path, monkeypatch):
     settings = extractor.settings
     snapshot = tmp_path / "models--tiny--detr" / "snapshots" / settings.detector_revision

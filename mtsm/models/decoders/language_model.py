@@ -43,6 +43,7 @@ class PrefixMemory(NamedTuple):
     mask: Tensor  # (images, prefix length)
     region_mask: Tensor  # (images, regions)
     adapter_scale: Tensor
+    cue_id: Tensor  # What the start token stands for.
 
 
 class LanguageModelDecoder(Decoder):
@@ -82,7 +83,7 @@ class LanguageModelDecoder(Decoder):
             block.merge(adapter_scale(decoding))
 
     def project_memory(self, regions: EncodedRegions) -> PrefixMemory:
-        prompt = regions.prompt or self.prompt_inputs(DecodeSettings())
+        prompt = self.prompt_inputs(DecodeSettings()) | dict(regions.prompt or {})
         scale, images = ops.convert_to_tensor(prompt["adapter_scale"]), ops.shape(regions.mask)[0]
         before, after = (
             ops.tile(self.embedding(ids)[None], (images, 1, 1))
@@ -111,7 +112,9 @@ class LanguageModelDecoder(Decoder):
             x = tensors.after_attention(
                 x, ops.reshape(mixed, (-1, mixed.shape[-1])), scale, self.sizes
             )
-        return PrefixMemory(memory, mask, regions.mask, scale)
+        return PrefixMemory(
+            memory, mask, regions.mask, scale, ops.convert_to_tensor(prompt["cue_id"])
+        )
 
     def call(
         self, token_ids: Tensor, memory: PrefixMemory, packing: Packing, training: bool = False
@@ -174,7 +177,7 @@ class LanguageModelDecoder(Decoder):
         positions = packing.pack(ops.expand_dims(starts, 1)) + ops.cast(position, "float32")
         rotation, position = self._rotation(positions), ops.cast(position, "int32")
         context = StepContext(packing.mask, position, rotation, prefix_bias, memory.adapter_scale)
-        x, new_cache = self._embed_answer(packing.pack(token_ids)), []
+        x, new_cache = self._embed_answer(packing.pack(token_ids), memory), []
         for block, prefix, cached in zip(blocks, memory.blocks, cache, strict=True):
             x, own = run(block, x, prefix, cached, context)
             new_cache.append(own)
@@ -189,7 +192,7 @@ class LanguageModelDecoder(Decoder):
         # Each caption restarts its positions after the prefix.
         positions = starts[:, None] + ops.cast(ops.arange(length), "float32")
         rotation, own_bias = self._rotation(packing.pack(positions)), mask_to_bias(_causal(length))
-        x = self._embed_answer(packing.pack(token_ids))
+        x = self._embed_answer(packing.pack(token_ids), memory)
 
         for block, prefix in zip(self._block_tensors(), memory.blocks, strict=True):
             parts = block.before_attention(x, rotation, scale, self.sizes)
@@ -200,9 +203,9 @@ class LanguageModelDecoder(Decoder):
             x = block.after_attention(x, packing.pack(join_heads(mixed)), scale, self.sizes)
             yield x, weights
 
-    def _embed_answer(self, token_ids: Tensor) -> Tensor:
+    def _embed_answer(self, token_ids: Tensor, memory: PrefixMemory) -> Tensor:
         is_start = token_ids == self.tokenizer.special_ids.start
-        return self.embedding(ops.where(is_start, self.chat.last, token_ids))
+        return self.embedding(ops.where(is_start, memory.cue_id, token_ids))
 
     def _rotation(self, positions: Tensor) -> Rotation:
         sizes = self.sizes

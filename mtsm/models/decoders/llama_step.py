@@ -42,7 +42,9 @@ def block_step(
     heads = ops.concatenate(block.before_attention(x, context.rotation, scale, sizes), axis=1)
     rows = packing.unpack(ops.reshape(heads, (-1, heads.shape[1] * sizes.head_width)))
     heads = ops.reshape(rows, (-1, heads.shape[1], 1, sizes.head_width))
-    query, *new = ops.split(heads, [sizes.num_heads, sizes.num_heads + sizes.num_key_value_heads], 1)
+    query, *new = ops.split(
+        heads, [sizes.num_heads, sizes.num_heads + sizes.num_key_value_heads], 1
+    )
     # A loop forgets the number of heads in its state.
     shape = packing.batch, sizes.num_key_value_heads, context.position, sizes.head_width
     pairs = zip((ops.reshape(one, shape) for one in cached), new, strict=True)

@@ -98,15 +98,17 @@ def read_captioner(path: Path) -> Captioner:
 
 def load_weights(model: Captioner, path: Path) -> None:
     """Load a `.keras` or `.weights.h5` file of any release, through Keras's public interface."""
-    with tempfile.TemporaryDirectory() as folder:
-        if path.suffix == ".keras":  # In the archive, each seek would inflate the file again.
-            with zipfile.ZipFile(path) as archive:
-                path = Path(archive.extract(_WEIGHTS, folder))
-        with h5py.File(path, "r") as weights:
-            if migrations.is_flat(weights):
-                with (path := Path(folder, f"migrated.{_WEIGHTS}")).open("w+b") as migrated:
-                    migrations.write_migrated(weights, migrated)
-        model.load_weights(path)
+    source: Any = path
+    if path.suffix == ".keras":
+        with zipfile.ZipFile(path) as archive:
+            source = io.BytesIO(archive.read(_WEIGHTS))
+    with h5py.File(source, "r") as weights:
+        if not migrations.is_flat(weights):
+            return model.load_weights(path)
+        with tempfile.TemporaryDirectory() as folder:
+            with Path(folder, _WEIGHTS).open("w+b") as migrated:
+                migrations.write_migrated(weights, migrated)
+            return model.load_weights(Path(folder, _WEIGHTS))
 
 
 def write_captioner(model: Captioner, path: Path) -> None:

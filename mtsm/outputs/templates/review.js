@@ -95,6 +95,16 @@ function enlarge(item, picture) {
   byId("enlarged").showModal();
 }
 
+// A text box cannot underline, so the model's words stand above it.
+function showDoubt(line, words) {
+  for (const [text, probability] of words) {
+    const isDoubtful = probability < line.dataset.below;
+    const title = `Probability ${Math.round(probability * 100)}%`;
+    line.append(Object.assign(document.createElement(isDoubtful ? "u" : "span"), { textContent: text, title }), " ");
+    if (isDoubtful) line.hidden = false;
+  }
+}
+
 function makeRow(index) {
   const item = items[index];
   const row = byId("row").content.firstElementChild.cloneNode(true);
@@ -109,6 +119,7 @@ function makeRow(index) {
   row.querySelector(".name").textContent = item.path;
   row.querySelector(".doubt").textContent = item.truncated ? "Cut off" : item.review ? "Doubtful" : "";
   row.querySelector("small").textContent = item.match === null ? "not checked" : `match ${item.match.toFixed(3)}`;
+  showDoubt(row.querySelector(".words"), item.words);
   text.value = textOf(item);
   text.ariaLabel = `Caption of ${item.path}`;
   tick.checked = Boolean(item.edit?.isRight);

@@ -14,6 +14,7 @@ from mtsm.runtimes.litert.network import Network, checksum
 from mtsm.runtimes.litert.search import search
 from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Request
+from mtsm.text.subwords import Subwords
 from mtsm.text.tokenizer import restore_tokenizer
 from mtsm.utils.cores import map_sharing_cores
 from mtsm.utils.files import is_file
@@ -62,6 +63,8 @@ class LiteRtFolder(LocalRuntime):
 
     def search(self, inputs: dict[str, Any], request: Request) -> Candidates:
         plan = plan_search(request.decoding, request.prefixes, self.vocabulary)
+        if "cue_id" in self.prompt and isinstance(self.vocabulary, Subwords):
+            inputs = inputs | {"cue_id": np.int32(self.vocabulary.cue(request.decoding.style))}
         return search(self.decoder, self.prompt | inputs, plan, self.vocabulary.special_ids)
 
     def _regions(self, pixels: np.ndarray) -> Regions:

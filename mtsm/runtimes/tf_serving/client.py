@@ -22,6 +22,7 @@ _TRANSIENT_STATUSES = (429, 502, 503, 504)
 _HINTS = {
     "not found in signature def": "The model is not an mtsm export, or it takes imported features.",
     "Servable not found": "Check the model's name, and that an export is in the server's folder.",
+    "bearer token": "Set MTSM_API_KEY, or give `mtsm.Client` the api_key.",
     "maximum input batch size": "Lower the batch size.",
 }
 
@@ -32,7 +33,9 @@ class TfServing(Runtime):
     name = "A server"
     remedy = "It returns one caption, and `mtsm export` fixes how. Export again, or use the run."
 
-    def __init__(self, url: str, batch_size: int, timeout: float, retries: int) -> None:
+    def __init__(
+        self, url: str, batch_size: int, timeout: float, retries: int, api_key: str | None = None
+    ) -> None:
         if batch_size < 1 or not 0 < timeout < np.inf or retries < 0:
             raise SettingsError(
                 "batch_size and timeout must be above 0, and retries at least 0, not "
@@ -51,6 +54,8 @@ class TfServing(Runtime):
             respect_retry_after_header=False,
         )
         self._session = requests.Session()
+        if api_key:
+            self._session.headers["Authorization"] = f"Bearer {api_key}"
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
 

@@ -2,6 +2,7 @@
 
 DEFAULT_FOLDER = "saved_models/mtsm"
 DEFAULT_MODEL = "mtsm"
+API_KEY = "MTSM_API_KEY"  # The variable that has the key of `mtsm serve`.
 
 SAVED_MODEL, LITERT = "saved-model", "litert"
 DEFAULT_FOLDERS = {SAVED_MODEL: DEFAULT_FOLDER, LITERT: "litert_models/mtsm"}

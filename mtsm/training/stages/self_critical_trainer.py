@@ -148,6 +148,7 @@ class SelfCriticalTrainer:
         """
         if initial_epoch is None:
             initial_epoch, epochs = self._epochs_done, self._epochs_done + epochs
+        self.model.forget_styles()
         history = keras.callbacks.History()
         first: list[keras.callbacks.Callback] = [EpochProgress(progress, "SCST epoch")]
         if validation_data is not None:

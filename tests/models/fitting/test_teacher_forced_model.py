@@ -62,6 +62,7 @@ def test_xla_is_off_even_where_keras_would_choose_it(monkeypatch):
     assert model.jit_compile is True
 
 
+@pytest.mark.slow
 def test_fit_with_validation_and_keras_callbacks(
     colours, store, vocabulary, tiny_settings, tmp_path
 ):

@@ -1,0 +1,13 @@
+"""The few English words that mark where a caption's nouns are."""
+
+ARTICLES = {"a", "an", "the", "some", "two", "three", "his", "her", "their", "its"}
+_LINKS_TEXT = (
+    "in on at of with near next to by for from is are has have that while under over through "
+    "down up along behind beside into onto across around inside outside as"
+)
+LINKS = set(_LINKS_TEXT.split())
+_VAGUE_TEXT = (
+    "group couple picture photo image view front side top middle background bunch lot pair close "
+    "piece area other one set end edge back number variety air distance foreground"
+)
+VAGUE = set(_VAGUE_TEXT.split())
