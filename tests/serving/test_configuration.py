@@ -82,6 +82,7 @@ def test_both_services_read_every_configuration_file():
         assert service["volumes"] == ["./:/models:ro"]
 
 
+@pytest.mark.slow
 def test_an_export_carries_the_same_configuration_and_mounts_its_own_versions(exported):
     extras = exported / "assets.extra"
     for path in FOLDER.glob("*.config"):

@@ -40,6 +40,7 @@ def batch_sizes(extractor, images, monkeypatch):
     return sizes
 
 
+@pytest.mark.slow
 def test_each_image_of_a_long_request_gets_what_it_gets_alone(loaded, captioner):
     images = request(*["wide", "tall", "bad", "also wide", "wide"] * 4)
     served = predict(loaded, "with_regions", image_bytes=images)
