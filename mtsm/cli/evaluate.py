@@ -35,6 +35,7 @@ from mtsm.utils.files import PathLike
 @options.beam_size
 @click.option("--check", is_flag=True, help="Also report how well the captions match the images.")
 @options.rerank
+@options.spice
 @options.changes
 @options.as_json
 @options.progress
@@ -51,6 +52,7 @@ def command(
     beam_size: int | None,
     check: bool,
     rerank: bool,
+    spice: bool,
     changes: dict[str, str],
     as_json: bool,
     progress: bool,
@@ -78,7 +80,14 @@ def command(
 
         match = stored_match(dataset, progress)
     scores = mtsm.evaluate(
-        captioner, dataset, features, progress=progress, check=check, rerank=match, **decoding
+        captioner,
+        dataset,
+        features,
+        progress=progress,
+        check=check,
+        rerank=match,
+        spice=spice,
+        **decoding,
     )
     print_scores(scores, as_json)
 

@@ -169,6 +169,7 @@ features = click.option(
 beam_size = click.option(
     "--beam-size", type=click.IntRange(min=1), help="1 is greedy search.  [default: the run's]"
 )
+spice = click.option("--spice", is_flag=True, help="Also compute SPICE, which is slow.")
 rerank = click.option(
     "--rerank", is_flag=True, help="Take the beam or sample that matches the image best."
 )

@@ -15,10 +15,16 @@ from mtsm.cli.command import Command
 @click.argument("predictions", type=options.EXISTING_FILE)
 @click.argument("references", type=options.EXISTING)
 @click.option("--characters", is_flag=True, help="Compare characters, where words have no spaces.")
+@options.spice
 @options.reading
 @options.as_json
 def command(
-    predictions: Path, references: Path, characters: bool, reading: dict[str, Any], as_json: bool
+    predictions: Path,
+    references: Path,
+    characters: bool,
+    spice: bool,
+    reading: dict[str, Any],
+    as_json: bool,
 ) -> None:
     """Score a COCO results file against a caption file or a data set."""
     from mtsm.datasets.formats.results import read_reference_records, read_results
@@ -26,7 +32,9 @@ def command(
     captions, records = read_results(predictions), read_reference_records(references, **reading)
     reference_captions = {key: record.captions for key, record in records.items()}
     names = {key: record.name for key, record in records.items()}
-    scores = mtsm.score(captions, reference_captions, names=names, characters=characters)
+    scores = mtsm.score(
+        captions, reference_captions, names=names, characters=characters, spice=spice
+    )
     print_scores(scores, as_json)
 
 

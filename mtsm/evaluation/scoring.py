@@ -40,17 +40,19 @@ def evaluate(
     progress: bool = True,
     check: bool = False,
     rerank: Rerank | None = None,
+    spice: bool = False,
     **decoding: Any,
 ) -> Scores:
     """Caption every image of `dataset`, and score those that have references.
 
     Regions come from the store `features`, by default the one in the user's cache, and any that
     are missing are extracted first. `decoding` goes to `Captioner.generate`. With `check`, the
-    scores include `match`, which needs the images and no references. `rerank` is as in `caption`.
+    scores include `match`, which needs the images and no references. `rerank` is as in `caption`,
+    and `spice` as in `score`.
     """
     captioner.caption_each([], rerank=rerank, **decoding)  # It refuses a wrong option at once.
     tokenizer = captioner.model.vocabulary
-    metrics = usable_metrics(use_java=True) if dataset.captions else []
+    metrics = usable_metrics(use_java=True, spice=spice) if dataset.captions else []
     _warn_of_spelling(tokenizer.settings, dataset.captions)
     store = extract_features(dataset, captioner.extractor, features, progress=progress)
     captions = caption_dataset(

@@ -10,7 +10,7 @@ from mtsm.errors import DatasetError
 from mtsm.metrics.scoring import Scores
 
 # METEOR is neither a mean nor a function of the counts that its program reports.
-COMPARED = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L", "CIDEr")
+COMPARED = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L", "CIDEr", "SPICE")
 
 
 class Difference(NamedTuple):
@@ -57,12 +57,12 @@ def compare(
     differences = values - baseline_values  # Row 0 is the observed one.
     lows, highs = np.percentile(differences[1:], [2.5, 97.5], axis=0).tolist()
     found = zip(COMPARED, map(Difference, differences[0].tolist(), lows, highs), strict=True)
-    return {name: difference for name, difference in found if scores[name] is not None}
+    return {name: one for name, one in found if None not in (scores.get(name), baseline.get(name))}
 
 
 def _statistics(scores: Scores, images: Sequence[ImageId]) -> np.ndarray:
     """Return, for each image, the numbers whose means give the metrics."""
-    means = [[scores.per_image[image][name] for name in COMPARED[4:]] for image in images]
+    means = [[scores.per_image[image].get(name) for name in COMPARED[4:]] for image in images]
     return np.hstack([[scores.bleu_counts[image] for image in images], np.array(means, float)])
 
 

@@ -79,16 +79,6 @@ class Meteor(Metric):
         return java.meteor(corpus.captions, corpus.references)
 
 
-class Spice(Metric):
-    needs_java = True
-
-    def check(self) -> None:
-        java.check_spice()
-
-    def score(self, corpus: Corpus) -> Result:
-        return java.spice(corpus.captions, corpus.references)
-
-
 def _by_index(corpus: Corpus) -> tuple[dict[int, list[str]], dict[int, list[str]]]:
     return dict(enumerate(corpus.references)), {i: [one] for i, one in enumerate(corpus.captions)}
 

@@ -1,11 +1,10 @@
-"""The Java programs that pycocoevalcap ships: its tokeniser, METEOR and SPICE.
+"""The Java programs that pycocoevalcap ships: its tokeniser and METEOR, and how all are run.
 
 They are run from here because its own wrappers write inside the installed package, print to
 standard output and ignore Java's exit status.
 """
 
 import contextlib
-import json
 import re
 import shutil
 import subprocess
@@ -18,9 +17,7 @@ from pycocoevalcap.tokenizer import ptbtokenizer
 from mtsm.errors import ScoringError
 from mtsm.metrics.metric import Result
 
-_PACKAGE = Path(ptbtokenizer.__file__).parents[1]
-_SPICE = _PACKAGE / "spice"
-_LAST_JAVA_FOR_SPICE = 14
+PACKAGE = Path(ptbtokenizer.__file__).parents[1]
 # METEOR cannot read its own numbers in a locale with a decimal comma.
 _OPTIONS = (
     *("-Duser.language=en", "-Duser.language.format=en"),
@@ -31,11 +28,11 @@ _OPTIONS = (
 
 def tokenize(captions: Sequence[str]) -> list[str]:
     """Return each caption as COCO's evaluation tokenises it."""
-    jar = _PACKAGE / "tokenizer" / ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR
+    jar = PACKAGE / "tokenizer" / ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR
     # Any line separator inside a caption would move every later one to the wrong image.
     text = "".join(" ".join(caption.split()) + "\n" for caption in captions)
     program = ["-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer"]
-    lines = _run([*program, "-preserveLines", "-lowerCase"], text).split("\n")[:-1]
+    lines = run([*program, "-preserveLines", "-lowerCase"], text).split("\n")[:-1]
     if len(lines) != len(captions):
         raise ScoringError(f"Java returned {len(lines)} lines for {len(captions)} captions")
     return [
@@ -46,7 +43,7 @@ def tokenize(captions: Sequence[str]) -> list[str]:
 
 def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Result:
     """Return METEOR for tokenised captions."""
-    jar = _PACKAGE / "meteor" / "meteor-1.5.jar"
+    jar = PACKAGE / "meteor" / "meteor-1.5.jar"
     # By default it finds this file by a URL that it encodes twice, which breaks on a space.
     paraphrases = ["-a", str(jar.parent / "data" / "paraphrase-en.gz")]
     program = ["-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
@@ -79,42 +76,12 @@ def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Resu
     return overall, per_image
 
 
-def check_spice() -> None:
-    """Raise unless SPICE has its parser, and a Java with the JavaScript engine that it calls."""
-    needs = []
-    if shutil.which("java") and (version := _java_version()) > _LAST_JAVA_FOR_SPICE:
-        needs.append(f"Java 8 to {_LAST_JAVA_FOR_SPICE} first on the PATH, and not Java {version}")
-    if not any(_SPICE.glob("lib/stanford-corenlp-*-models.jar")):
-        needs.append(
-            "Stanford CoreNLP, which `python -m pycocoevalcap.spice.get_stanford_models` downloads"
-        )
-    if needs:
-        raise ScoringError("it needs " + "; and ".join(needs))
-
-
-def spice(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Result:
-    """Return SPICE for tokenised captions."""
-    pairs = enumerate(zip(captions, references, strict=True))
-    items = [{"image_id": i, "test": caption, "refs": refs} for i, (caption, refs) in pairs]
-    with tempfile.TemporaryDirectory() as scratch:
-        source, target = Path(scratch, "in.json"), Path(scratch, "out.json")
-        source.write_text(json.dumps(items), encoding="utf-8")
-        program = ["-Xmx8G", "-jar", str(_SPICE / "spice-1.0.jar"), str(source)]
-        # Its `-cache` fails on newer Javas, and one run has nothing to reuse.
-        _run([*program, "-out", str(target), "-subset", "-silent"])
-        results = json.loads(target.read_text(encoding="utf-8"))
-    scores = {int(item["image_id"]): float(item["scores"]["All"]["f"] or 0) for item in results}
-    per_image = [scores[index] for index in range(len(items))]
-    return sum(per_image) / len(per_image), per_image
-
-
-def _java_version() -> int:
-    """Return the major version, or 0 if Java does not say. Java 8 calls itself 1.8."""
-    with contextlib.suppress(OSError):
-        said = subprocess.run(_command(["-version"]), capture_output=True).stderr
-        if match := re.search(rb'version "(?:1\.)?(\d+)', said):
-            return int(match[1])
-    return 0
+def version() -> int:
+    """Return Java's major version. Java 8 calls itself 1.8."""
+    said = subprocess.run(_command(["-version"]), capture_output=True).stderr
+    if match := re.search(rb'version "(?:1\.)?(\d+)', said):
+        return int(match[1])
+    raise _failure(said)
 
 
 def _command(arguments: list[str]) -> list[str]:
@@ -124,7 +91,8 @@ def _command(arguments: list[str]) -> list[str]:
     return [java, *_OPTIONS, *arguments]
 
 
-def _run(arguments: list[str], text: str = "") -> str:
+def run(arguments: list[str], text: str = "") -> str:
+    """Return what a Java program prints, given `text`."""
     try:
         result = subprocess.run(
             _command(arguments), input=text.encode(errors="replace"), capture_output=True
@@ -138,5 +106,7 @@ def _run(arguments: list[str], text: str = "") -> str:
 
 def _failure(output: bytes) -> ScoringError:
     lines = output.decode(errors="replace").strip().splitlines()
-    cause = next((line for line in lines if not line.startswith("Picked up ")), "no message")
+    own = [line for line in lines if not line.startswith("Picked up ")]
+    thrown = (line for line in own if re.search(r"\w(Exception|Error)\b", line))
+    cause = next(thrown, own[0] if own else "no message")
     return ScoringError(f"Java failed ({cause})")

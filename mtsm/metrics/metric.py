@@ -69,9 +69,11 @@ class Metric:
     Attributes:
         needs_java: Whether it is null where Java is not used, as in validation.
         needs_images: Whether it looks at the images. Only `evaluate` reports it, with `check`.
+        on_request: Whether it is so slow that it is null without `spice=True`.
     """
 
     needs_java = False
+    on_request = False
     needs_images = False
 
     def check(self) -> None:
@@ -80,6 +82,10 @@ class Metric:
     def score(self, corpus: Corpus) -> Result:
         """Return the corpus's score and each image's. A ScoringError makes them null."""
         raise NotImplementedError
+
+    def score_parts(self, corpus: Corpus) -> dict[str, Result]:
+        """Return `score` under "", and any further scores under what follows the metric's name."""
+        return {"": self.score(corpus)}
 
     def reward(self, training: TrainingCaptions) -> RewardFunction:
         """Return SCST's reward: by default, `score`'s value for each sample's text.

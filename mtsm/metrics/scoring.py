@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import math
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from mtsm.datasets.cleaning import Cleaner
 from mtsm.datasets.dataset import ImageId
 from mtsm.datasets.images.ids import match_ids
 from mtsm.datasets.tables.language import has_lists_of_words
-from mtsm.errors import DatasetError, ScoringError
+from mtsm.errors import DatasetError, ScoringError, SettingsError
 from mtsm.metrics import java, tokenizer
 from mtsm.metrics.coco import bleu_statistics
 from mtsm.metrics.metric import Corpus, Result, get_metric, metric_names
@@ -60,6 +61,7 @@ def score(
     names: Mapping[ImageId, str] | None = None,
     characters: bool = False,
     use_java: bool = True,
+    spice: bool = False,
 ) -> Scores:
     """Score one caption for each image. `references` may cover other images too.
 
@@ -69,8 +71,9 @@ def score(
         names: The file name of each image id, where that is not the id itself.
         characters: Compare characters in any script. One without spaces always is.
         use_java: Without it, METEOR and SPICE are None, and mtsm's own tokeniser is used.
+        spice: Also compute SPICE, which is slow, and downloads 390 MB on first use.
     """
-    metrics, cleaner = usable_metrics(use_java), Cleaner()
+    metrics, cleaner = usable_metrics(use_java, spice), Cleaner()
 
     def clean(text: Any) -> Sequence[Any]:  # `score_with` names what is no text.
         return cleaner([text]) or [""] if isinstance(text, str) else [text]
@@ -84,16 +87,21 @@ def score(
     return score_with(metrics, captions, references, names, characters, use_java, logger.warning)
 
 
-def usable_metrics(use_java: bool) -> list[str]:
-    """Return the names of the metrics that can run here, and warn of the others."""
+def usable_metrics(use_java: bool, spice: bool = False) -> list[str]:
+    """Return the metrics that can run here. Warn of the others, or raise if one was asked for."""
+    if spice and not use_java:
+        raise SettingsError("SPICE is a Java program, so `spice` needs `use_java`.")
     usable = []
     for name in metric_names():
-        if (metric := get_metric(name)).needs_java and not use_java:
+        metric = get_metric(name)
+        if (metric.needs_java and not use_java) or (metric.on_request and not spice):
             continue
         try:
             metric.check()
             usable.append(name)
         except ScoringError as error:
+            if metric.on_request:
+                raise ScoringError(f"{name} cannot run: {error}.") from None
             logger.warning("%s is null: %s.", name, error)
     return usable
 
@@ -134,14 +142,15 @@ def score_with(
     corpus = Corpus([one[0] for one in groups], [one[1:] for one in groups], [*captions.values()])
     if not any(map(any, corpus.references)):
         raise DatasetError("The references have no words.")
-    results, reported = dict(_results(metrics, corpus, use_java, note)), metric_names()
+    results = dict(_results(metrics, corpus, use_java, note))
 
     def row(index: int | None) -> dict[str, float | None]:
         values = {
             name: 100 * float(overall if index is None else each[index])
             for name, (overall, each) in results.items()
         }
-        return {name: values.get(name) for name in reported}
+        known = {name: None if math.isnan(x) else x for name, x in values.items()}
+        return dict.fromkeys(metric_names()) | known
 
     per_image = {image_id: row(index) for index, image_id in enumerate(captions)}
     counts = dict(zip(captions, bleu_statistics(corpus).counts, strict=True))
@@ -164,7 +173,7 @@ def _tokenize(
             tokenized = iter(java.tokenize(latin))
         except ScoringError as error:
             logger.warning(
-                "%s, so METEOR and SPICE are null and the other scores use mtsm's own tokeniser. "
+                "%s, so METEOR is null and the other scores use mtsm's own tokeniser. "
                 "They can differ slightly from COCO's; install Java for scores to publish.",
                 error,
             )
@@ -180,19 +189,19 @@ def _tokenize(
 def _results(
     metrics: Sequence[str], corpus: Corpus, use_java: bool, note: Callable[[str], object]
 ) -> Iterator[tuple[str, Result]]:
-    """Yield the name and the result of each metric that can run."""
+    """Yield the name and the result of each metric that can run, and of its parts."""
     for name in metrics:
         metric = get_metric(name)
         if metric.needs_java and not use_java:
             continue
         try:
-            overall, per_image = metric.score(corpus)
+            parts = metric.score_parts(corpus)
         except ScoringError as error:
             note(f"{name} is null: {error}.")
             continue
-        if len(per_image) != len(corpus.captions):
+        if len(per_image := parts[""][1]) != len(corpus.captions):
             raise ScoringError(
                 f"{name} must give a value for each of {len(corpus.captions):,} images, and gave "
                 f"{len(per_image):,}."
             )
-        yield name, (overall, per_image)
+        yield from ((name + suffix, result) for suffix, result in parts.items())

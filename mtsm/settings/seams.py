@@ -157,7 +157,7 @@ METRICS = Table[Target](
         "METEOR": "mtsm.metrics.coco:Meteor",
         "ROUGE-L": "mtsm.metrics.coco:RougeL",
         "CIDEr": "mtsm.metrics.coco:CiderD",
-        "SPICE": "mtsm.metrics.coco:Spice",
+        "SPICE": "mtsm.metrics.spice:Spice",
         "match": "mtsm.evaluation.match_metric:Match",
     },
 )

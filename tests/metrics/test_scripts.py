@@ -106,24 +106,10 @@ def test_cider_of_one_image_is_null_with_the_reason(caplog):
     assert "CIDEr" not in mtsm.compare(scores, scores)
 
 
-@pytest.mark.parametrize(
-    ("version", "is_named"), [("1.8.0_392", False), ("14", False), ("15.0.2", True)]
-)
-def test_spice_names_the_java_that_it_needs(version, is_named, tmp_path, monkeypatch):
-    write_files(tmp_path, {"java": f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2"})
-    (tmp_path / "java").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(java, "_SPICE", tmp_path)
-    with pytest.raises(mtsm.MtsmError, match="CoreNLP") as raised:
-        java.check_spice()
-    assert ("Java 8 to 14" in str(raised.value)) == is_named
-
-
 def test_evaluate_says_what_it_cannot_do_before_it_works(
     trained_run, colours, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(java, "_SPICE", tmp_path)
 
     def messages(caption):
         write_files(tmp_path, {"c.csv": f"{colours[0].path},{caption},test"})
@@ -131,6 +117,5 @@ def test_evaluate_says_what_it_cannot_do_before_it_works(
         return call("evaluate", trained_run, tmp_path / "c.csv", *options).stderr
 
     before_work = messages("L'homme près d'un mur de 2.5 m").partition("Checking")[0]
-    assert "SPICE is null" in before_work
     assert "text.verbatim" in before_work
     assert "text.verbatim" not in messages("A red wall!")
