@@ -11,8 +11,10 @@ import re
 import tempfile
 from pathlib import Path
 
-import tensorflow as tf
 from sides import ours, workload
+
+# isort: split
+import tensorflow as tf
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
 KINDS = {

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import mtsm  # First, since it chooses TensorFlow's defaults.
+
+# isort: split
 import keras
 import numpy as np
 import tensorflow as tf
 
-import mtsm
 from sides import workload
 from sides.workload import Batch, Clock
 

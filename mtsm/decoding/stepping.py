@@ -26,9 +26,11 @@ class Candidates(_Pair):
         scores: (images, candidates): log-probabilities, end token included. If fewer captions
             exist than there are beams, the extra candidates are all padding and score -inf.
         token_scores: The log-probability of each of `token_ids`. It is no item of the pair.
+        state: The step function's last one, where a search itself returned these.
     """
 
     token_scores: Array = None
+    state: Any = None
 
     @classmethod
     def of(cls, token_ids: Array, scores: Array, token_scores: Array) -> "Candidates":
@@ -63,17 +65,23 @@ def run_steps(
         while is_unfinished(*values):
             values = body(*values)
     else:
+
+        def invariant(x: Any) -> Any:
+            return None if isinstance(x, xp.TensorArray) else xp.TensorShape(state_shape(x))
+
         invariants = (
             xp.TensorShape([]),
             type(start)(*(xp.TensorShape([None] * x.shape.rank) for x in start)),
-            xp.nest.map_structure(lambda x: xp.TensorShape(state_shape(x)), state),
+            xp.nest.map_structure(invariant, state),
         )
         values = xp.while_loop(is_unfinished, body, values, shape_invariants=invariants)
-    steps, end, _ = values
+    steps, end, state = values
     paddings = [[0, 0], [0, 0], [0, max_length + 1 - steps]]
     token_ids = xp.pad(end.token_ids[..., 1:], paddings, constant_values=pad_id)
     token_ids = xp.where(end.scores[..., None] > -np.inf, token_ids, pad_id)
-    return Candidates.of(token_ids, end.scores, xp.pad(end.token_scores[..., 1:], paddings))
+    found = Candidates.of(token_ids, end.scores, xp.pad(end.token_scores[..., 1:], paddings))
+    found.state = state
+    return found
 
 
 def state_shape(x: Array) -> list[int | None]:

@@ -47,10 +47,15 @@ class DecoderBlock(Block):
         update = self.mixer(self.mixer_residual.prepare(x), packing=packing)
         return self._after_mixer(x, update, memory, packing, training)
 
-    def step(self, x: Tensor, memory: Memory | None, cache: Cache) -> tuple[Tensor, Cache]:
-        """Take one new word for each row, and return the mixer's extended cache too."""
-        update, cache = self.mixer.step(self.mixer_residual.prepare(x), cache)
-        return self._after_mixer(x, update, memory, None, training=False), cache
+    def step(
+        self, x: Tensor, memory: Memory | None, cache: Cache, running: Packing | None = None
+    ) -> tuple[Tensor, Cache]:
+        """Take one new word for each row, or each `running` one, and return the new cache too."""
+        options = (
+            {} if running is None else {"running": running}
+        )  # A user's mixer need not know it.
+        update, cache = self.mixer.step(self.mixer_residual.prepare(x), cache, **options)
+        return self._after_mixer(x, update, memory, running, training=False), cache
 
     def attention_weights(self, x: Tensor, memory: Memory, packing: Packing) -> Tensor:
         """Take what `call` takes, and return the weights of a linked block's cross-attention."""

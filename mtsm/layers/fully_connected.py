@@ -44,6 +44,6 @@ class FullyConnected(keras.layers.Layer):
         """Return the state before the first word."""
         return ()
 
-    def step(self, x: Tensor, cache: Cache) -> tuple[Tensor, Cache]:
+    def step(self, x: Tensor, cache: Cache, running: Packing | None = None) -> tuple[Tensor, Cache]:
         """Take one new position, `x` (rows, width)."""
         return self(x), cache

@@ -53,12 +53,17 @@ class SelfAttention(keras.layers.Layer):
         shape = (rows, self.num_heads, 0, self.width // self.num_heads)
         return ops.zeros(shape, self.compute_dtype), ops.zeros(shape, self.compute_dtype)
 
-    def step(self, x: Tensor, cache: Cache) -> tuple[Tensor, Cache]:
-        """Attend from one new position, `x` (rows, width), and return the extended cache."""
-        query, key, value = self._split(self.query_key_value(x)[:, None])
+    def step(self, x: Tensor, cache: Cache, running: Packing | None = None) -> tuple[Tensor, Cache]:
+        """Attend from one new position, `x` (rows, width), and return the extended cache.
+
+        With `running`, `x` holds only those of the cache's rows.
+        """
+        x = self.query_key_value(x)
+        query, key, value = self._split(x[:, None] if running is None else running.unpack(x))
         keys = ops.concatenate([cache[0], key], axis=2)
         values = ops.concatenate([cache[1], value], axis=2)
-        return self.combine(attend(query, keys, values)[:, 0]), (keys, values)
+        mixed = attend(query, keys, values)
+        return self.combine(mixed[:, 0] if running is None else running.pack(mixed)), (keys, values)
 
     def _split(self, projected: Tensor) -> list[Tensor]:
         return [split_heads(part, self.num_heads) for part in ops.split(projected, 3, axis=-1)]

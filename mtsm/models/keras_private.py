@@ -1,5 +1,6 @@
 """Every use of a name that Keras does not make public. A test fails if one of them goes."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,15 +27,41 @@ def apply_summed_gradients(
     weights: Sequence[keras.Variable],
 ) -> None:
     """Update the weights from gradients that are already summed over the replicas."""
-    # The optimiser may be the user's, so it keeps its class, and its method outside a step.
-    attributes = vars(getattr(optimizer, "inner_optimizer", optimizer))
-    is_first = _REDUCE not in attributes  # Each replica comes here, in a thread of its own.
-    attributes[_REDUCE] = list
+    # The optimiser may be the user's, so it keeps its class, and its methods outside a step.
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    own: dict[str, Any] = {_REDUCE: list}
+    if type(inner).update_step is keras.optimizers.Adam.update_step and not inner.amsgrad:
+        own["update_step"] = functools.partial(_fused_adam_step, inner)
+    attributes = vars(inner)
+    # Each replica comes here, in a thread of its own.
+    added = {name: method for name, method in own.items() if name not in attributes}
+    attributes |= added
     try:
         optimizer.apply(list(gradients), weights)
     finally:
-        if is_first:
-            del attributes[_REDUCE]
+        for name in added:
+            del attributes[name]
+
+
+def _fused_adam_step(adam: keras.optimizers.Adam, gradient: Any, weight: Any, rate: Any) -> None:
+    """Keras's own update, in one op instead of ten that each go through all the weights."""
+    index, dtype = adam._get_variable_index(weight), weight.dtype
+    step, beta1, beta2, epsilon, rate = (
+        keras.ops.cast(x, dtype)
+        for x in (adam.iterations + 1, adam.beta_1, adam.beta_2, adam.epsilon, rate)
+    )
+    tf.raw_ops.ResourceApplyAdam(
+        var=weight.handle,
+        m=adam._momentums[index].value.handle,
+        v=adam._velocities[index].value.handle,
+        beta1_power=beta1**step,
+        beta2_power=beta2**step,
+        lr=rate,
+        beta1=beta1,
+        beta2=beta2,
+        epsilon=epsilon,
+        grad=tf.cast(gradient, dtype),
+    )
 
 
 def weights_file(store: Any) -> h5py.File | None:

@@ -43,6 +43,8 @@ def test_the_gradient_is_equation_7(
     trainer = mtsm.SelfCriticalTrainer(
         model, colours, store, reward=reward, optimizer=sgd, **options
     )
+    # The unmasked decoder stands for those that take a whole teacher-forced pass.
+    assert (trainer.policy.recorder is None) == bool(changes)
     before = model.get_weights()
     logs = trainer.train_step(IMAGES, [1, 2])
     gradient = [old - new for old, new in zip(before, model.get_weights(), strict=True)]

@@ -81,9 +81,20 @@ class TransformerDecoder(Decoder):
         self, memory: Memories, token_ids: Tensor, position: Tensor, cache: list[Cache]
     ) -> tuple[Tensor, list[Cache]]:
         """Return what `step` gives the output layer, (rows, width), and the new cache."""
+        return self._hidden_step(memory, token_ids, position, cache, None)
+
+    def _hidden_step(
+        self,
+        memory: Memories,
+        token_ids: Tensor,
+        position: Tensor,
+        cache: list[Cache],
+        running: Packing | None,
+    ) -> tuple[Tensor, list[Cache]]:
+        token_ids = token_ids if running is None else running.pack(token_ids[:, None])
         x, new_cache = self.embedding(token_ids, ops.convert_to_tensor(position)), []
         for block, own_memory, own_cache in zip(self.blocks, memory, cache, strict=True):
-            x, own_cache = block.step(x, own_memory, own_cache)
+            x, own_cache = block.step(x, own_memory, own_cache, running)
             new_cache.append(own_cache)
         return self.norm(x), new_cache
 
@@ -95,11 +106,17 @@ class TransformerDecoder(Decoder):
         matrices = [w for block in self.blocks for w in block.weights if w.ndim == 2]
         cast = [(matrix, ops.cast(matrix, self.compute_dtype)) for matrix in matrices]
 
-        def step(token_ids: Tensor, position: Tensor, cache: Any) -> tuple[Tensor, list[Cache]]:
+        def step(
+            token_ids: Tensor, position: Tensor, cache: Any, running: Packing | None = None
+        ) -> tuple[Tensor, list[Cache]]:
+            """With `running`, the logits are those rows' alone."""
             with keras.StatelessScope() as scope:
                 for pair in cast:
                     scope.add_update(pair)
-                x, cache = self.hidden_step(memory, token_ids, position, cache)
+                if running is None:
+                    x, cache = self.hidden_step(memory, token_ids, position, cache)
+                else:
+                    x, cache = self._hidden_step(memory, token_ids, position, cache, running)
             return self.embedding.logits(x, output_kernel), cache
 
         return step

@@ -91,8 +91,8 @@ class SelfCriticalTrainer:
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
             if not optimizer.built:
                 optimizer.build(model.trainable_weights)
-        self.optimizer, self.policy = optimizer, PolicyGradient(model, self.settings)
         execution = Execution(self.settings.batch_size, self.settings.accumulation_steps, xla)
+        self.optimizer, self.policy = optimizer, PolicyGradient(model, self.settings, execution)
         with self._top_blocks_frozen():
             self._update = ReplicatedStep(model, optimizer, self.policy.objective(), execution)
         self._sample = self._update.replicas.function(
@@ -117,8 +117,8 @@ class SelfCriticalTrainer:
         regions = [self._regions(indices[own]) for own in sampling]
         sampled = self._sample(list(zip(regions, (noise[own] for own in sampling), strict=True)))
         batches = [
-            inputs | self._with_rewards(token_ids.numpy(), indices[own])
-            for inputs, token_ids, own in zip(regions, sampled, shards, strict=True)
+            inputs | more | self._with_rewards(token_ids.numpy(), indices[own])
+            for inputs, (token_ids, more), own in zip(regions, sampled, shards, strict=True)
         ]
         with self._top_blocks_frozen():
             sums = self._update(batches)

@@ -1,0 +1,170 @@
+"""Sampling that keeps each dense layer's output, so that the gradient need not compute it again.
+
+The teacher-forced pass over the samples has the very values that sampling had. With those at
+hand, it multiplies matrices only on its way back.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+from keras.layers import Dense
+
+from mtsm.decoding.constraints import Limits
+from mtsm.decoding.sampling import sample
+from mtsm.layers.fully_connected import FullyConnected
+from mtsm.layers.geometric_attention import GeometricAttention
+from mtsm.layers.packing import Packing
+from mtsm.layers.self_attention import SelfAttention
+from mtsm.models.captioner import Captioner
+from mtsm.models.decoders.transformer import TransformerDecoder
+from mtsm.models.inputs import Inputs
+from mtsm.models.subclassing import overrides
+
+
+class Rollout(NamedTuple):
+    """What sampling computed. The words are the samples' alone, in the order of the steps.
+
+    Attributes:
+        of_regions: Each dense layer's output, (regions, width).
+        of_words: The same, (words, width), and last the logits.
+        rows: Each word's sample.
+        positions: Its position there.
+    """
+
+    of_regions: list[tf.Tensor]
+    of_words: list[tf.Tensor]
+    rows: tf.Tensor
+    positions: tf.Tensor
+
+
+class Recorder:
+    """Makes a model's rollouts, and gives their logits with a gradient."""
+
+    def __init__(self, model: Captioner) -> None:
+        self.model, self.decoder = model, model.decoder
+        keys = [x.cross_attention.key_value for x in self.decoder.blocks if x.linked]
+        self.of_regions = [*_dense_layers(model.encoder), *keys]
+        self.of_words = [x for x in _dense_layers(self.decoder) if x not in keys]
+
+    @staticmethod
+    def suits(model: Captioner) -> bool:
+        """A user's own parts may not compute the same in a step as in a whole pass."""
+        methods = "encode", "step", "step_function", "step_logits", "empty_caches", "run_decoder"
+        if type(model.decoder) is not TransformerDecoder:
+            return False
+        mixers = {type(x.mixer) for x in (*model.encoder.blocks, *model.decoder.blocks)}
+        known = {SelfAttention, GeometricAttention, FullyConnected, type(None)}
+        return mixers <= known and not overrides(type(model), Captioner, *methods)
+
+    def spec(self) -> Rollout:
+        """Return the signature of a rollout."""
+        regions, words = (
+            [tf.TensorSpec((None, x.units), x.compute_dtype) for x in layers]
+            for layers in (self.of_regions, self.of_words)
+        )
+        logits, index = (None, len(self.model.vocabulary)), tf.TensorSpec((None,), tf.int32)
+        return Rollout(regions, [*words, tf.TensorSpec(logits)], index, index)
+
+    def sample(
+        self, regions: Inputs, count: tf.Tensor, num_greedy: int, limits: Limits, **options: Any
+    ) -> tuple[tf.Tensor, Rollout]:
+        """Return the token ids that `sample` gives, and their rollout."""
+        with _recording(self.of_regions) as of_regions:
+            memory = self.model.encode(regions)
+        special, images = self.model.vocabulary.special_ids, tf.shape(regions["features"])[0]
+        step, specs = self.decoder.step_function(memory), self.spec()[1:]
+
+        def recorded_step(token_ids: tf.Tensor, position: tf.Tensor, state: Any) -> Any:
+            # A caption that has ended leaves the products, as does one that can only end.
+            goes_on = (token_ids != special.pad) & (token_ids != special.end)
+            running = Packing((goes_on & (position < limits.max_length))[:, None])
+            # The greedy rows go first, so that leaving them out copies nothing.
+            is_sample = tf.cast(running.indices % count >= num_greedy, tf.int32)
+            greedy, rows = tf.dynamic_partition(running.indices, is_sample, 2)
+            running.indices = tf.concat([greedy, rows], 0)
+            with _recording(self.of_words) as outputs:
+                logits, cache = step(token_ids, position, state[0], running)
+            own = [x[tf.size(greedy) :] for x in (*outputs, logits)]
+            own += [rows - (rows // count + 1) * num_greedy, tf.fill(tf.shape(rows), position)]
+            kept = [one.write(position, x) for one, x in zip(state[1], own, strict=True)]
+            return running.unpack(logits)[:, 0], (cache, kept)
+
+        empty = [
+            tf.TensorArray(x.dtype, 0, True, infer_shape=False, element_shape=x.shape)
+            for x in tf.nest.flatten(specs)
+        ]
+        state = self.model.empty_caches(images * count), empty
+        options |= {"special": special, "num_greedy": num_greedy}
+        found = sample(recorded_step, state, images, count, limits, **options)
+        *of_words, rows, positions = (one.concat() for one in found.state[1])
+        return found.token_ids, Rollout(of_regions, of_words, rows, positions)
+
+    def logits(self, batch: Inputs, previous: tf.Tensor, words: Packing) -> tf.Tensor:
+        """Return the logits of the batch's `rollout`, and put `words` in its order."""
+        rollout, embedding = batch["rollout"], self.decoder.embedding
+        words.indices = rollout.rows * words.length + rollout.positions
+        *of_words, logits = rollout.of_words
+        pairs = zip(self.of_regions + self.of_words, rollout.of_regions + of_words, strict=True)
+        with _called_as({x: functools.partial(_replay, x, known) for x, known in pairs}):
+            hidden = self.decoder.hidden_states(previous, self.model.encode(batch), words)
+        return _known(logits, False, hidden, embedding.output_kernel(), embedding.bias)
+
+
+def _dense_layers(layer: keras.Layer) -> list[Dense]:
+    """Return those within a layer that take packed rows."""
+    if isinstance(layer, Dense):
+        return [layer]
+    if isinstance(layer, GeometricAttention):
+        return [layer.query_key_value, layer.combine]
+    parts = keras.tree.flatten([x for name, x in vars(layer).items() if name[0] != "_"])
+    return [x for part in parts if isinstance(part, keras.Layer) for x in _dense_layers(part)]
+
+
+@contextlib.contextmanager
+def _recording(layers: list[Dense]) -> Iterator[list[tf.Tensor]]:
+    """Yield a list that gets each layer's output."""
+    outputs = [None] * len(layers)
+
+    def record(index: int, x: tf.Tensor, training: Any = None) -> tf.Tensor:
+        outputs[index] = Dense.call(layers[index], x)
+        return outputs[index]
+
+    with _called_as({x: functools.partial(record, index) for index, x in enumerate(layers)}):
+        yield outputs
+
+
+@contextlib.contextmanager
+def _called_as(calls: dict[Dense, Callable[..., tf.Tensor]]) -> Iterator[None]:
+    """Replace some layers' `call` while a graph is traced."""
+    for layer, call in calls.items():
+        vars(layer)["call"] = call
+    try:
+        yield
+    finally:
+        for layer in calls:
+            del vars(layer)["call"]
+
+
+def _replay(layer: Dense, output: tf.Tensor, x: tf.Tensor, training: Any = None) -> tf.Tensor:
+    return _known(output, layer.activation is keras.activations.relu, x, layer.kernel, layer.bias)
+
+
+def _known(output: tf.Tensor, has_relu: bool, *operands: Any) -> tf.Tensor:
+    """Return `output`, with the gradient of x W + b, for the operands x, W and b."""
+
+    @tf.custom_gradient
+    def dense(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> Any:
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            if has_relu:
+                upstream = tf.raw_ops.ReluGrad(gradients=upstream, features=output)
+            own = tf.cast(upstream, x.dtype)
+            to_x, to_kernel = tf.matmul(own, kernel, transpose_b=True), tf.matmul(x, own, True)
+            return to_x, to_kernel, tf.raw_ops.BiasAddGrad(out_backprop=upstream)
+
+        return tf.identity(output), gradient
+
+    return dense(*map(keras.ops.convert_to_tensor, operands))
