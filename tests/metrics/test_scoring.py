@@ -180,8 +180,8 @@ def test_characters_are_compared_where_words_have_no_spaces():
 def test_java_runs_from_a_path_with_spaces_in_a_german_locale_and_writes_nothing_there(
     tmp_path, monkeypatch
 ):
-    package = shutil.copytree(java._PACKAGE, tmp_path / "my programs" / "pycocoevalcap")
-    monkeypatch.setattr(java, "_PACKAGE", package)
+    package = shutil.copytree(java.PACKAGE, tmp_path / "my programs" / "pycocoevalcap")
+    monkeypatch.setattr(java, "PACKAGE", package)
     monkeypatch.chdir(package)
     german = "-Duser.language=de -Duser.country=DE -Duser.language.format=de"
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", german)
