@@ -78,7 +78,8 @@ class Subwords(Tokenizer):
 
     @functools.cached_property
     def word_starts(self) -> np.ndarray:
-        return np.array([bool(re.match(rb" [A-Za-z]{2}", piece)) for piece in self._bytes])
+        # A lone x is a measure's, as in 10 x 10 x 10.
+        return np.array([bool(re.match(rb"(?i) (?!x$)[a-z]", piece)) for piece in self._bytes])
 
     def to_text(self, token_ids: list[int]) -> str:
         # A character can span tokens, so a caption that is cut off may end in a part of one.

@@ -53,6 +53,16 @@ def test_a_loop_is_stopped_and_a_fair_repeat_is_not(text, stopped, as_array):
     assert first_banned(vocabulary, ids, as_array, word_starts=vocabulary.word_starts) == stopped
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "stopped"), [("sks " * 6, "sks sks sks s"), ("A box of 10 x 10 x 10 x 10 cm", None)]
+)
+def test_a_word_that_begins_with_a_one_letter_token_cannot_loop(text, stopped):
+    subwords = mtsm.Subwords()
+    ids = subwords.encode(text)[1:-1]
+    assert first_banned(subwords, ids, np.asarray, word_starts=subwords.word_starts) == stopped
+
+
 @backends
 @pytest.mark.parametrize(
     ("text", "stopped"),
