@@ -100,7 +100,14 @@ class Canvas:
             radius = self.chance.choice([0, 0, 8, 16])
             self.pen.rounded_rectangle(box, radius, fill, outline and COLOURS[outline], 3)
 
-    def write(self, text: str, colour: str, *corners: float, wraps: bool = False) -> None:
+    def write(
+        self,
+        text: str,
+        colour: str,
+        *corners: float,
+        wraps: bool = False,
+        outline: str | None = None,
+    ) -> None:
         """Fit text into a box."""
         left, top, right, bottom = self.box(*corners)
         text = text.replace(" ", "\n") if wraps else text
@@ -108,7 +115,17 @@ class Canvas:
         scale = min((right - left) / extent[2], max(bottom - top, 14) / extent[3])
         font = ImageFont.truetype(self.font, max(100 * scale * self.chance.uniform(0.75, 1), 9))
         centre = (left + right) / 2, (top + bottom) / 2
-        self.pen.text(centre, text, COLOURS[colour], font, "mm", align="center")
+        width, edge = (self.chance.randint(2, 9), COLOURS[outline]) if outline else (0, None)
+        self.pen.text(
+            centre,
+            text,
+            COLOURS[colour],
+            font,
+            "mm",
+            align="center",
+            stroke_width=width,
+            stroke_fill=edge,
+        )
 
     def drawn(self, sentences: list[str], kinds: list[str], text: str) -> Drawn:
         """Return the picture, with its colours among what is said."""
@@ -150,6 +167,19 @@ def sign(c: Canvas) -> Drawn:
         f"The sign is a rectangle with a thin border{', on a gray post' * has_post}.",
     ]
     return c.drawn(sentences, ["sign"], text)
+
+
+def headline(c: Canvas) -> Drawn:
+    text, top = c.phrase(3), c.chance.uniform(0.03, 0.78)
+    c.begin(c.image.size, None)
+    left, height = c.chance.uniform(0.04, 0.25), c.chance.uniform(0.13, 0.2)
+    c.write(text, c.ink, left, top, left + 0.72, top + height, outline=c.paper)
+    where = ["at the top", "across the middle", "at the bottom"][int(3 * (top + height / 2))]
+    sentences = [
+        f'{c.scene.rstrip(".")}, with the text "{text}".',
+        f"The words are written over the photo, {where}.",
+    ]
+    return c.drawn(sentences, ["photo"], text)
 
 
 def dialog(c: Canvas) -> Drawn:
@@ -241,7 +271,7 @@ def blank(c: Canvas) -> Drawn:
 
 
 KINDS: list[Callable[[Canvas], Drawn]] = [
-    *[logo, sign] * 3,
+    *[logo, sign, headline] * 3,
     *[dialog, poster, label] * 2,
     *[chart, lettering, blank],
 ]

@@ -1,4 +1,4 @@
-"""Detailed captions and keywords to train on, from an image's human references."""
+"""Detailed captions and keywords to train on, checked against an image's human references."""
 
 import collections
 import itertools
@@ -8,6 +8,20 @@ from collections.abc import Iterable, Sequence
 from mtsm.text.english import ARTICLES, LINKS, VAGUE
 
 _MIN_WORDS, _MAX_SENTENCES = 28, 5
+_PEOPLE = "person people man men woman women boy girl child children player"
+# References seldom name these, so their silence is no evidence.
+_UNSAID = (
+    "area background body camera center close-up clouds color colors day eyes face field floor "
+    "foreground frame front fur grass ground hair hand hands head image items jacket leaves left "
+    "legs light middle mouth objects outdoor pants pattern photo right road room scene setting "
+    "shirt shorts side sky street surface top trees view wall walls water wood"
+)
+_OPENING = r"^(The|This) (image|photo\w*) (depicts|shows|features|showcases|captures|displays|is) "
+_CLAUSE_END = r", (?=which|with|including|while|and (?:it|the)|possibly|likely|\w+ing )|\.$"
+_GUESS = (
+    r"\b(suggest|indicat|appear|seem|likely|possibl|might|may|could|creat|add|giv|allow|provid|"
+    r"focus|focal|making|showcas|atmosphere|aesthetic|overall|typical)\w*"
+)
 
 
 def words_of(caption: str) -> list[str]:
@@ -41,12 +55,27 @@ def keywords_of(references: Sequence[str], nouns: set[str]) -> list[str]:
     return [word for rank, (word, count) in ranked if count > 1 or rank < 6]
 
 
-def detailed_of(first: str, references: Sequence[str]) -> list[str]:
-    """Follow a sentence with the references that add the most to it, and repeat the least."""
-    chosen, left = [first], list(references)
-    while left and len(chosen) < _MAX_SENTENCES and len(words_of(" ".join(chosen))) < _MIN_WORDS:
-        said = set(words_of(" ".join(chosen)))
-        content = [set(words_of(x)) - LINKS - ARTICLES for x in left]
-        gains = [len(words - said) - len(words & said) / 2 for words in content]
-        chosen.append(left.pop(gains.index(max(gains))))
-    return chosen
+def detailed_of(text: str, references: Sequence[str], nouns: set[str], opening: str) -> str | None:
+    """Return a model's text up to each guess, and each object that no reference names.
+
+    `opening` stands in for a first sentence that is lost. If too little is left, return None.
+    """
+    known, people = set(words_of(" ".join([*references, _UNSAID]))), set(_PEOPLE.split())
+    known |= people if known & people else set()
+
+    def holds(clauses: str) -> bool:
+        named = (x for x in words_of(clauses) if x in nouns)
+        is_known = all({x, f"{x}s", x.removesuffix("s")} & known for x in named)
+        return is_known and not re.search(rf'{_GUESS}|["*#:]|\bimage\b', clauses)
+
+    kept: list[str] = []
+    for whole in re.findall(r"[A-Z][^.]*\.(?= |$)", text):
+        sentence = re.sub(_OPENING, "", whole)
+        starts = (sentence[: end.start()] for end in re.finditer(_CLAUSE_END, sentence))
+        sentence = max(filter(holds, starts), key=len, default="")
+        new = set(words_of(sentence)) - LINKS - ARTICLES - set(words_of(" ".join(kept)))
+        if len(new) > 2:
+            kept.append(f"{sentence[0].upper()}{sentence[1:]}.")
+        kept = kept or [opening]
+    text = " ".join(kept[:_MAX_SENTENCES])
+    return text if len(words_of(text)) >= _MIN_WORDS else None

@@ -25,6 +25,7 @@ from mtsm.utils.iteration import chunked
 
 DRAWN_SHARE = 0.55  # Of the number of photos.
 STAMPED_EVERY = 8
+IN_DETAIL = "Describe this image in detail."
 
 
 def as_sentence(caption: str) -> str:
@@ -53,21 +54,26 @@ def sample(flickr8k: mtsm.Dataset, coco: mtsm.Dataset, coco_stride: int = 1) -> 
     return dataclasses.replace(flickr8k, examples=tuple(examples))
 
 
-def best_own_captions(
+def own_texts(
     photos: mtsm.Dataset, run: mtsm.RunFolder, settings: mtsm.Settings, file: Path
-) -> dict[str, str]:
-    """Return each photo's beam with the highest CIDEr. References would undo what SCST taught."""
+) -> dict[str, list[str]]:
+    """Return each photo's beam with the highest CIDEr, and what the base model says at length.
+
+    References in the beams' place would undo what SCST taught.
+    """
     found = json.loads(file.read_text()) if file.exists() else {}
     if left := [index for index, one in enumerate(photos) if one.name not in found]:
         store = mtsm.extract_features(photos, mtsm.RegionExtractor(settings.features))
         model = run.read_model().copy(settings.train.precision)
         reward = mtsm.make_reward("cider", photos, model.vocabulary)
-        for indices in chunked(left, 16):
+        for indices in chunked(left, 32):
             regions = mtsm.pad_regions([store[photos[index].key()] for index in indices])
             beams = model.generate(regions, max_length=24, num_captions=4).token_ids.numpy()
-            for index, own in zip(indices, beams, strict=True):
+            long = model.generate(regions, 1, 100, prompt=IN_DETAIL).token_ids.numpy()[:, 0]
+            for index, own, text in zip(indices, beams, long, strict=True):
                 best = own[reward(own, np.full(len(own), index)).argmax()]
-                found[photos[index].name] = as_sentence(model.vocabulary.decode(best))
+                sentence, text = map(model.vocabulary.decode, (best, text))
+                found[photos[index].name] = [as_sentence(sentence), text]
             write_json(file, found)
     return found
 
@@ -86,24 +92,31 @@ def in_three_styles(
         drawn_pictures.stamped(number, paths[number]).save(path := folder / f"stamped-{number}.png")
         photos[number] = dataclasses.replace(photos[number], path=path)
     stamped = dataclasses.replace(dataset, examples=tuple(photos))
-    own = best_own_captions(stamped, run, settings, folder / "captions.json")
+    own = own_texts(stamped, run, settings, folder / "texts.json")
     nouns = nouns_in(dataset.captions)
-    scenes = [(path, own[one.name]) for path, one in zip(paths, photos, strict=True)]
+    scenes = [(path, own[one.name][0]) for path, one in zip(paths, photos, strict=True)]
 
-    def styled(sentences: list[str], keywords: list[str]) -> tuple[str, ...]:
-        # The loss is a mean over tokens, so the short caption comes twice.
+    def styled(sentence: str, detailed: str | None, keywords: list[str]) -> tuple[str, ...]:
         listed = ", ".join(list(dict.fromkeys(keywords))[:10])
-        return *sentences[:1] * 2, Detailed(" ".join(sentences)), *[Keywords(listed)] * bool(listed)
+        # The loss is a mean over tokens, so the short caption comes twice.
+        return sentence, sentence, *filter(None, [Detailed(detailed or ""), Keywords(listed)])
 
     for one in photos:
-        sentences = detailed_of(own[one.name], one.captions)
-        captions = styled(sentences, keywords_of(one.captions, nouns))
+        sentence, text = own[one.name]
+        detailed = detailed_of(text, one.captions, nouns, sentence)
+        captions = styled(sentence, detailed, keywords_of(one.captions, nouns))
         examples.append(dataclasses.replace(one, captions=captions))
     for number in range(round(DRAWN_SHARE * len(photos))):
         image, sentences, keywords = drawn_pictures.draw(number, scenes)
         image.save(path := folder / f"drawn-{number}.png")
         examples.append(
-            mtsm.Example(path.name, path.name, "train", styled(sentences, keywords), path)
+            mtsm.Example(
+                path.name,
+                path.name,
+                "train",
+                styled(sentences[0], " ".join(sentences), keywords),
+                path,
+            )
         )
     return dataclasses.replace(dataset, examples=tuple(examples))
 
@@ -111,7 +124,7 @@ def in_three_styles(
 SETTINGS = mtsm.get_preset("mtsm-lm").override({"train.epochs": 1})
 # A stage of its own, so that `--from general` does not inherit SCST.
 SCST = {"train.epochs": 0, "scst.epochs": 1, "scst.learning_rate": 1e-4, "scst.temperature": 0.7}
-STYLES = {"train.learning_rate": 5e-4, "text.max_length": 96}
+STYLES = {"train.learning_rate": 5e-4, "text.max_length": 112}
 STAGES = [
     Stage(SETTINGS, sample),
     Stage(SETTINGS.override(SCST), functools.partial(sample, coco_stride=4)),

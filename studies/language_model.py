@@ -1,6 +1,7 @@
-"""Small trials of the language model: its geometric bias, another language, and as a teacher.
+"""Small trials of the language model: geometry, size, another language, and as a teacher.
 
 python studies/language_model.py geometry coco/
+python studies/language_model.py size coco/
 python studies/language_model.py language flickr8k/ --captions german.csv
 python studies/language_model.py teacher flickr8k/
 
@@ -56,6 +57,12 @@ def geometry(trial: Trial) -> dict[str, mtsm.Scores]:
     return scores
 
 
+def size(trial: Trial) -> dict[str, mtsm.Scores]:
+    train, presets = trial.every("train", 4).take(300), ("mtsm-lm", "mtsm-lm-500m")
+    changes: dict[str, Any] = trial.language_model | {"train.epochs": 1}
+    return {preset: trial.score(preset, train, preset, **changes) for preset in presets}
+
+
 def language(trial: Trial) -> dict[str, mtsm.Scores]:
     train = trial.every("train", 8).take(200)
     return {
@@ -102,7 +109,7 @@ def report(scores: Mapping[str, mtsm.Scores]) -> None:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (geometry, language, teacher)}
+    studies = {study.__name__: study for study in (geometry, size, language, teacher)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("dataset", type=Path)

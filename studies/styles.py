@@ -20,6 +20,7 @@ from PIL import Image
 
 import mtsm
 from mtsm.inference.caption import DOUBTFUL_BELOW
+from mtsm.inference.checking import REVIEW_BELOW
 
 IMAGES = 100
 # COCO's kinds of object, each with its usual other names.
@@ -88,8 +89,11 @@ class Study:
         return [one.text if isinstance(one, mtsm.Caption) else "" for one in results]
 
     def reading(self) -> None:
+        """The first hundred pictures serve to choose what to train on."""
         scenes = [(path, "") for path in self.paths]
-        images, texts = zip(*(new_layout(number, scenes) for number in range(IMAGES)), strict=True)
+        images, texts = zip(
+            *(new_layout(number, scenes) for number in range(IMAGES, 2 * IMAGES)), strict=True
+        )
         pairs = list(zip(texts, self.texts(images), strict=True))
         right = [all(x in said.lower() for x in text.lower().split()) for text, said in pairs]
         print(f"The caption has the main words in {sum(right)} of {IMAGES}.", *pairs[:10], sep="\n")
@@ -140,9 +144,21 @@ class Study:
             shares = (np.mean(np.less(x, below)) for x in (invented, true))
             print("Under {}: {:.0%} of the invented, {:.0%} of the true.".format(below, *shares))
 
+    def checking(self) -> None:
+        """A caption counts as wrong if it names a kind of object that no reference does."""
+        captions = self.captioner.caption(self.paths, check=True)
+        pairs = zip(captions, self.true_kinds, strict=True)
+        is_wrong = np.array([bool(kinds_in(one.text) - kinds) for one, kinds in pairs])
+        matches = np.array([one.match for one in captions])
+        for below in 0.07, 0.09, REVIEW_BELOW, 0.13:
+            shares = (np.mean(matches[own] < below) for own in (is_wrong, ~is_wrong))
+            print("Under {}: {:.0%} of the wrong, {:.0%} of the right.".format(below, *shares))
+        print(f"{is_wrong.sum()} of {len(captions)} are wrong.")
+
 
 if __name__ == "__main__":
     parts = ["reading", "detailed", "prompted", "keywords", "avoiding", "prefixes", "doubt"]
+    parts += ["checking"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path)
     parser.add_argument("objects", type=Path)
