@@ -111,7 +111,9 @@ class Study:
         )
 
     def prompted(self) -> None:
-        self.detailed(prompt="Describe this image in detail.")
+        self.detailed(
+            prompt="Describe this image in detail.", no_loops=False, whole_sentences=False
+        )
 
     def keywords(self) -> None:
         paths = sorted(self.objects.glob("*.jpg"))
