@@ -51,9 +51,8 @@ class DecoderBlock(Block):
         self, x: Tensor, memory: Memory | None, cache: Cache, running: Packing | None = None
     ) -> tuple[Tensor, Cache]:
         """Take one new word for each row, or each `running` one, and return the new cache too."""
-        options = (
-            {} if running is None else {"running": running}
-        )  # A user's mixer need not know it.
+        # A user's mixer need not know of `running`.
+        options = {} if running is None else {"running": running}
         update, cache = self.mixer.step(self.mixer_residual.prepare(x), cache, **options)
         return self._after_mixer(x, update, memory, running, training=False), cache
 

@@ -135,8 +135,8 @@ def _read_settings() -> _Settings:
         if text(one, "active") != "false" and not _is_direct(mirrors, text(one, "nonProxyHosts"))
     ]
     local = Path(text(root, "localRepository") or "~/.m2/repository").expanduser()
-    first = (next(iter(found), None) for found in (mirrors, proxies))
-    return _Settings(local, next(first), next(first), text(root, "offline") == "true")
+    mirror, proxy = next(iter(mirrors), None), next(iter(proxies), None)
+    return _Settings(local, mirror, proxy, text(root, "offline") == "true")
 
 
 def _is_direct(mirrors: list[str], patterns: str) -> bool:

@@ -142,7 +142,7 @@ def score_with(
     corpus = Corpus([one[0] for one in groups], [one[1:] for one in groups], [*captions.values()])
     if not any(map(any, corpus.references)):
         raise DatasetError("The references have no words.")
-    results = dict(_results(metrics, corpus, use_java, note))
+    results, reported = dict(_results(metrics, corpus, use_java, note)), metric_names()
 
     def row(index: int | None) -> dict[str, float | None]:
         values = {
@@ -150,7 +150,7 @@ def score_with(
             for name, (overall, each) in results.items()
         }
         known = {name: None if math.isnan(x) else x for name, x in values.items()}
-        return dict.fromkeys(metric_names()) | known
+        return dict.fromkeys(reported) | known
 
     per_image = {image_id: row(index) for index, image_id in enumerate(captions)}
     counts = dict(zip(captions, bleu_statistics(corpus).counts, strict=True))
