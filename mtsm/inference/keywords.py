@@ -1,6 +1,7 @@
-"""An image's keywords: the nouns of its caption, and then those that the model lists."""
+"""An image's keywords: the nouns of its caption, of its other beams, and of the model's list."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -11,8 +12,11 @@ from mtsm.text.english import ARTICLES, LINKS, VAGUE
 
 MAX_KEYWORDS = 10
 _KEYWORD_TOKENS = 48
-_BEFORE_NOUNS = ARTICLES | {"of", "with"}
+_BEFORE_VERBS = {"is", "are", "to", "that", "while", "as"}
 _COLOURS = {"black", "white", "brown", "red", "blue", "green", "yellow", "gray", "pink", "purple"}
+_COUNTS = {"another", "other", "many", "several", "different", "four", "five", "six"}
+# A noun that the word before all but forces is one name with it: a hot dog is no dog.
+_COMPOUND_ABOVE = 0.65
 
 
 class Keyword(str):
@@ -42,34 +46,56 @@ def keyword_settings(decoding: DecodeSettings) -> dict[str, Any]:
     }
 
 
-def keywords_in(listed: Hypothesis, caption: Sequence[Word] = ()) -> list[str]:
-    """Return each once, in lower case. The caption's come first: its beams make it the surer."""
-    chances = {x.text.lower().strip(",."): x.probability for x in reversed(listed.words)}
-    items = (
-        x.strip(" .") for x in listed.text.lower().split(",")[: -1 if listed.truncated else None]
-    )
-    others = (Keyword.of(item, chances.get(item.split()[0], 0.0)) for item in items if item)
+def keywords_in(listed: Hypothesis, beams: Sequence[Hypothesis] = ()) -> list[str]:
+    """Return each once, in lower case: the caption's nouns, and then the others by probability."""
+    found = [list(_nouns(x.words, math.exp(min(x.score - beams[0].score, 0)))) for x in beams]
+    others = sorted(itertools.chain(_items(listed), *found[1:]), key=lambda x: -x.probability)
     keywords: list[str] = []
-    for item in *_nouns(caption), *others:
-        if not any({item, f"{item}s"} & {other, f"{other}s"} for other in keywords):
+    for item in itertools.chain(*found[:1], others):
+        if not any(_is_in(item, other) for other in keywords):
             keywords.append(item)
     return keywords[:MAX_KEYWORDS]
 
 
-def _nouns(words: Sequence[Word]) -> Iterator[Keyword]:
-    """Yield the last word of each phrase that an article begins, in the first sentence."""
-    texts, is_in_phrase = [word.text.lower() for word in words], False
+def _is_in(item: str, other: str) -> bool:
+    """Whether it is the other, or the other's last word, in either number."""
+    forms = item, f"{item}s", f"{item}es", item.removesuffix("s"), item.removesuffix("es")
+    return any(f" {other}".endswith(f" {form}") for form in forms)
+
+
+def _items(listed: Hypothesis) -> Iterator[Keyword]:
+    chances = {x.text.lower().strip(",."): x.probability for x in reversed(listed.words)}
+    for item in listed.text.lower().split(",")[: -1 if listed.truncated else None]:
+        if item := item.strip(" ."):
+            yield Keyword.of(item, chances.get(item.split()[0], 0.0))
+
+
+def _nouns(words: Sequence[Word], weight: float) -> Iterator[Keyword]:
+    """Yield the end of each noun phrase in the first sentence, up to a quotation."""
+    texts = [word.text.lower() for word in words]
+    phrase: list[Word] | None = []  # Its words so far, without the article. None is outside one.
     for word, (text, after) in zip(words, itertools.pairwise([*texts, "of"]), strict=True):
+        noun = text.rstrip(",.")
         if text[0] == '"':
             return
-        noun, is_link = text.rstrip(",."), text in LINKS or text in _BEFORE_NOUNS
-        is_last = noun != text or after in LINKS or after.endswith("ing") or after == "and"
-        is_last &= noun not in _COLOURS  # As in "a black and white cat".
-        if is_in_phrase and is_last and not is_link:
-            if noun not in VAGUE and re.fullmatch(r"[a-z-]{2,}", noun):
-                yield Keyword.of(noun, word.probability)
-            is_in_phrase = text.endswith(",")
-        elif is_link:
-            is_in_phrase = text in _BEFORE_NOUNS
+        if noun in LINKS | ARTICLES:
+            phrase = None if noun in _BEFORE_VERBS else []
+        elif noun == "and":  # It goes on with a list of nouns, or of colours.
+            phrase = None if after.endswith("ing") else []
+        elif phrase is not None:
+            is_last = noun != text or after in LINKS | ARTICLES | {"and", "says"}
+            is_last |= after.endswith(("ing", "parked")) and noun not in _COLOURS | _COUNTS
+            if not is_last:
+                phrase += [word] * (noun not in _COLOURS | _COUNTS)
+            else:
+                yield from _named(phrase, word, weight)
+                phrase = [] if text.endswith(",") else None
         if text.endswith("."):
             return
+
+
+def _named(before: Sequence[Word], head: Word, weight: float) -> Iterator[Keyword]:
+    words = [*before[-1:], head] if head.probability > _COMPOUND_ABOVE else [head]
+    name = " ".join(word.text for word in words).lower().rstrip(",.")
+    if name not in VAGUE | _COLOURS and re.fullmatch(r"[a-z -]{2,}", name):
+        yield Keyword.of(name, weight * words[0].probability)

@@ -46,7 +46,7 @@ class _Options(NamedTuple):
     attention: bool
     rerank: Rerank | None
     check: bool
-    num_captions: int  # To keep. Reranking asks the search for all that it has.
+    num_captions: int  # To keep. Reranking and keywords ask the search for all that it has.
     keywords: Request | None
     prepend: str
 
@@ -75,6 +75,8 @@ def caption_each(
             sources = list(itertools.islice(sources, len(texts) + 1))
         prefixes = one_for_each(texts, len(sources))
     changes |= {"num_captions": candidate_count(decoding)} if rerank else {}
+    if keywords and not rerank and not decoding.is_sampling:
+        changes |= {"num_captions": max(decoding.beam_size, decoding.num_captions)}
     for_keywords = runtime.request(**keyword_settings(decoding)) if keywords else None
     options = runtime.request(texts, **changes), attention, rerank, check, decoding.num_captions
     finishing = for_keywords, (prepend or "").strip()
@@ -126,8 +128,8 @@ def _caption_batch(runtime: Runtime, options: _Options, images: list[_Image]) ->
         lists: Any = runtime.generate([one.regions for one in found], options.keywords)
         is_plain = request.decoding.prompt is None and not request.prefixes
         captions = [
-            dataclasses.replace(x, keywords=keywords_in(own.hypotheses[0], x.words * is_plain))
-            for x, own in zip(captions, lists, strict=True)
+            dataclasses.replace(x, keywords=keywords_in(own.hypotheses[0], [*beams] * is_plain))
+            for x, own, (_, beams) in zip(captions, lists, found, strict=True)
         ]
     results = (prepended(one, options.prepend) if options.prepend else one for one in captions)
     return [answer if isinstance(answer, ImageError) else next(results) for answer in answers]

@@ -8,6 +8,7 @@ _LINKS_TEXT = (
 LINKS = set(_LINKS_TEXT.split())
 _VAGUE_TEXT = (
     "group couple picture photo image view front side top middle background bunch lot pair close "
-    "piece area other one set end edge back number variety air distance foreground"
+    "piece area other one set end edge back number variety air distance foreground scene object "
+    "objects item items pile collection something it them him"
 )
 VAGUE = set(_VAGUE_TEXT.split())

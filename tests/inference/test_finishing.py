@@ -63,9 +63,34 @@ def test_keywords_are_ten_at_most_in_lower_case_and_without_repeats():
     assert keywords("Dog, dogs, , tennis ball, dog.") == ["dog", "tennis ball"]
     assert keywords("dog, gra", truncated=True) == ["dog"]
     assert keywords(", ".join("abcdefghijkl")) == list("abcdefghij")
-    caption = 'A group of black and white cats is on a red sofa, with a sign that says "A b".'
-    words = [Word(text, 0.5) for text in caption.split()]
-    assert keywords_in(Hypothesis("cat, rug", 0, False), words) == ["cats", "sofa", "sign", "rug"]
+
+
+def beam(text, share=1.0):
+    """A word with a star is nearly certain."""
+    words = tuple(Word(x.strip("*"), 0.9 if "*" in x else 0.5) for x in text.split())
+    return Hypothesis(text.replace("*", ""), math.log(share) - 2, False, (), words)
+
+
+@pytest.mark.parametrize(
+    ("caption", "nouns"),
+    [
+        ('A group of black and white *cats is by a sign that says "A b".', "cats, sign"),
+        ("A young girl is eating a hot *dog.", "girl, hot dog"),
+        ("A living *room with a red *table and chairs in it.", "living room, table, chairs"),
+        ("Four *plates, a cup and other items on a shelf. A cat.", "plates, cup, shelf"),
+        ("A man is about to jump and smiling in a parking *lot.", "man, parking lot"),
+        ("A box next to two boxes.", "box"),
+    ],
+)
+def test_a_captions_keywords_are_its_nouns_and_a_compound_stays_whole(caption, nouns):
+    assert keywords_in(beam(""), [beam(caption)]) == nouns.split(", ")
+
+
+def test_after_the_captions_nouns_come_the_likeliest_of_the_list_and_the_other_beams():
+    beams = [beam("A hot *dog."), beam("A *sausage on a plate.", 0.8), beam("A *roll.", 0.4)]
+    keywords = keywords_in(beam("dog, *food, table"), beams)
+    assert keywords == ["hot dog", "food", "sausage", "table", "plate", "roll"]
+    assert keywords[2].probability == pytest.approx(0.8 * 0.9)
 
 
 @pytest.mark.parametrize("options", [{"beam_size": 3}, {"temperature": 1, "num_captions": 2}])
