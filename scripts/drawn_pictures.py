@@ -130,7 +130,7 @@ class Canvas:
     def drawn(self, sentences: list[str], kinds: list[str], text: str) -> Drawn:
         """Return the picture, with its colours among what is said."""
         colours = f"The letters are {self.ink}, and they stand out against the {self.paper}."
-        keywords = [*kinds, *text.lower().split(), "text", self.paper, self.ink]
+        keywords = [*kinds, "text", text.lower()]
         return Drawn(self.image, [*sentences, colours], keywords)
 
 
@@ -253,6 +253,25 @@ def chart(c: Canvas) -> Drawn:
     return c.drawn(sentences, ["chart", kind], title)
 
 
+def page(c: Canvas) -> Drawn:
+    title, height = c.phrase(4).capitalize(), c.chance.uniform(0.03, 0.07)
+    c.ink, c.paper = "black", c.chance.choice(["white", "white", "beige"])
+    c.begin(c.chance.choice([(480, 640), (512, 512), (640, 400)]), c.paper)
+    c.write(title, c.ink, 0.06, 0.04, c.chance.uniform(0.6, 0.94), 0.14)
+    font = ImageFont.truetype(c.font, 0.75 * height * c.image.height)
+    for number in range(c.chance.randint(6, int(0.78 / height))):
+        line = " ".join(c.phrase(3) for _ in range(12)).lower()
+        while font.getlength(line) > 0.88 * c.image.width:
+            line = line.rpartition(" ")[0]
+        place = 0.06 * c.image.width, (0.19 + number * height) * c.image.height
+        c.pen.text(place, line, COLOURS[c.ink], font)
+    sentences = [
+        f'A page of text with the heading "{title}".',
+        "Several lines of smaller print follow below the heading.",
+    ]
+    return c.drawn(sentences, ["page", "document"], title)
+
+
 def lettering(c: Canvas) -> Drawn:
     text = c.phrase(4)
     c.write(text, c.ink, 0.08, 0.2, 0.92, 0.8, wraps=c.chance.random() < 0.6)
@@ -273,7 +292,7 @@ def blank(c: Canvas) -> Drawn:
 KINDS: list[Callable[[Canvas], Drawn]] = [
     *[logo, sign, headline] * 3,
     *[dialog, poster, label] * 2,
-    *[chart, lettering, blank],
+    *[page, chart, lettering, page, blank],
 ]
 
 

@@ -18,19 +18,19 @@ from mtsm.utils.files import atomic_path
 
 _WEIGHTS = "model.weights.h5"
 
+Relabel = Callable[[mtsm.Dataset, int, mtsm.RunFolder, mtsm.Settings, Path], mtsm.Dataset]
+
 
 class Stage(NamedTuple):
     """A run, and what it takes of Flickr8k and COCO. It starts from the one before.
 
     Attributes:
-        relabel: Makes its captions, given the run before, its settings and a folder of its own.
+        relabel: Captions every Nth image anew, given the run before, its settings and a folder.
     """
 
     settings: mtsm.Settings
     choose: Callable[[mtsm.Dataset, mtsm.Dataset], mtsm.Dataset]
-    relabel: Callable[[mtsm.Dataset, mtsm.RunFolder, mtsm.Settings, Path], mtsm.Dataset] | None = (
-        None
-    )
+    relabel: Relabel | None = None
 
 
 def publish(runs: Sequence[mtsm.RunFolder], out: mtsm.RunFolder, settings: mtsm.Settings) -> None:
@@ -88,9 +88,11 @@ def train_and_ship(
             folder = f"{options.run}-{number}" if runs else options.run
             start = runs[-1].path if runs else None
             dataset, settings = stage.choose(*sources), stage.settings.override(changes)
-            dataset = dataclasses.replace(dataset, examples=dataset.examples[:: options.stride])
             if stage.relabel:
-                dataset = stage.relabel(dataset, runs[-1], settings, Path(f"{folder}-data"))
+                own = Path(f"{folder}-data")
+                dataset = stage.relabel(dataset, options.stride, runs[-1], settings, own)
+            else:
+                dataset = dataclasses.replace(dataset, examples=dataset.examples[:: options.stride])
             mtsm.train(dataset, folder, settings, resume=True, from_run=start)
             runs.append(mtsm.RunFolder(folder))
         publish(runs, out := mtsm.RunFolder(options.out), stages[0].settings.override(changes))

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import drawn_pictures
 import numpy as np
+from lexicon import Lexicon
 from shipping import Stage, train_and_ship
-from style_targets import detailed_of, keywords_of, nouns_in
+from style_targets import detailed_of, keywords_of
 
 import mtsm
 from mtsm.text.styles import Detailed, Keywords
@@ -79,33 +80,33 @@ def own_texts(
 
 
 def in_three_styles(
-    dataset: mtsm.Dataset, run: mtsm.RunFolder, settings: mtsm.Settings, folder: Path
+    dataset: mtsm.Dataset, stride: int, run: mtsm.RunFolder, settings: mtsm.Settings, folder: Path
 ) -> mtsm.Dataset:
     """Give the training photos all three kinds of caption, and add drawn pictures.
 
     There is no validation split: it would keep the starting model, which knows sentences alone.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    photos, examples = list(dataset.split("train")), []
+    photos, examples = list(dataset.split("train"))[::stride], []
     paths = [one.path for one in photos]
     for number in range(0, len(photos), STAMPED_EVERY):
         drawn_pictures.stamped(number, paths[number]).save(path := folder / f"stamped-{number}.png")
         photos[number] = dataclasses.replace(photos[number], path=path)
     stamped = dataclasses.replace(dataset, examples=tuple(photos))
     own = own_texts(stamped, run, settings, folder / "texts.json")
-    nouns = nouns_in(dataset.captions)
+    lexicon = Lexicon([one.captions for one in dataset.split("train")])
     scenes = [(path, own[one.name][0]) for path, one in zip(paths, photos, strict=True)]
 
-    def styled(sentence: str, detailed: str | None, keywords: list[str]) -> tuple[str, ...]:
-        listed = ", ".join(list(dict.fromkeys(keywords))[:10])
-        # The loss is a mean over tokens, so the short caption comes twice.
-        return sentence, sentence, *filter(None, [Detailed(detailed or ""), Keywords(listed)])
+    def styled(sentence: str, detailed: str | None, *lists: list[str]) -> tuple[str, ...]:
+        listed = (Keywords(", ".join(dict.fromkeys(keywords))) for keywords in lists)
+        # The loss is a mean over tokens, so the short captions come twice.
+        return sentence, sentence, *filter(None, [Detailed(detailed or ""), *listed])
 
     for one in photos:
         sentence, text = own[one.name]
-        detailed = detailed_of(text, one.captions, nouns, sentence)
-        captions = styled(sentence, detailed, keywords_of(one.captions, nouns))
-        examples.append(dataclasses.replace(one, captions=captions))
+        detailed = detailed_of(text, one.captions, lexicon, sentence)
+        lists = (keywords_of(one.captions[::order], lexicon) for order in (1, -1))
+        examples.append(dataclasses.replace(one, captions=styled(sentence, detailed, *lists)))
     for number in range(round(DRAWN_SHARE * len(photos))):
         image, sentences, keywords = drawn_pictures.draw(number, scenes)
         image.save(path := folder / f"drawn-{number}.png")
