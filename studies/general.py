@@ -10,6 +10,7 @@ Recording can be resumed.
 import argparse
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -65,14 +66,19 @@ def compare(options: argparse.Namespace) -> None:
         print(f"CIDEr: {old['CIDEr']:.1f}, {new['CIDEr']:.1f}, {mtsm.compare(new, old)['CIDEr']}")
     for name, is_right in ("objects", names_object), ("signs", reads_sign):
         if name in before.keys() & after.keys():
-            right = [
-                [is_right(file, one[name][file]) for file in before[name]]
-                for one in (before, after)
-            ]
-            was, now = 100 * np.array(right, float)
-            resampled = np.random.default_rng(0).choice(now - was, (2000, len(now))).mean(axis=1)
-            change = Difference(now.mean() - was.mean(), *np.percentile(resampled, [2.5, 97.5]))
-            print(f"{name}, % right: {was.mean():.1f}, {now.mean():.1f}, {change}")
+            print(f"{name}, {change_in_naming(before[name], after[name], is_right)}")
+
+
+def change_in_naming(
+    before: dict[str, str],
+    after: dict[str, str],
+    is_right: Callable[[str, str], bool] = names_object,
+) -> str:
+    right = [[is_right(file, one[file]) for file in before] for one in (before, after)]
+    was, now = 100 * np.array(right, float)
+    resampled = np.random.default_rng(0).choice(now - was, (2000, len(now))).mean(axis=1)
+    change = Difference(now.mean() - was.mean(), *np.percentile(resampled, [2.5, 97.5]))
+    return f"% right: {was.mean():.1f}, {now.mean():.1f}, {change}"
 
 
 if __name__ == "__main__":

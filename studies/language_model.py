@@ -1,7 +1,7 @@
 """Small trials of the language model: geometry, size, another language, and as a teacher.
 
 python studies/language_model.py geometry coco/
-python studies/language_model.py size coco/
+python studies/language_model.py size coco/ --objects objects/
 python studies/language_model.py language flickr8k/ --captions german.csv
 python studies/language_model.py teacher flickr8k/
 
@@ -10,10 +10,12 @@ Each model keeps its last epoch, and is scored on about 200 validation images. I
 
 import argparse
 import dataclasses
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from general import change_in_naming
 from results import table
 
 import mtsm
@@ -25,6 +27,7 @@ class Trial:
     dataset: mtsm.Dataset
     out: Path
     precision: str  # The language model's, for its features and its training.
+    objects: Path | None = None
 
     @property
     def language_model(self) -> dict[str, Any]:
@@ -58,9 +61,21 @@ def geometry(trial: Trial) -> dict[str, mtsm.Scores]:
 
 
 def size(trial: Trial) -> dict[str, mtsm.Scores]:
-    train, presets = trial.every("train", 4).take(300), ("mtsm-lm", "mtsm-lm-500m")
-    changes: dict[str, Any] = trial.language_model | {"train.epochs": 1}
-    return {preset: trial.score(preset, train, preset, **changes) for preset in presets}
+    train, scores, named = trial.every("train", 4).take(300), {}, []
+    changes: dict[str, Any] = {"train.epochs": 1, "features.resize": "bicubic"}
+    changes |= trial.language_model
+    photos = sorted(trial.objects.glob("*.jpg"))[::5] if trial.objects else []
+    for preset in "mtsm-lm", "mtsm-lm-500m":
+        scores[preset] = trial.score(preset, train, preset, **changes)
+        if photos:
+            captioner = mtsm.load(trial.out / preset)
+            captioner.caption(photos[:2])  # The first call traces.
+            start, captions = time.perf_counter(), captioner.caption(photos)
+            print(f"{preset}: {(time.perf_counter() - start) / len(photos):.2f} s a photo")
+            named.append({x.name: one.text for x, one in zip(photos, captions, strict=True)})
+    if named:
+        print(f"Objects, {change_in_naming(named[0], named[1])}")
+    return scores
 
 
 def language(trial: Trial) -> dict[str, mtsm.Scores]:
@@ -114,10 +129,12 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=studies)
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--captions", type=Path, help="A table of other captions for its images.")
+    parser.add_argument("--objects", type=Path, help="For `size`: photos, as in general.py.")
     parser.add_argument("--precision", default="float32", choices=["float32", "mixed_bfloat16"])
     parser.add_argument("--out", type=Path, default=Path("runs", "studies"))
     options = parser.parse_args()
     data, other = mtsm.load_dataset(options.dataset), options.captions
     if other:
         data = with_captions(data, mtsm.load_dataset(other, images=options.dataset))
-    report(studies[options.study](Trial(data, options.out / options.study, options.precision)))
+    trial = Trial(data, options.out / options.study, options.precision, options.objects)
+    report(studies[options.study](trial))
