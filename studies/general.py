@@ -10,13 +10,14 @@ Recording can be resumed.
 import argparse
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import mtsm
+from mtsm.inference.loop import Extracted, caption_each
 from mtsm.metrics.bootstrap import Difference
 from mtsm.utils.iteration import chunked
 
@@ -43,6 +44,14 @@ def record(options: argparse.Namespace) -> None:
             captions = captioner.caption(paths, **(QUESTION if name == "signs" else {}))
             own |= {path.name: one.text for path, one in zip(paths, captions, strict=True)}
             options.out.write_text(json.dumps(found, indent=1))
+
+
+def from_store(captioner: mtsm.ImageCaptioner[Any], paths: Sequence[Path], **options: Any) -> Any:
+    """Return the files' results by way of the feature store, so that the tower sees each once."""
+    examples = tuple(mtsm.Example(str(path), str(path), "val", (), path) for path in paths)
+    store = mtsm.extract_features(mtsm.Dataset(examples, "folder", Path()), captioner.extractor)
+    stored = (Extracted(store[example.key()]) for example in examples)
+    return list(caption_each(captioner.runtime, stored, **options))
 
 
 def names_object(file: str, caption: str) -> bool:

@@ -9,13 +9,14 @@ import argparse
 import itertools
 import random
 import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from drawn_pictures import DARK, Canvas, Scene
-from general import OBJECTS, names_object
+from general import from_store, names_object
 from PIL import Image
 
 import mtsm
@@ -84,8 +85,8 @@ class Study:
         self.paths = [example.path for example in self.val]
         self.true_kinds = [kinds_in(" ".join(example.captions)) for example in self.val]
 
-    def texts(self, images: Sequence[Any], **options: Any) -> list[str]:
-        results = self.captioner.caption_each(images, **options)
+    def texts(self, paths: Sequence[Path], **options: Any) -> list[str]:
+        results = from_store(self.captioner, paths, **options)
         return [one.text if isinstance(one, mtsm.Caption) else "" for one in results]
 
     def reading(self) -> None:
@@ -94,7 +95,11 @@ class Study:
         images, texts = zip(
             *(new_layout(number, scenes) for number in range(IMAGES, 2 * IMAGES)), strict=True
         )
-        pairs = list(zip(texts, self.texts(images), strict=True))
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, f"{number}.png") for number in range(IMAGES)]
+            for image, path in zip(images, paths, strict=True):
+                image.save(path)
+            pairs = list(zip(texts, self.texts(paths), strict=True))
         right = [all(x in said.lower() for x in text.lower().split()) for text, said in pairs]
         print(f"The caption has the main words in {sum(right)} of {IMAGES}.", *pairs[:10], sep="\n")
 
@@ -117,11 +122,12 @@ class Study:
 
     def keywords(self) -> None:
         paths = sorted(self.objects.glob("*.jpg"))
-        paths = [paths[index * len(paths) // OBJECTS] for index in range(OBJECTS)]
-        pairs = list(zip(paths, self.captioner.caption(paths, keywords=True), strict=True))
-        in_list = [names_object(path.name, ", ".join(x.keywords or ())) for path, x in pairs]
-        print(f"The label is among the keywords for {np.mean(in_list):.1%} of {len(paths)}.")
-        print(*((path.stem.split("_", 2)[2], x.keywords) for path, x in pairs[::10]), sep="\n")
+        pairs = list(zip(paths, from_store(self.captioner, paths, keywords=True), strict=True))
+        in_text = sum(names_object(path.name, x.text) for path, x in pairs)
+        in_list = sum(names_object(path.name, ", ".join(x.keywords)) for path, x in pairs)
+        print(f"Of {len(paths)} labels, {in_text} are in the caption, {in_list} in the keywords.")
+        for path, x in pairs[::33]:
+            print(path.name, x.text, x.keywords)
 
     def avoiding(self) -> None:
         pattern = r"(?i)\b(wo)?m[ae]n\b"
@@ -137,7 +143,8 @@ class Study:
 
     def doubt(self) -> None:
         true, invented = list[float](), list[float]()
-        for caption, kinds in zip(self.captioner.caption(self.paths), self.true_kinds, strict=True):
+        captions = from_store(self.captioner, self.paths)
+        for caption, kinds in zip(captions, self.true_kinds, strict=True):
             for word in filter(lambda word: kinds_in(word.text), caption.words):
                 (true if kinds_in(word.text) & kinds else invented).append(word.probability)
         ordered = np.mean([a < b for a, b in itertools.product(invented, true)])
@@ -148,10 +155,13 @@ class Study:
 
     def checking(self) -> None:
         """A caption counts as wrong if it names a kind of object that no reference does."""
-        captions = self.captioner.caption(self.paths, check=True)
+        captions = self.texts(self.paths)
         pairs = zip(captions, self.true_kinds, strict=True)
-        is_wrong = np.array([bool(kinds_in(one.text) - kinds) for one, kinds in pairs])
-        matches = np.array([one.match for one in captions])
+        is_wrong = np.array([bool(kinds_in(text) - kinds) for text, kinds in pairs])
+        # Each image with its own caption, and with the next one's.
+        both = mtsm.match(self.paths * 2, [*captions, *captions[1:], captions[0]])
+        matches, swapped = np.reshape(both, (2, -1))
+        print(f"{np.mean(swapped < REVIEW_BELOW):.0%} of other images' captions are flagged.")
         for below in 0.07, 0.09, REVIEW_BELOW, 0.13:
             shares = (np.mean(matches[own] < below) for own in (is_wrong, ~is_wrong))
             print("Under {}: {:.0%} of the wrong, {:.0%} of the right.".format(below, *shares))
