@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from mtsm.runtimes.runtime import Hypothesis, Word
 from mtsm.settings.groups import DecodeSettings
-from mtsm.text.english import ARTICLES, LINKS, VAGUE
+from mtsm.text.english import ARTICLES, LINKS, VAGUE, VERBS
 
 MAX_KEYWORDS = 10
 _KEYWORD_TOKENS = 48
@@ -66,7 +66,7 @@ def _is_in(item: str, other: str) -> bool:
 def _items(listed: Hypothesis) -> Iterator[Keyword]:
     chances = {x.text.lower().strip(",."): x.probability for x in reversed(listed.words)}
     for item in listed.text.lower().split(",")[: -1 if listed.truncated else None]:
-        if item := item.strip(" ."):
+        if (item := item.strip(" .")) and item not in VAGUE:
             yield Keyword.of(item, chances.get(item.split()[0], 0.0))
 
 
@@ -81,10 +81,11 @@ def _nouns(words: Sequence[Word], weight: float) -> Iterator[Keyword]:
         if noun in LINKS | ARTICLES:
             phrase = None if noun in _BEFORE_VERBS else []
         elif noun == "and":  # It goes on with a list of nouns, or of colours.
-            phrase = None if after.endswith("ing") else []
+            phrase = None if after.endswith("ing") or after in VERBS else []
         elif phrase is not None:
             is_last = noun != text or after in LINKS | ARTICLES | {"and", "says"}
-            is_last |= after.endswith(("ing", "parked")) and noun not in _COLOURS | _COUNTS
+            is_verb = after.endswith("ing") or after in VERBS
+            is_last |= is_verb and noun not in _COLOURS | _COUNTS
             if not is_last:
                 phrase += [word] * (noun not in _COLOURS | _COUNTS)
             else:

@@ -6,6 +6,11 @@ _LINKS_TEXT = (
     "down up along behind beside into onto across around inside outside as"
 )
 LINKS = set(_LINKS_TEXT.split())
+_VERBS_TEXT = (  # Those that follow a noun and do not end in "ing".
+    "sits sit stands lays lies rests hangs holds plays walks runs rides looks wears parked filled "
+    "covered topped perched mounted attached dressed made displayed stacked full"
+)
+VERBS = set(_VERBS_TEXT.split())
 _VAGUE_TEXT = (
     "group couple picture photo image view front side top middle background bunch lot pair close "
     "piece area other one set end edge back number variety air distance foreground scene object "

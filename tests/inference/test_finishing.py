@@ -61,6 +61,7 @@ def test_keywords_are_ten_at_most_in_lower_case_and_without_repeats():
         return keywords_in(Hypothesis(text, 0, truncated))
 
     assert keywords("Dog, dogs, , tennis ball, dog.") == ["dog", "tennis ball"]
+    assert keywords("bunch, tree, tree trunk") == ["tree", "tree trunk"]
     assert keywords("dog, gra", truncated=True) == ["dog"]
     assert keywords(", ".join("abcdefghijkl")) == list("abcdefghij")
 
@@ -80,6 +81,7 @@ def beam(text, share=1.0):
         ("Four *plates, a cup and other items on a shelf. A cat.", "plates, cup, shelf"),
         ("A man is about to jump and smiling in a parking *lot.", "man, parking lot"),
         ("A box next to two boxes.", "box"),
+        ("A man in a white shirt sits by a bowl filled with fruit.", "man, shirt, bowl, fruit"),
     ],
 )
 def test_a_captions_keywords_are_its_nouns_and_a_compound_stays_whole(caption, nouns):
