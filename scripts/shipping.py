@@ -18,27 +18,40 @@ from mtsm.utils.files import atomic_path
 
 _WEIGHTS = "model.weights.h5"
 
-Relabel = Callable[[mtsm.Dataset, int, mtsm.RunFolder, mtsm.Settings, Path], mtsm.Dataset]
+
+class Sources(NamedTuple):
+    """The data sets, and a folder for what a script makes of them."""
+
+    flickr8k: mtsm.Dataset
+    coco: mtsm.Dataset
+    folder: Path
 
 
 class Stage(NamedTuple):
-    """A run, and what it takes of Flickr8k and COCO. It starts from the one before.
-
-    Attributes:
-        relabel: Captions every Nth image anew, given the run before, its settings and a folder.
-    """
+    """A run, and how its data is made. It starts from the one before."""
 
     settings: mtsm.Settings
-    choose: Callable[[mtsm.Dataset, mtsm.Dataset], mtsm.Dataset]
-    relabel: Relabel | None = None
+    data: Callable[[Sources, mtsm.Settings], mtsm.Dataset]
+    share: float = 1.0  # For the last stage: how much of its change to the weights is shipped.
 
 
-def publish(runs: Sequence[mtsm.RunFolder], out: mtsm.RunFolder, settings: mtsm.Settings) -> None:
-    """Copy the last model and the history, without the paths of the machine that trained it."""
+def blended(runs: Sequence[mtsm.RunFolder], share: float) -> mtsm.Captioner:
+    """Return the last run's model, with only `share` of the change from the run before."""
+    model = runs[-1].read_model().copy("float32")
+    if share < 1:
+        pairs = zip(runs[-2].read_model().get_weights(), model.get_weights(), strict=True)
+        model.set_weights([before + share * (after - before) for before, after in pairs])
+    return model
+
+
+def publish(
+    runs: Sequence[mtsm.RunFolder], out: mtsm.RunFolder, settings: mtsm.Settings, share: float
+) -> None:
+    """Copy the model and the history, without the paths of the machine that trained it."""
     # Every machine has float32, and `--precision auto` picks a faster one where there is one.
     portable = dict.fromkeys(["features.precision", "train.precision"], "float32")
-    styles = {"decode.learnt_styles": runs[-1].read_settings().decode.learnt_styles}
-    settings, model = settings.override(portable | styles), runs[-1].read_model().copy("float32")
+    styles = {"decode.learnt_styles": runs[0].read_settings().decode.learnt_styles}
+    settings, model = settings.override(portable | styles), blended(runs, share)
     model.decoding = settings.decode
     out.write_model(model)
     out.write_history([record for run in runs for record in run.read_history()])
@@ -65,9 +78,15 @@ def halve_weights(archive: Path) -> None:
 
 
 def train_and_ship(
-    description: str, stages: Sequence[Stage], *, run: str, name: str, in_16_bits: bool = False
+    description: str,
+    shipped: mtsm.Settings,
+    stages: Sequence[Stage],
+    *,
+    run: str,
+    name: str,
+    in_16_bits: bool = False,
 ) -> None:
-    """Parse the command line, train, and publish with the first stage's settings."""
+    """Parse the command line, train, and publish with the settings `shipped`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("flickr8k", type=Path)
     parser.add_argument("coco", type=Path)
@@ -75,27 +94,25 @@ def train_and_ship(
     shipping = f"Give mtsm/{name} to replace the package's own."
     parser.add_argument("--out", type=Path, default=Path("runs", f"{name}-to-ship"), help=shipping)
     parser.add_argument("--set", action="append", default=[], metavar="GROUP.KEY=VALUE")
-    parser.add_argument("--start", metavar="RUN", help="Run the last stage alone, from this run.")
     parser.add_argument("--stride", type=int, default=1, help="Train on every Nth image.")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("mtsm").setLevel(logging.INFO)
     try:
         changes, runs = parse_changes(options.set), list[mtsm.RunFolder]()
-        sources = mtsm.load_dataset(options.flickr8k), mtsm.load_dataset(options.coco)
-        runs += [mtsm.RunFolder.find(options.start)] if options.start else []
-        for number, stage in list(enumerate(stages, 1))[-1 if options.start else 0 :]:
+        whole = mtsm.load_dataset(options.flickr8k), mtsm.load_dataset(options.coco)
+        flickr8k, coco = (
+            dataclasses.replace(x, examples=x.examples[:: options.stride]) for x in whole
+        )
+        sources = Sources(flickr8k, coco, Path(f"{options.run}-data"))
+        for number, stage in enumerate(stages, 1):
             folder = f"{options.run}-{number}" if runs else options.run
-            start = runs[-1].path if runs else None
-            dataset, settings = stage.choose(*sources), stage.settings.override(changes)
-            if stage.relabel:
-                own = Path(f"{folder}-data")
-                dataset = stage.relabel(dataset, options.stride, runs[-1], settings, own)
-            else:
-                dataset = dataclasses.replace(dataset, examples=dataset.examples[:: options.stride])
-            mtsm.train(dataset, folder, settings, resume=True, from_run=start)
+            start, settings = runs[-1].path if runs else None, stage.settings.override(changes)
+            mtsm.train(stage.data(sources, settings), folder, settings, resume=True, from_run=start)
             runs.append(mtsm.RunFolder(folder))
-        publish(runs, out := mtsm.RunFolder(options.out), stages[0].settings.override(changes))
+        publish(
+            runs, out := mtsm.RunFolder(options.out), shipped.override(changes), stages[-1].share
+        )
         if in_16_bits:
             halve_weights(out.model)
     except mtsm.MtsmError as error:

@@ -26,6 +26,14 @@ _GUESS = (
 )
 
 
+def most_typical(references: Sequence[str]) -> str:
+    """Return the reference whose words the others use most, which is the least often wrong."""
+    words = [set(words_of(one)) - LINKS - ARTICLES for one in references]
+    others = collections.Counter(word for own in words for word in own)
+    shares = [sum(others[word] - 1 for word in own) / (len(own) + 2) for own in words]
+    return references[shares.index(max(shares))]
+
+
 def keywords_of(references: Sequence[str], lexicon: Lexicon) -> list[str]:
     """Return up to ten nouns, the most shared first. Those of one reference only fill up."""
     counts, spellings = collections.Counter[str](), dict[str, str]()

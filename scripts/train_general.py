@@ -2,30 +2,28 @@
 
 python scripts/train_general.py flickr8k/ coco/
 
-It is one epoch of `mtsm-lm` on COCO's training split and an eighth of Flickr8k's, one of SCST with
-a quarter of those COCO images, and one that adds detailed captions, keywords and drawn pictures.
-A tenth of Flickr8k's validation split validates the first two. Run it again to resume.
+It is one epoch of `mtsm-lm` in three styles, on COCO's training split, a quarter of Flickr8k's and
+drawn pictures, and then one of SCST on sentences. Run it again to resume.
 """
 
 import dataclasses
-import functools
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import drawn_pictures
-import numpy as np
 from lexicon import Lexicon
-from shipping import Stage, train_and_ship
-from style_targets import detailed_of, keywords_of
+from shipping import Sources, Stage, train_and_ship
+from style_targets import detailed_of, keywords_of, most_typical
 
 import mtsm
 from mtsm.text.styles import Detailed, Keywords
-from mtsm.utils.files import write_json
+from mtsm.utils.files import atomic_path, write_json
 from mtsm.utils.iteration import chunked
 
-DRAWN_SHARE = 0.55  # Of the number of photos.
-STAMPED_EVERY = 8
+DRAWN_SHARE = 0.6  # Of the number of COCO's photos.
+STAMPED_EVERY, DETAILED_EVERY = 8, 5
 IN_DETAIL = "Describe this image in detail."
 
 
@@ -41,96 +39,87 @@ def as_sentence(caption: str) -> str:
     return text[:1].upper() + text[1:] + ("" if re.search(r'[.!?]"?$', text) else ".")
 
 
-def sample(flickr8k: mtsm.Dataset, coco: mtsm.Dataset, coco_stride: int = 1) -> mtsm.Dataset:
-    # With a stride, since neighbouring names are often one photographer's.
-    training, validation = flickr8k.split("train").examples, flickr8k.split("val").examples
-    examples = (
-        dataclasses.replace(example, captions=tuple(map(as_sentence, example.captions)))
-        for example in (
-            *coco.split("train").examples[::coco_stride],
-            *training[::8],
-            *validation[::10],
-        )
-    )
-    return dataclasses.replace(flickr8k, examples=tuple(examples))
+def training_photos(dataset: mtsm.Dataset) -> list[mtsm.Example]:
+    return [
+        dataclasses.replace(one, captions=tuple(map(as_sentence, one.captions)))
+        for one in dataset.split("train")
+    ]
 
 
-def own_texts(
-    photos: mtsm.Dataset, run: mtsm.RunFolder, settings: mtsm.Settings, file: Path
-) -> dict[str, list[str]]:
-    """Return each photo's beam with the highest CIDEr, and what the base model says at length.
+def drawn(sources: Sources) -> list[mtsm.Example]:
+    """Return pictures of words. Each one's first caption is its sentence."""
+    sources.folder.mkdir(parents=True, exist_ok=True)
+    scenes = [(one.path, most_typical(one.captions)) for one in training_photos(sources.coco)]
+    examples = []
+    for number in range(round(DRAWN_SHARE * len(scenes))):
+        image, sentences, keywords = drawn_pictures.draw(number, scenes)
+        if not (path := sources.folder / f"drawn-{number}.png").exists():
+            with atomic_path(path) as scratch:
+                image.save(scratch, "PNG")
+        styled = Detailed(" ".join(sentences)), Keywords(", ".join(dict.fromkeys(keywords)))
+        # The loss is a mean over tokens, and a photo has five sentences.
+        captions = *[sentences[0]] * 3, *styled
+        examples.append(mtsm.Example(path.name, path.name, "train", captions, path))
+    return examples
 
-    References in the beams' place would undo what SCST taught.
-    """
+
+def base_texts(photos: mtsm.Dataset, settings: mtsm.Settings, file: Path) -> dict[str, str]:
+    """Return what SmolVLM itself says of each photo, at length."""
     found = json.loads(file.read_text()) if file.exists() else {}
-    if left := [index for index, one in enumerate(photos) if one.name not in found]:
+    if left := [one for one in photos if one.name not in found]:
         store = mtsm.extract_features(photos, mtsm.RegionExtractor(settings.features))
-        model = run.read_model().copy(settings.train.precision)
-        reward = mtsm.make_reward("cider", photos, model.vocabulary)
-        for indices in chunked(left, 32):
-            regions = mtsm.pad_regions([store[photos[index].key()] for index in indices])
-            beams = model.generate(regions, max_length=24, num_captions=4).token_ids.numpy()
-            long = model.generate(regions, 1, 100, prompt=IN_DETAIL).token_ids.numpy()[:, 0]
-            for index, own, text in zip(indices, beams, long, strict=True):
-                best = own[reward(own, np.full(len(own), index)).argmax()]
-                sentence, text = map(model.vocabulary.decode, (best, text))
-                found[photos[index].name] = [as_sentence(sentence), text]
+        vocabulary = mtsm.Subwords(settings.text)
+        model = mtsm.Captioner(vocabulary, settings.model, dtype=settings.train.precision)
+        for batch in chunked(left, 32):
+            regions = mtsm.pad_regions([store[one.key()] for one in batch])
+            texts = model.generate(regions, 1, 100, prompt=IN_DETAIL).token_ids.numpy()[:, 0]
+            found |= {x.name: vocabulary.decode(ids) for x, ids in zip(batch, texts, strict=True)}
             write_json(file, found)
     return found
 
 
-def in_three_styles(
-    dataset: mtsm.Dataset, stride: int, run: mtsm.RunFolder, settings: mtsm.Settings, folder: Path
-) -> mtsm.Dataset:
-    """Give the training photos all three kinds of caption, and add drawn pictures.
+def having(sources: Sources, examples: Sequence[mtsm.Example]) -> mtsm.Dataset:
+    return dataclasses.replace(sources.flickr8k, examples=tuple(examples))
 
-    There is no validation split: it would keep the starting model, which knows sentences alone.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    photos, examples = list(dataset.split("train"))[::stride], []
-    paths = [one.path for one in photos]
-    for number in range(0, len(photos), STAMPED_EVERY):
-        drawn_pictures.stamped(number, paths[number]).save(path := folder / f"stamped-{number}.png")
-        photos[number] = dataclasses.replace(photos[number], path=path)
-    stamped = dataclasses.replace(dataset, examples=tuple(photos))
-    own = own_texts(stamped, run, settings, folder / "texts.json")
-    lexicon = Lexicon([one.captions for one in dataset.split("train")])
-    scenes = [(path, own[one.name][0]) for path, one in zip(paths, photos, strict=True)]
 
-    def styled(sentence: str, detailed: str | None, *lists: list[str]) -> tuple[str, ...]:
-        listed = (Keywords(", ".join(dict.fromkeys(keywords))) for keywords in lists)
-        # The loss is a mean over tokens, so the short captions come twice.
-        return sentence, sentence, *filter(None, [Detailed(detailed or ""), *listed])
-
+def in_three_styles(sources: Sources, settings: mtsm.Settings) -> mtsm.Dataset:
+    """Return drawn pictures, and photos with their references, keywords and some details."""
+    examples, coco = drawn(sources), training_photos(sources.coco)
+    for number in range(0, len(coco), STAMPED_EVERY):
+        path = sources.folder / f"stamped-{number}.png"
+        drawn_pictures.stamped(number, coco[number].path).save(path)
+        coco[number] = dataclasses.replace(coco[number], path=path)
+    flickr8k = training_photos(sources.flickr8k)
+    lexicon = Lexicon([one.captions for one in (*coco, *flickr8k)])
+    # With a stride, since neighbouring names are often one photographer's.
+    photos = [*coco, *flickr8k[1::4]]
+    described = having(sources, photos[::DETAILED_EVERY])
+    texts = base_texts(described, settings, sources.folder / "texts.json")
     for one in photos:
-        sentence, text = own[one.name]
-        detailed = detailed_of(text, one.captions, lexicon, sentence)
-        lists = (keywords_of(one.captions[::order], lexicon) for order in (1, -1))
-        examples.append(dataclasses.replace(one, captions=styled(sentence, detailed, *lists)))
-    for number in range(round(DRAWN_SHARE * len(photos))):
-        image, sentences, keywords = drawn_pictures.draw(number, scenes)
-        image.save(path := folder / f"drawn-{number}.png")
-        examples.append(
-            mtsm.Example(
-                path.name,
-                path.name,
-                "train",
-                styled(sentences[0], " ".join(sentences), keywords),
-                path,
-            )
-        )
-    return dataclasses.replace(dataset, examples=tuple(examples))
+        references, text = one.captions, texts.get(one.name)
+        detailed = text and detailed_of(text, references, lexicon, most_typical(references))
+        keywords = ", ".join(keywords_of(references, lexicon))
+        styled = filter(None, [Detailed(detailed or ""), Keywords(keywords)])
+        examples.append(dataclasses.replace(one, captions=(*references, *styled)))
+    return having(sources, examples)
 
 
-SETTINGS = mtsm.get_preset("mtsm-lm").override({"train.epochs": 1})
+def sentences(sources: Sources, _: mtsm.Settings) -> mtsm.Dataset:
+    """Return new photos of Flickr8k, some of COCO's, and enough drawn ones to keep it reading."""
+    pictures = [dataclasses.replace(x, captions=x.captions[:1]) for x in drawn(sources)[::13]]
+    flickr8k, coco = map(training_photos, (sources.flickr8k, sources.coco))
+    return having(sources, [*flickr8k[3::4], *coco[1::2], *pictures])
+
+
+SETTINGS = mtsm.get_preset("mtsm-lm").override({"train.epochs": 1, "features.resize": "bicubic"})
 # A stage of its own, so that `--from general` does not inherit SCST.
 SCST = {"train.epochs": 0, "scst.epochs": 1, "scst.learning_rate": 1e-4, "scst.temperature": 0.7}
-STYLES = {"train.learning_rate": 5e-4, "text.max_length": 112}
+SCST["scst.clip_norm"] = 0.1  # A drawn picture has one reference, so its rewards are far larger.
 STAGES = [
-    Stage(SETTINGS, sample),
-    Stage(SETTINGS.override(SCST), functools.partial(sample, coco_stride=4)),
-    Stage(SETTINGS.override(STYLES), sample, in_three_styles),
+    Stage(SETTINGS.override({"text.max_length": 112}), in_three_styles),
+    # All of SCST's change gives padding, such as "pebbles are in a lot", and lowers COCO's CIDEr.
+    Stage(SETTINGS.override(SCST | {"decode.max_length": 32}), sentences, share=0.6),
 ]
 
 if __name__ == "__main__":
-    train_and_ship(__doc__, STAGES, run="general", name="general", in_16_bits=True)
+    train_and_ship(__doc__, SETTINGS, STAGES, run="general", name="general", in_16_bits=True)

@@ -8,16 +8,18 @@ leaves COCO's for a score. Run it again to resume.
 
 import dataclasses
 
-from shipping import Stage, train_and_ship
+from shipping import Sources, Stage, train_and_ship
 
 import mtsm
 
 
-def joined(flickr8k: mtsm.Dataset, coco: mtsm.Dataset) -> mtsm.Dataset:
+def joined(sources: Sources, _: mtsm.Settings) -> mtsm.Dataset:
+    flickr8k, coco = sources.flickr8k, sources.coco
     examples = *flickr8k.split("train"), *coco.split("train"), *flickr8k.split("val")
     return dataclasses.replace(flickr8k, examples=examples)
 
 
 if __name__ == "__main__":
-    stages = [Stage(mtsm.get_preset("mtsm-best"), joined)]
-    train_and_ship(__doc__, stages, run="flickr8k-and-coco", name="pretrained")
+    settings = mtsm.get_preset("mtsm-best")
+    stages = [Stage(settings, joined)]
+    train_and_ship(__doc__, settings, stages, run="flickr8k-and-coco", name="pretrained")

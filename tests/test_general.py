@@ -57,6 +57,14 @@ def test_it_is_the_default_and_writes_a_sentence_about_a_photo_that_it_has_never
 
 
 @pytest.mark.slow
+def test_a_detailed_caption_is_long_unless_there_is_nothing_to_say():
+    images = demo_photo("chelsea.png"), Image.new("RGB", (300, 200), "white")
+    cat, blank = mtsm.load().caption(images, style="detailed")
+    assert 25 <= len(cat.text.split()) <= 120
+    assert blank.text == "A blank white image. It has one plain color, and shows nothing at all."
+
+
+@pytest.mark.slow
 def test_offline_with_nothing_cached_the_error_says_what_to_fetch(tmp_path):
     photo = demo_photo("coffee.png")
     command = [sys.executable, "-m", "mtsm", "caption", photo, "--model", "general"]

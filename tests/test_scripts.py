@@ -186,6 +186,17 @@ def test_general_is_trained_on_sentences(caption, sentence, monkeypatch):
     assert importlib.import_module("train_general").as_sentence(caption) == sentence
 
 
+def test_a_share_of_the_last_stage_is_shipped(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    runs, model = [mtsm.RunFolder(tmp_path / name) for name in "ab"], tiny_model()
+    for run, value in zip(runs, (1, 6), strict=True):
+        run.path.mkdir()
+        model.set_weights([0 * weight + value for weight in model.get_weights()])
+        run.write_model(model)
+    shipped = importlib.import_module("shipping").blended(runs, 0.6)
+    assert {float(x) for weight in shipped.get_weights() for x in weight.flat} == {4}
+
+
 def test_halved_weights_load_as_their_rounded_values(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(SCRIPTS)
     run, model = mtsm.RunFolder(tmp_path), tiny_model()

@@ -43,3 +43,8 @@ def test_a_detailed_caption_has_the_references_objects_and_no_others(targets, le
         "The plate is round and white and quite clean. There is also a cup and a fork."
     )
     assert targets.detailed_of("A meal. A cat sits.", LUNCH, lexicon, "A hot dog.") is None
+
+
+def test_the_most_typical_reference_is_not_the_one_with_a_detail_of_its_own(targets):
+    references = ["A purple fox near a cat.", "A cat sleeps on a sofa.", "A cat on a sofa."]
+    assert targets.most_typical(references) == "A cat on a sofa."

@@ -15,6 +15,9 @@ from mtsm.text.avoiding import encode_avoided
 from mtsm.text.prefixes import encode_prefixes
 from mtsm.text.tokenizer import Tokenizer
 
+# Else the shortest beam wins. A minimum length would make it invent things about a blank image.
+_DETAIL_PENALTY = 3.0
+
 
 class Search(NamedTuple):
     """Beam search or sampling, with its arguments."""
@@ -39,7 +42,8 @@ def plan_search(
     )
     if not decoding.is_sampling:
         beams = max(decoding.beam_size, decoding.num_captions)
-        return Search(beam_search, beams, limits, decoding.length_penalty)
+        penalty = decoding.length_penalty + _DETAIL_PENALTY * (decoding.style == "detailed")
+        return Search(beam_search, beams, limits, penalty)
     seed = [secrets.randbits(31) if decoding.seed is None else decoding.seed, 0]
     sampler = Sampler(
         np.array(seed, np.int32),
