@@ -26,6 +26,7 @@ def assert_same_store(first, second):
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_two_worker_processes_write_the_plain_store(colours_folder, tiny_changes, store, tmp_path):
     command = [sys.executable, "-m", "mtsm", "extract", colours_folder, "--out", "store"]
     command += [f"--set={name}={value}" for name, value in tiny_changes.items()]

@@ -99,8 +99,9 @@ def test_one_adapter_learns_three_styles_and_fine_tuning_on_sentences_ends_two(
     mtsm.train(dataset, run := tmp_path / "run", settings, progress=False)
     photo = colours.split("test")[0].path
     folder = call("export", run, "--out", tmp_path / "litert", "--format", "litert").stdout.strip()
+    options = "--keywords", "--json", "--beam-size=1"  # A toy's other beams would add nonsense.
     for model in run, folder:
-        (line,) = json_lines(call("caption", photo, "--model", model, "--keywords", "--json"))
+        (line,) = json_lines(call("caption", photo, "--model", model, *options))
         assert (line["caption"], line["keywords"]) == ("A red wall.", ["wall", "red"])
     options = "--model", folder, "--style", "detailed"
     assert call("caption", photo, *options).stdout == f"{photo}\tA wall. A wall stands.\n"

@@ -193,7 +193,8 @@ def test_java_runs_from_a_path_with_spaces_in_a_german_locale_and_writes_nothing
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("use_java", "error"), [pytest.param(True, 0.05, marks=needs_java), (False, 0.15)]
+    ("use_java", "error"),
+    [pytest.param(True, 0.05, marks=[needs_java, pytest.mark.soak]), (False, 0.15)],
 )
 def test_a_published_models_scores(sample_data, use_java, error):
     captions = read_results(sample_data / "scoring" / "karpathy_test_predictions.json")

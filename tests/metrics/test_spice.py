@@ -59,6 +59,7 @@ def jars():
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_it_gives_the_values_of_the_run_that_reproduced_the_published_score(jars, sample_data):
     folder = sample_data / "scoring"
     predictions = json.loads((folder / "karpathy_test_predictions.json").read_text())
