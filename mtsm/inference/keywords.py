@@ -76,16 +76,16 @@ def _nouns(words: Sequence[Word], weight: float) -> Iterator[Keyword]:
     phrase: list[Word] | None = []  # Its words so far, without the article. None is outside one.
     for word, (text, after) in zip(words, itertools.pairwise([*texts, "of"]), strict=True):
         noun = text.rstrip(",.")
+        verb_follows = after.endswith("ing") or after in VERBS
         if text[0] == '"':
             return
         if noun in LINKS | ARTICLES:
             phrase = None if noun in _BEFORE_VERBS else []
         elif noun == "and":  # It goes on with a list of nouns, or of colours.
-            phrase = None if after.endswith("ing") or after in VERBS else []
+            phrase = None if verb_follows else []
         elif phrase is not None:
             is_last = noun != text or after in LINKS | ARTICLES | {"and", "says"}
-            is_verb = after.endswith("ing") or after in VERBS
-            is_last |= is_verb and noun not in _COLOURS | _COUNTS
+            is_last |= verb_follows and noun not in _COLOURS | _COUNTS
             if not is_last:
                 phrase += [word] * (noun not in _COLOURS | _COUNTS)
             else:
