@@ -157,6 +157,14 @@ def test_an_edit_stays_with_its_photo_and_not_with_its_path(browser, page, colou
     assert values(browser) == ["Wall 0", "Wall 1!", "Wall 2"]
 
 
+def test_every_reload_has_the_edit_from_before_it(browser, page):
+    """A page that used its storage too early lost about one in ten."""
+    for count in range(1, 21):
+        press(browser, Keys.END + "!")
+        visit(browser, "review.html")
+        assert values(browser)[0] == "Wall 0" + "!" * count
+
+
 def test_an_edit_from_before_photos_had_hashes_is_taken_over(browser, page):
     key, edit = f"mtsm-review:{Path('1.png').absolute()}", '{"text": "Mine", "isRight": false}'
     browser.execute_script("localStorage.setItem(...arguments)", key, edit)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.wait import WebDriverWait
 
 import mtsm
 from mtsm.errors import ImageError
@@ -23,6 +24,7 @@ def visit(browser, path, width=1200):
     size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
     browser.get(Path(path).absolute().as_uri())
+    WebDriverWait(browser, 20, 0.01).until_not(lambda _: find(browser, "[aria-busy=true]"))
     assert not browser.get_log("browser")  # No error, and nothing that the policy had to refuse.
     assert not browser.execute_script("return performance.getEntriesByType('resource')")
     assert browser.execute_script("return [...document.images].every((one) => one.naturalWidth)")

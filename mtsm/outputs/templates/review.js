@@ -193,7 +193,7 @@ function approve(row) {
   focusRow(current + 1);
 }
 
-document.onkeydown = (event) => {
+function onKey(event) {
   // Safari ends the composition before it sends the Enter that ended it, with this key code.
   if (event.isComposing || event.keyCode === 229 || byId("enlarged").open) return;
   const row = byId(`row-${current}`);
@@ -212,24 +212,34 @@ document.onkeydown = (event) => {
   else if (picks) row.querySelector(".others").children[event.key - 1]?.click();
   else return;
   event.preventDefault();
-};
+}
 
-byId("pages").textContent = pages;
-if (isMac) byId("candidate-key").textContent = "Control";
-byId("previous").onclick = () => turnTo(page - 1);
-byId("next").onclick = () => turnTo(page + 1);
-byId("page").onchange = (event) => turnTo(event.target.value - 1);
-byId("save").onclick = save;
-byId("enlarged").onclick = () => byId("enlarged").close();
-// Another tab may have the same page open.
-onstorage = (event) => {
-  if (event.key === placeKey) return;
+function start() {
+  byId("pages").textContent = pages;
+  if (isMac) byId("candidate-key").textContent = "Control";
+  byId("previous").onclick = () => turnTo(page - 1);
+  byId("next").onclick = () => turnTo(page + 1);
+  byId("page").onchange = (event) => turnTo(event.target.value - 1);
+  byId("save").onclick = save;
+  byId("enlarged").onclick = () => byId("enlarged").close();
+  document.onkeydown = onKey;
+  // Another tab may have the same page open.
+  onstorage = (event) => {
+    if (event.key === placeKey) return;
+    restoreEdits();
+    showPage(page);
+  };
   restoreEdits();
-  showPage(page);
-};
+  showPage(0);
+  const lastPath = withStorage((storage) => storage.getItem(placeKey));
+  const last = items.findIndex((item) => item.path === lastPath);
+  focusRow(last < 0 ? items.findIndex((item) => !isDone(item)) : last);
+  byId("rows").ariaBusy = "false";
+}
+
 history.scrollRestoration = "manual";
-restoreEdits();
-showPage(0);
-const lastPath = withStorage((storage) => storage.getItem(placeKey));
-const last = items.findIndex((item) => item.path === lastPath);
-focusRow(last < 0 ? items.findIndex((item) => !isDone(item)) : last);
+// If a file's page uses localStorage before Chromium has registered the page, it can get an empty
+// store that keeps nothing, and no error. Any answer from IndexedDB comes after that moment.
+Promise.resolve()
+  .then(() => indexedDB.databases())
+  .then(start, start);
