@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from mtsm.outputs.table import CaptionTable
-from mtsm.outputs.writer import JobOptions, stored_caption
+from mtsm.outputs.writer import JobOptions, bare_caption
 
-CAPTION = stored_caption("A dog runs along a beach with a stick in its mouth.")
+CAPTION = bare_caption("A dog runs along a beach with a stick in its mouth.")
 
 
 def job(table: Path, numbers: range) -> float:
@@ -18,7 +18,7 @@ def job(table: Path, numbers: range) -> float:
     started, writer = time.perf_counter(), CaptionTable(table, JobOptions())
     for number in numbers:
         name = str(table.parent / "photos" / f"{number // 1000}" / f"{number}.jpg")
-        if writer.caption_of(name) is None:
+        if not next(writer.read(name)).text:
             writer.add(name, CAPTION)
     writer.finish()
     return time.perf_counter() - started

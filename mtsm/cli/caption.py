@@ -64,6 +64,12 @@ from mtsm.utils.files import PathLike
     help="Do not caption an image again. A caption that one output has goes to the others.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace the captions that the outputs have.")
+@click.option(
+    "--exclude",
+    metavar="PATTERN",
+    multiple=True,
+    help="Leave out files and folders by a .gitignore pattern. Repeat it for more.",
+)
 @options.progress
 def command(
     paths: tuple[str, ...],
@@ -79,11 +85,14 @@ def command(
     check: bool,
     skip_existing: bool,
     overwrite: bool,
+    exclude: tuple[str, ...],
     progress: bool,
     **flags: Any,
 ) -> None:
     """Caption images, and the images under folders."""
+    from mtsm.images.finding import Exclusion
     from mtsm.outputs.job import Job, open_writers
+    from mtsm.outputs.merge import Overwrite
     from mtsm.outputs.printing import JsonLines, Lines
     from mtsm.outputs.writer import JobOptions
 
@@ -93,7 +102,14 @@ def command(
     captioner = _captioner(runs, server, precision, client)
     is_several = captioner.runtime.decoding.changed(**decoding).num_captions > 1
     with_candidates = is_several or flags["num_captions"] is not None
-    shared = JobOptions(overwrite, skip_existing, check, with_candidates, _name(runs, server))
+    shared = JobOptions(
+        overwrite=Overwrite.EVERYTHING if overwrite else Overwrite.NOTHING,
+        skip_existing=skip_existing,
+        check=check,
+        with_candidates=with_candidates,
+        model=_name(runs, server),
+        exclusion=Exclusion(exclude, paths),
+    )
     printer = (JsonLines if as_json else Lines)(click.echo, shared)
     job = Job(paths, open_writers(outputs, shared), printer, shared)
     match = (lambda *pairs: mtsm.match(*pairs)) if rerank else None  # It imports TensorFlow.

@@ -27,9 +27,11 @@ def command(
     as_json: bool,
 ) -> None:
     """Score a COCO results file against a caption file or a data set."""
-    from mtsm.datasets.formats.results import read_reference_records, read_results
+    from mtsm.datasets.formats.results import by_predicted_ids, read_reference_records, read_results
 
-    captions, records = read_results(predictions), read_reference_records(references, **reading)
+    records = read_reference_records(references, **reading)
+    captions = read_results(predictions, {x for one in records.values() for x in one.captions})
+    records = by_predicted_ids(records, captions)
     reference_captions = {key: record.captions for key, record in records.items()}
     names = {key: record.name for key, record in records.items()}
     scores = mtsm.score(

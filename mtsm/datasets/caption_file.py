@@ -9,12 +9,20 @@ from mtsm.datasets.dataset import Record
 
 
 class CaptionFile(NamedTuple):
-    """A parsed caption file. For a table, `columns` maps each role to its column's title."""
+    """A parsed caption file.
+
+    Attributes:
+        columns: For a table, each role's column title.
+        first_sidecar: If `path` is a folder of them.
+        warnings: To give if it turns out to be the data set.
+    """
 
     path: Path
     format: str
     records: list[Record]
     columns: Mapping[str, str] = {}
+    first_sidecar: Path | None = None
+    warnings: tuple[str, ...] = ()
 
     def in_split(self, split: str | None) -> "CaptionFile":
         """Assign the file's images to `split`, unless the file already gives splits."""

@@ -23,6 +23,8 @@ class Record:
         group: Images of the same group stay in the same split.
         location: The full path that the caption file gives, if `name` is only part of it.
         alias: What a workbook's cell stores, if it shows `name` in its place.
+        listed_id: The id that a table gives it beside its name. Predictions may go by that.
+        unreviewed: Those of its captions that a model wrote, or may have, and nobody has reviewed.
     """
 
     name: str
@@ -32,6 +34,13 @@ class Record:
     group: str | None = None
     location: str | None = None
     alias: str | None = None
+    listed_id: str | None = None
+    unreviewed: tuple[str, ...] = ()
+
+    @property
+    def reviewed(self) -> tuple[str, ...]:
+        """The captions that people wrote or approved."""
+        return tuple(text for text in self.captions if text not in self.unreviewed)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from mtsm.datasets import strays
 from mtsm.datasets.caption_file import CaptionFile
 from mtsm.datasets.formats import described, detection, shards, sidecars
 from mtsm.datasets.images.names import portable
@@ -69,7 +70,9 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
             for path in paths:
                 try:
                     if path not in errors and (file := reader(path, options)):
-                        files.append(_with_inferred_split(file, paths, folder))
+                        files.append(
+                            _with_inferred_split(strays.without_unreviewed(file), paths, folder)
+                        )
                 except DatasetError as error:
                     errors[path] = error
             if files:
@@ -77,16 +80,21 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
         return files
 
     files = first_that_read(_candidates(folder, options))
-    if not files and (records := sidecars.read(folder, options.encoding)):
-        files = [CaptionFile(folder, "text files", records)]
+    if not files and (beside := sidecars.read(folder, options.encoding)):
+        files = [beside]
     documents = (_with_suffix(folder.glob(pattern), (".json",)) for pattern in ("*", "[!.]*/*"))
     files = files or first_that_read((detection.read_wrapped, paths) for paths in documents)
     if not files and (found := shards.find(list(walk_files(folder)))):
         for passed_over in errors.values():
             logger.warning("%s It is passed over.", passed_over)
         return shards.read(found, folder, options)
-    is_table_broken = any(path.suffix.lower() != ".txt" for path in errors)
-    if not files and not is_table_broken and (records := described.read(folder)):
+    files = _with_their_images(files, options)
+    if strays.are_photos_the_data(folder, files, errors, options) and (
+        records := described.read(folder)
+    ):
+        for file in files:
+            stray = file.first_sidecar or file.path
+            logger.warning("The photos' own descriptions are read, and not %s.", stray)
         files = [CaptionFile(folder, "metadata", records)]
 
     # A stray file must not block the folder, and a broken split must not go unnoticed.
@@ -101,7 +109,10 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
             f"Found no caption file in {folder}. It needs {_FORMATS}; a .txt beside each image; "
             "or descriptions in the photos, which ExifTool must be installed to read."
         )
-    if not files[0].columns:
+    _require_joined(files, errors)
+    for warning in files[0].warnings:
+        logger.warning("%s", warning)
+    if not files[0].columns and files[0].format != "metadata":
         for path in _with_suffix(folder.iterdir(), detection.TABLE_SUFFIXES):
             logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
     if files[0].path != folder and sidecars.pair_up(folder.iterdir()):
@@ -110,7 +121,20 @@ def _search(folder: Path, options: ReadOptions) -> list[CaptionFile]:
         shards.find([*folder.glob("*"), *folder.glob("*/*.tar")])[:1] if files[0].columns else ()
     ):
         logger.warning("%s is read, and not %s. To read that, name it.", files[0].path, path)
-    return _single_data_set(_with_their_images(files, options), folder)
+    return _single_data_set(files, folder)
+
+
+def _require_joined(files: list[CaptionFile], errors: dict[Path, DatasetError]) -> None:
+    """A table of labels beside another table is half of a data set that is joined by an id."""
+    if not any(map(strays.has_prose, files)):
+        path, read = files[0].path, {*errors, *(file.path for file in files)}
+        tables = _with_suffix(path.parent.iterdir(), detection.TABLE_SUFFIXES)
+        if others := [table for table in tables if table not in read]:
+            raise DatasetError(
+                f"{path} names the images, but has only labels in {files[0].columns['captions']}. "
+                f"If the captions are in {others[0]}, join the two tables. To train on the labels, "
+                "name the file."
+            )
 
 
 def _candidates(folder: Path, options: ReadOptions) -> Iterator[tuple[Reader, list[Path]]]:

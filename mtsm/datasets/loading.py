@@ -63,6 +63,8 @@ def load_dataset(
         raise DatasetError(f"{option} is for tables, and {first.path} is {first.format}.")
     records = [_cleaned(record, cleaner) for record in records_of(files)]
     cleaner.report(first.path)
+    if count := sum(len(record.unreviewed) for record in records):
+        logger.warning("Captions in %s that a model wrote and nobody reviewed: %d.", source, count)
     if not records:
         raise DatasetError(f"{source} names no images.")
     is_custom = first.format not in ("flickr8k", "coco", "karpathy")

@@ -8,16 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from mtsm.errors import DatasetError
+from mtsm.utils.encodings import CODE_PAGES, UNICODE, readings
 
 MAX_BYTES = 10**9  # Karpathy's file for COCO has 145 MB.
 
-_UNICODE = (
-    "ascii",
-    "utf-8-sig",
-    *(f"utf-{n}" for n in ["8", "16", "16-le", "16-be", "32", "32-le", "32-be"]),
-)
-# What Excel and Notepad write when they do not write Unicode.
-_CODE_PAGES = (*(f"cp{n}" for n in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5")
 _START_BYTES = 4096
 _FENCED = re.compile(r"\s*```\w*\n(.*\n)```\s*", re.DOTALL)
 _BLOCK = 2**22
@@ -53,6 +47,21 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return decode(read_bytes(path), path, encoding)
 
 
+def read_exact_text(path: Path, encoding: str | None = None) -> str:
+    """As `read_text`, for text that will be written to a user's file: a guess will not do."""
+    data = read_bytes(path)
+    if encoding is None and data:
+        _require_whole_utf8(data, path)
+        names = list(readings(data).values())
+        if len(names) != 1:
+            raise DatasetError(
+                f"{path} is not UTF-8, and its encoding could be {' or '.join(names) or 'any'}. "
+                "Save it as UTF-8."
+            )
+        (encoding,) = names
+    return decode(data, path, encoding or "utf-8")
+
+
 def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
     """Do what `read_text` does, for the bytes of `path`."""
     if encoding is None:
@@ -64,7 +73,7 @@ def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
         raise DatasetError(
             f"{path} is not {name} text ({error}). Save it as UTF-8, or give its --encoding."
         ) from None
-    if not (encoding or name.lower() in _UNICODE or text.isascii()):
+    if not (encoding or name.lower() in UNICODE or text.isascii()):
         logger.warning(
             "%s is not UTF-8, and is read as %s: %.200r. If those letters are wrong, give "
             "--encoding.",
@@ -102,7 +111,7 @@ def _require_whole_utf8(data: bytes, path: Path) -> None:
 def _detect_encoding(data: bytes) -> str:
     import chardet
 
-    found = chardet.detect(data, include_encodings=_UNICODE + _CODE_PAGES, max_bytes=len(data) + 1)
+    found = chardet.detect(data, include_encodings=UNICODE + CODE_PAGES, max_bytes=len(data) + 1)
     return found["encoding"] or "utf-8"
 
 

@@ -6,8 +6,12 @@ import importlib.util
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+
+import pathspec
+
+from mtsm.errors import SettingsError
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"}
@@ -40,7 +44,32 @@ def _warn(error: OSError) -> None:
     logger.warning("%s cannot be read, and is passed over: %s.", error.filename, error.strerror)
 
 
-def walk_files(folder: Path, on_error: Callable[[OSError], None] = _warn) -> Iterator[Path]:
+class Exclusion:
+    """The files and folders that `.gitignore` patterns leave out of a job.
+
+    Args:
+        paths: What the job was given. The patterns start from each folder among them.
+    """
+
+    def __init__(self, patterns: Sequence[str] = (), paths: Sequence[str] = ()) -> None:
+        try:
+            self._patterns = pathspec.GitIgnoreSpec.from_lines(patterns)
+        except (ValueError, re.error) as error:
+            raise SettingsError(f"--exclude takes a pattern as in .gitignore. {error}") from None
+        self._roots = [Path(path) for path in paths if patterns and os.path.isdir(path)]  # noqa: PTH112
+
+    def __call__(self, path: Path, *, is_folder: bool = False) -> bool:
+        """Say whether it is left out."""
+        if not self._patterns:
+            return False
+        names = [path.relative_to(root) for root in self._roots if path.is_relative_to(root)]
+        ending = "/" if is_folder else ""
+        return any(self._patterns.match_file(f"{name}{ending}") for name in names or [path])
+
+
+def walk_files(
+    folder: Path, on_error: Callable[[OSError], None] = _warn, exclusion: Exclusion | None = None
+) -> Iterator[Path]:
     """Yield the user's files under `folder` in name order, following each linked folder once."""
     seen = set()
     for parent, folders, files in os.walk(folder, onerror=on_error, followlinks=True):
@@ -50,7 +79,11 @@ def walk_files(folder: Path, on_error: Callable[[OSError], None] = _warn) -> Ite
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not _SYSTEM_FOLDER.fullmatch(name))
-        yield from (Path(parent, x) for x in sorted(files) if not _SYSTEM_FILE.fullmatch(x))
+        paths = (Path(parent, x) for x in sorted(files) if not _SYSTEM_FILE.fullmatch(x))
+        if exclusion:
+            folders[:] = [x for x in folders if not exclusion(Path(parent, x), is_folder=True)]
+            paths = (path for path in paths if not exclusion(path))
+        yield from paths
 
 
 def walk_images(folder: Path) -> Iterator[Path]:
@@ -78,17 +111,6 @@ def is_photo(path: Path) -> bool:
 def is_raw(path: Path) -> bool:
     """Say whether it has the suffix of a camera's raw file."""
     return path.suffix.lower() in RAW_SUFFIXES
-
-
-def is_twin(path: Path) -> bool:
-    """Say whether a camera writes such a file beside a raw one."""
-    return path.suffix.lower() in (".jpg", ".jpeg", ".heic", ".hif")
-
-
-def without_raw_twins(paths: list[Path]) -> list[Path]:
-    """Leave out each raw file whose JPEG is there too."""
-    developed = {(path.parent, path.stem.casefold()) for path in filter(is_twin, paths)}
-    return [x for x in paths if not (is_raw(x) and (x.parent, x.stem.casefold()) in developed)]
 
 
 @functools.cache

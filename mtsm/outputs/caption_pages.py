@@ -9,13 +9,18 @@ from pathlib import Path
 
 from mtsm.errors import ImageError, SettingsError
 from mtsm.images.loading import image_key
-from mtsm.inference.caption import Caption, Result
+from mtsm.images.stored_caption import UNKNOWN_MODEL, Author, StoredCaption
+from mtsm.inference.caption import Result
 from mtsm.outputs.destinations import GALLERY, REVIEW, check_page
-from mtsm.outputs.merging import MergedFile
+from mtsm.outputs.merged_file import MergedFile
 from mtsm.outputs.page import thumbnail_url
-from mtsm.outputs.writer import JobOptions, stored_caption
+from mtsm.outputs.writer import JobOptions, bare_caption
 from mtsm.runtimes.runtime import Word
+from mtsm.utils.files import is_file
 from mtsm.utils.paths import escaped_name, shareable_path
+
+GALLERY_SIDE = 480
+REVIEW_SIDE = 320  # About 20 kB, so that 5,000 pictures make a file that a browser opens at once.
 
 # Users' text is escaped in a page, so none of it can match these.
 _CARD = re.compile(r'<article class="card".*?</article>', re.DOTALL)
@@ -31,6 +36,7 @@ class Item:
     Attributes:
         photo: The hash of its file, which tells it from a later photo at the same path.
         picture: A data URL.
+        author: The record of who wrote its caption.
         card: Its part of a gallery, with the attention.
     """
 
@@ -39,6 +45,14 @@ class Item:
     photo: str = ""
     picture: str = ""
     card: str = ""
+    author: str = ""
+
+    @property
+    def stored(self) -> StoredCaption:
+        """Its caption, which is empty if the image failed."""
+        if isinstance(self.result, ImageError):
+            return StoredCaption()
+        return StoredCaption(self.result.text, author=Author.parse(self.author))
 
 
 class CaptionPage(MergedFile):
@@ -58,25 +72,31 @@ class CaptionPage(MergedFile):
     def written_name(self, name: str) -> str:
         return escaped_name(shareable_path(name, self.folder))
 
-    def caption_of(self, name: str) -> Caption | None:
+    def stored_before(self, name: str) -> StoredCaption:
         item = self._before.get(self.key(name))
-        return item.result if item and _is_of(item, _photo(name)) else None  # type: ignore[return-value]
+        return item.stored if item and _shows(item, Path(name)) else StoredCaption()
 
-    def entry(self, name: str, written: str, result: Result) -> Item:
+    def entry(self, name: str, written: str, result: Result, author: Author) -> Item:
         if isinstance(result, ImageError):
             return Item(written, result)
         picture = thumbnail_url(result.image or Path(name), self.side)
         # Without the features, which for a large folder would fill the memory.
         details = {key: getattr(result, key) for key in ("truncated", "match", "review", "words")}
-        kept = stored_caption(*(text for text, _ in result.candidates), **details)
-        return Item(written, kept, _photo(name), picture)
+        kept = bare_caption(*(text for text, _ in result.candidates), **details)
+        # The browser has a reviewer's edits under the hash that the photo had first.
+        photo = self._before[self.key(name)].photo if self.stored_before(name).text else ""
+        return Item(written, kept, photo or _photo(Path(name)), picture, author=str(author))
 
     def merged(self) -> str:
         items = self._read()
-        for key, new in self.entries.items():
-            may_replace = self.options.overwrite and isinstance(new.result, Caption)
-            if may_replace or key not in items or not _is_of(items[key], new.photo):
-                items[key] = new
+        for key, change in self.changes.items():
+            if change.entry is None:
+                continue
+            old = items.get(key)
+            is_known = old and (old.photo == change.entry.photo or _shows(old, Path(change.name)))
+            stored = old.stored if old and is_known else StoredCaption()
+            if self.replay(change, stored)[1]:
+                items[key] = change.entry
         return self.render(list(items.values()))
 
     def _read(self) -> dict[str, Item]:
@@ -92,15 +112,17 @@ class CaptionPage(MergedFile):
         return found
 
 
-def _is_of(item: Item, photo: str) -> bool:
-    """Say whether it has a caption of this photo, as far as that can be told."""
-    return isinstance(item.result, Caption) and (item.photo == photo or not (item.photo and photo))
+def _shows(item: Item, path: Path) -> bool:
+    """Say whether it is of this photo. New metadata changes a file's hash, and not its picture."""
+    if not (item.photo and (photo := _photo(path))) or item.photo == photo:
+        return True
+    return any(item.picture == thumbnail_url(path, x) for x in (REVIEW_SIDE, GALLERY_SIDE))
 
 
-def _photo(name: str) -> str:
+def _photo(path: Path) -> str:
     with contextlib.suppress(ImageError):
-        if Path(name).is_file():
-            return image_key(Path(name))
+        if is_file(path):
+            return image_key(path)
     return ""
 
 
@@ -111,8 +133,9 @@ def _items(page: str) -> list[Item]:
     for row, picture in zip(json.loads(found[1]), _PICTURE.findall(page), strict=True):
         details = {key: row[key] for key in ("truncated", "match", "review")}
         words = tuple(Word(*word) for word in row.get("words", ()))
-        caption = stored_caption(row["caption"], *row["others"], words=words, **details)
-        items.append(Item(row["path"], caption, row.get("photo", ""), picture))
+        caption = bare_caption(row["caption"], *row["others"], words=words, **details)
+        author = row.get("author", _unrecorded(caption))
+        items.append(Item(row["path"], caption, row.get("photo", ""), picture, author=author))
     failures = (map(html.unescape, pair) for pair in _FAILURE.findall(page))
     return items + [Item(name, ImageError(message)) for name, message in failures]
 
@@ -124,6 +147,12 @@ def _card(card: str) -> Item:
     result: Result = ImageError(text('<p class="error">([^<]*)'))
     if not str(result):
         caption = text(' alt="([^"]*)"') or text('<span class="caption"[^>]*>([^<]*)')
-        result = stored_caption(caption, truncated='class="cut"' in card)
+        result = bare_caption(caption, truncated='class="cut"' in card)
     name, photo = text('<p class="name">([^<]*)'), text(' data-photo="([^"]*)"')
-    return Item(name, result, photo, text('<img src="([^"]*)"'), card)
+    author = text(' data-author="([^"]*)"') if ' data-author="' in card else _unrecorded(result)
+    return Item(name, result, photo, text('<img src="([^"]*)"'), card, author)
+
+
+def _unrecorded(result: Result) -> str:
+    """Earlier pages have no record. Nobody types into a page's file, so it is a model's text."""
+    return str(Author.of(str(result), UNKNOWN_MODEL))

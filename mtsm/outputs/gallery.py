@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from mtsm.errors import ImageError
+from mtsm.images.stored_caption import UNKNOWN_MODEL, Author
 from mtsm.inference.caption import Caption, Result
-from mtsm.outputs.caption_pages import CaptionPage, Item
+from mtsm.outputs.caption_pages import GALLERY_SIDE, CaptionPage, Item
 from mtsm.outputs.destinations import GALLERY, check_page
 from mtsm.outputs.page import environment, render_page, thumbnail_url, write_page
 from mtsm.settings.groups import DecodeSettings
@@ -40,20 +41,21 @@ class Card:
     references: Sequence[str] = ()
     error: str = ""
     photo: str = ""
+    author: str = ""
 
 
 class Gallery(CaptionPage):
     """The writer of `--html`."""
 
-    side = 480
+    side = GALLERY_SIDE
 
     def wishes(self, decoding: DecodeSettings) -> dict[str, Any]:
         return {"attention": True}
 
-    def entry(self, name: str, written: str, result: Result) -> Item:
-        if len(self.entries) == _LARGE_GALLERY:
+    def entry(self, name: str, written: str, result: Result, author: Author) -> Item:
+        if len(self.changes) == _LARGE_GALLERY:
             logger.warning("A gallery takes 50 kB an image, so %s may be slow.", self.path)
-        item = super().entry(name, written, result)
+        item = super().entry(name, written, result, author)
         return dataclasses.replace(item, picture="", card=_card(item, result))
 
     def render(self, items: list[Item]) -> str:
@@ -64,7 +66,7 @@ class Gallery(CaptionPage):
 def _card(item: Item, result: Result) -> Markup:
     card = Card(item.name, error=str(result))
     if isinstance(result, Caption):
-        card = Card(item.name, item.picture, [Line(result)], photo=item.photo)
+        card = Card(item.name, item.picture, [Line(result)], photo=item.photo, author=item.author)
     macros: Any = environment().get_template("cards.html").module
     return Markup(macros.image_card(card))
 
@@ -88,6 +90,7 @@ def write_gallery(results: Iterable[tuple[str, Result]], out: PathLike) -> Path:
             result, picture = ImageError(str(result).replace(str(name), shown)), ""
         else:
             picture = thumbnail_url(result.image or Path(name))
-        cards.append(_card(Item(shown, result, picture=picture), result))
+        author = str(Author.of(str(result), UNKNOWN_MODEL))
+        cards.append(_card(Item(shown, result, picture=picture, author=author), result))
     write_page(out, "gallery.html", cards=cards)
     return out

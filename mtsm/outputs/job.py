@@ -12,12 +12,13 @@ from typing import Any
 
 from mtsm.datasets.formats.sidecars import TEXT_SUFFIXES
 from mtsm.errors import ImageError, SettingsError
-from mtsm.images.finding import EXTRA_SUFFIXES, is_photo, walk_files, without_raw_twins
-from mtsm.inference.caption import Caption, Result
+from mtsm.images.finding import EXTRA_SUFFIXES, is_photo, walk_files
+from mtsm.images.stems import without_raw_twins
+from mtsm.inference.caption import Result
 from mtsm.inference.captioner import ImageCaptioner
-from mtsm.inference.checking import checked
+from mtsm.outputs.sharing import share
 from mtsm.outputs.sidecars import Sidecars
-from mtsm.outputs.writer import JobOptions, Writer
+from mtsm.outputs.writer import CaptionStore, JobOptions, Writer
 from mtsm.settings.seams import WRITERS, resolve
 from mtsm.utils.files import is_file, one_line
 from mtsm.utils.progress import progress_bar
@@ -74,7 +75,9 @@ class Job:
             stack.callback(self._log_counts)
             for writer in self.writers:  # One's failure must not keep the others from finishing.
                 stack.callback(writer.finish)
-            entries = self._not_done() if self.options.skip_existing else self.entries
+            entries = self.entries
+            if self.options.skip_existing:
+                entries = self._not_done(bool(options.get("keywords")))
             names = [name for name, error in entries if not error]
             runtime.total_images = len(names)
             # The first image goes alone, so that its caption does not wait for a batch.
@@ -83,13 +86,13 @@ class Job:
             results = itertools.chain(*parts)
             first = next((index + 1 for index, entry in enumerate(entries) if not entry[1]), 0)
             for name, error in entries[:first]:
-                self._report(name, self._write(name, error or next(results), self.writers))
+                self._report(name, self._write(name, error or next(results)))
             # Only now, so that its estimate leaves out the loading.
             has_bar = progress and len(entries) > first
             bar = progress_bar(len(entries), "Captioning", "image", has_bar, first)
             runtime.on_progress = stack.enter_context(bar).update
             for done, (name, error) in enumerate(entries[first:], first + 1):
-                result = self._write(name, error or next(results), self.writers)
+                result = self._write(name, error or next(results))
                 # A log file would keep each redrawn bar.
                 with bar.external_write_mode() if sys.stderr.isatty() else contextlib.nullcontext():
                     self._report(name, result)
@@ -100,50 +103,48 @@ class Job:
         self.failed += isinstance(result, ImageError)
         self.captioned += not isinstance(result, ImageError)
 
-    def _not_done(self) -> list[Entry]:
-        """Give each caption that one output has to the others, and return the images left."""
-        left, holders = [], self.writers or [Sidecars(None, self.options)]
+    def _not_done(self, wants_keywords: bool) -> list[Entry]:
+        """Give the words that one output has to the others, and return the images left."""
+        stores = [writer for writer in self.writers if isinstance(writer, CaptionStore)]
+        left, sidecars = [], Sidecars(None, self.options)
         for name, error in self.entries:
             try:
-                found = {} if error else {writer: writer.caption_of(name) for writer in holders}
-                if (caption := next(filter(None, found.values()), None)) is None:
-                    left.append((name, error))
-                    continue
-                lacking = [writer for writer in self.writers if found[writer] is None]
-                if lacking and self.options.check:
-                    (caption,) = checked([caption], [name])
-                if isinstance(result := self._write(name, caption, lacking), ImageError):
-                    raise result
-                self.skipped += 1
+                if error:
+                    is_done = False
+                elif self.writers:
+                    is_done = share(name, stores, wants_keywords, self.options.check)
+                else:
+                    is_done = bool(next(sidecars.read(name)).text)
             except ImageError as fault:
-                left.append((name, fault))
+                error, is_done = fault, False
+            self.skipped += is_done
+            if not is_done:
+                left.append((name, error))
         return left
 
-    def _write(self, name: str, result: Result, writers: Sequence[Writer]) -> Result:
-        """Offer a result to the writers, and return it, or why one could not take it."""
-        outcome, is_caption, is_kept = result, isinstance(result, Caption), False
-        for writer in writers:
+    def _write(self, name: str, result: Result) -> Result:
+        """Give a result to the writers, and return it, or why one could not take it."""
+        outcome, is_kept = result, False
+        for writer in self.writers:
             try:
-                if (is_caption and self.options.overwrite) or writer.caption_of(name) is None:
-                    writer.add(name, result)
-                elif isinstance(result, Caption):
-                    is_kept = True
-                    writer.add_keywords(name, result)
+                is_kept |= bool(writer.add(name, result))
             except ImageError as error:
                 outcome = error
-        self.kept += is_kept
+        self.kept += is_kept and not self.options.skip_existing
         return outcome
 
     def _list(self, path: str) -> list[Entry]:
         if not os.path.isdir(path):  # noqa: PTH112 (Path raises for a name that is too long.)
-            return [(path, None)]
+            return [] if self.options.exclusion(Path(path)) else [(path, None)]
         entries: list[Entry] = []
 
         def unreadable(error: OSError) -> None:
             message = f"{error.filename} cannot be read: {error.strerror}."
             entries.append((str(error.filename), ImageError(message)))
 
-        for file in without_raw_twins(list(walk_files(Path(path), unreadable))):
+        for file in without_raw_twins(
+            list(walk_files(Path(path), unreadable, self.options.exclusion))
+        ):
             if is_photo(file):
                 entries.append((str(file), None))
             elif (

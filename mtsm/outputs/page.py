@@ -15,7 +15,8 @@ from mtsm import __version__
 from mtsm.errors import ImageError
 from mtsm.images.drawing import preview
 from mtsm.images.loading import load_image
-from mtsm.utils.files import printable, replacing
+from mtsm.utils.files import printable
+from mtsm.utils.user_files import replace_file
 
 
 def render_page(template: str, script_name: str = "pointing.js", **values: Any) -> str:
@@ -31,8 +32,7 @@ def render_page(template: str, script_name: str = "pointing.js", **values: Any) 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     """Replace a page."""
-    with replacing(path) as scratch:
-        scratch.write_text(render_page(template, **values), "utf-8")
+    replace_file(path, render_page(template, **values).encode())
 
 
 def thumbnail_url(image: Path | bytes | None, side: int = 480) -> str:

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from mtsm.datasets.dataset import ImageId
-from mtsm.utils.files import replacing
+from mtsm.utils.user_files import replace_file
 
 
 def write_results(path: Path, captions: Mapping[ImageId, str]) -> None:
     """Write `[{"image_id", "caption"}]`."""
-    with replacing(path) as scratch:
-        scratch.write_text(_text(captions), "utf-8")
+    replace_file(path, _text(captions).encode())
 
 
 def is_results_file(path: Path) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mtsm.inference.caption import DOUBTFUL_BELOW, Caption
-from mtsm.outputs.caption_pages import CaptionPage, Item
+from mtsm.outputs.caption_pages import REVIEW_SIDE, CaptionPage, Item
 from mtsm.outputs.page import render_page
 from mtsm.settings.groups import DecodeSettings
 
@@ -11,7 +11,7 @@ from mtsm.settings.groups import DecodeSettings
 class ReviewPage(CaptionPage):
     """The writer of `--html` with `--check`. The doubtful captions come first."""
 
-    side = 320  # About 20 kB, so that 5,000 pictures make a file that a browser opens at once.
+    side = REVIEW_SIDE
 
     def wishes(self, decoding: DecodeSettings) -> dict[str, Any]:
         is_chosen = self.options.with_candidates or decoding.is_sampling
@@ -25,6 +25,7 @@ class ReviewPage(CaptionPage):
                 "path": item.name,
                 "photo": item.photo,
                 "caption": caption.text,
+                "author": item.author,
                 "others": [other.text for other in caption.candidates[1:]],
                 "match": caption.match and round(caption.match, 3),
                 "review": bool(caption.review),

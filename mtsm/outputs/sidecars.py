@@ -1,77 +1,61 @@
 """A caption in a text file beside its image, under the name that `load_dataset` looks for."""
 
-import collections
-import functools
-import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from mtsm.datasets.cleaning import Cleaner
-from mtsm.datasets.formats import sidecars
-from mtsm.errors import DatasetError, ImageError, NoRoomError
-from mtsm.images.finding import is_image_file
-from mtsm.inference.caption import Caption, Result
-from mtsm.outputs.writer import JobOptions, Writer, stored_caption
-from mtsm.utils.files import is_read_only, no_room_as_error, printable, replacing
-from mtsm.utils.signals import uninterrupted
-
-_BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"  # With the byte-order marks that Notepad leaves.
+from mtsm.datasets.cleaning import Cleaner, split_into_captions
+from mtsm.datasets.formats.sidecars import RECORD_ATTRIBUTE, TEXT_SUFFIXES, author_of
+from mtsm.datasets.reading import read_exact_text
+from mtsm.errors import DatasetError
+from mtsm.images.stems import Folders, is_for_all
+from mtsm.images.stored_caption import UNREADABLE, Author, Reviewed, StoredCaption
+from mtsm.outputs.writer import FilePerImage, JobOptions, Merged
+from mtsm.utils.files import is_file, printable
+from mtsm.utils.user_files import Version, replace_file
 
 
-class _Folder(NamedTuple):
-    texts: dict[Path, list[Path]]  # Each image's, the one that is read first.
-    stems: collections.Counter[str]  # How many images each could stand for.
-
-
-class Sidecars(Writer):
-    """The writer of `--sidecars`. It lists each folder once."""
+class Sidecars(FilePerImage):
+    """The writer of `--sidecars`. Trainers read the whole file, so the record is an attribute."""
 
     def __init__(self, path: None, options: JobOptions) -> None:
         super().__init__(path, options)
-        self._folder = functools.cache(_list)
+        self._folders = Folders()
 
-    def caption_of(self, name: str) -> Caption | None:
-        try:
-            texts = Cleaner()(sidecars.captions_in(self._texts(Path(name)), None)[1])
-        except DatasetError as error:
-            raise ImageError(f"The sidecar of {name} is left alone. {error}") from None
-        return stored_caption(*texts) if texts else None
+    def place_for(self, image: Path) -> Path:
+        files = self._files(image)
+        if written := [x for x in files if _stored(x).text] or files:
+            return written[0]
+        is_shared = self._folders.namesakes(image) or is_file(image.with_name(image.stem))
+        return image.with_name(f"{image.name if is_shared else image.stem}.txt")
 
-    def add(self, name: str, result: Result) -> None:
-        if isinstance(result, ImageError):
-            return
-        image = Path(name)
-        is_shared = self._folder(image.parent).stems[image.stem.casefold()] > 1
-        own = [path for path in self._texts(image) if not is_shared or path.stem == image.name]
-        path = own[0] if own else image.with_name(f"{image.name if is_shared else image.stem}.txt")
-        try:
-            with no_room_as_error(path), uninterrupted():
-                self._write(path, printable(result.text) + "\n", was_there=bool(own))
-        except NoRoomError:
-            raise
-        except OSError as error:
-            raise ImageError(f"{path} cannot be written: {error.strerror}.") from None
+    def read_at(self, place: Path, image: Path) -> Iterator[StoredCaption]:
+        return map(_stored, dict.fromkeys([place, *self._files(image)]))
 
-    def _write(self, path: Path, text: str, was_there: bool) -> None:
-        # A person may have written one since the folder was listed.
-        is_taken = path.exists() and path.read_bytes().strip(_BLANK)
-        if is_taken and not (was_there and self.options.overwrite):
-            return
-        if is_read_only(path):
-            raise ImageError(f"{path} is read-only.")
-        with replacing(path) as scratch:
-            scratch.write_text(text, "utf-8")
+    def write(self, place: Path, image: Path, merged: Merged, version: Version) -> None:
+        data, record = f"{printable(merged.after.text)}\n", str(merged.after.author)
+        attribute = RECORD_ATTRIBUTE, record.encode()
+        replace_file(place, data.encode(), version, like=image, attribute=attribute)
 
-    def _texts(self, image: Path) -> list[Path]:
-        return self._folder(image.parent).texts.get(image, [])
+    def _files(self, image: Path) -> list[Path]:
+        """Return the image's text files, in the order in which a data set prefers them."""
+        if not image.name:
+            return []
+        pictures = [image, *(x for x in self._folders.namesakes(image) if x.stem == image.stem)]
+        named = (
+            self._folders.sidecar(image, stem, suffix)
+            for stem in (image.name, image.stem)
+            for suffix in TEXT_SUFFIXES
+        )
+        return [
+            x for x in filter(is_file, named) if x.stem == image.name or is_for_all(x, pictures)
+        ]
 
 
-def _list(folder: Path) -> _Folder:
+def _stored(path: Path) -> StoredCaption:
     try:
-        paths = [folder / name for name in os.listdir(folder)]  # noqa: PTH208
-    except (OSError, ValueError):  # The image's own error says why.
-        paths = []
-    others = (path for path in paths if path.suffix.lower() not in sidecars.TEXT_SUFFIXES)
-    images = filter(is_image_file, others)
-    stems = (stem for path in images for stem in {path.stem.casefold(), path.name.casefold()})
-    return _Folder(sidecars.pair_up(paths), collections.Counter(stems))
+        text = read_exact_text(path).strip("\0 \t\n") if is_file(path) else ""
+    except DatasetError:
+        return StoredCaption(UNREADABLE, author=Author.of(UNREADABLE, "", Reviewed.UNKNOWN))
+    if not (author := author_of(path)).is_about(text):
+        text = next(iter(Cleaner()(split_into_captions(text))), text)
+    return StoredCaption(text, author=author)

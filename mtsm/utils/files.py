@@ -75,18 +75,6 @@ def atomic_path(path: Path) -> Iterator[Path]:
         (folder / path.name).replace(path)
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """As `atomic_path`, for a user's file: a link stays a link, and the permissions stay."""
-    path = path.resolve()
-    with atomic_path(path) as scratch:
-        yield scratch
-        if path.exists():
-            with contextlib.suppress(PermissionError):  # Only root may give a file away.
-                os.chown(scratch, (status := path.stat()).st_uid, status.st_gid)
-            shutil.copymode(path, scratch)
-
-
 def is_read_only(path: Path) -> bool:
     """Say whether a file is marked so. Renaming over it would succeed, and so would root."""
     return path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))

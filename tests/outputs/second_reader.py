@@ -28,3 +28,7 @@ def exiv2_tags(path):
 
 def description(path):
     return exiv2_tags(path).get("Xmp.dc.description", "").removeprefix('lang="x-default" ')
+
+
+def keywords(path, name="Xmp.dc.subject"):
+    return [word for word in exiv2_tags(path).get(name, "").split(", ") if word]

@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 import mtsm
-from mtsm.outputs import merging
+from mtsm.outputs import merged_file
 from mtsm.outputs.table import CaptionTable
-from mtsm.outputs.writer import JobOptions, stored_caption
+from mtsm.outputs.writer import JobOptions, bare_caption
 from tests.fake_runtime import Counting
 from tests.helpers import call, encoded, write_files
 from tests.outputs.conftest import PHOTO, page_captions
@@ -42,8 +42,8 @@ def test_a_job_that_captions_nothing_leaves_the_files_untouched(path):
 
 def test_an_interrupted_or_killed_job_keeps_its_rows_and_the_earlier_ones(monkeypatch):
     call("caption", "in/b.png", "in/c.png", "--csv", "out.csv")
-    monkeypatch.setattr(merging, "_SAVE_SECONDS", -1)
-    monkeypatch.setattr(merging, "_WORK_A_SAVE", -1)
+    monkeypatch.setattr(merged_file, "_SAVE_SECONDS", -1)
+    monkeypatch.setattr(merged_file, "_WORK_A_SAVE", -1)
     left_by_a_kill = []
 
     def stop(number):
@@ -109,7 +109,7 @@ def test_jobs_that_save_into_one_table_at_once_lose_no_row():
     def job(number):
         table = CaptionTable(Path("out.csv"), JobOptions())
         for image in range(10):
-            table.add(f"{number}-{image}.png", stored_caption("A"))
+            table.add(f"{number}-{image}.png", bare_caption("A"))
             table.finish()
 
     threads = [threading.Thread(target=job, args=[number]) for number in range(4)]
@@ -228,7 +228,7 @@ def test_a_table_that_a_spreadsheet_saved_is_continued(separator, encoding):
     result = call("caption", "in", "--csv", "out.csv", "--skip-existing")
     assert "2 captioned, 1 skipped, 0 failed" in result.stderr
     found = [(row["Checked"], row["Caption"]) for row in rows(separator)]
-    assert found == [("'=1+1", mine), ("later", "Café 1"), ("", "Gone"), ("", "Café 2")]
+    assert found == [("=1+1", mine), ("later", "Café 1"), ("", "Gone"), ("", "Café 2")]
     before = Path("out.csv").read_bytes()
     assert "3 skipped" in call("caption", "in", "--csv", "out.csv", "--skip-existing").stderr
     assert Path("out.csv").read_bytes() == before

@@ -1,6 +1,5 @@
 """`--xmp`, `--embed` and `mtsm apply`, read back by Exiv2 and Pillow."""
 
-import csv
 import os
 import random
 import re
@@ -12,16 +11,15 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-import pillow_heif
 import pytest
-import tifffile
 from PIL import Image
 
 import mtsm
 from mtsm.errors import DatasetError
-from mtsm.images.loading import image_key, load_image
+from mtsm.images.loading import load_image
 from tests.fake_runtime import Counting
 from tests.helpers import call, files_limited_to, noise_image
+from tests.outputs.photos import photo, raw_file, table
 from tests.outputs.second_reader import description, exiv2_tags, exiv2_write, needs_tools
 
 pytestmark = needs_tools
@@ -43,28 +41,6 @@ DARKTABLE = """<?xml version="1.0" encoding="UTF-8"?>
 </rdf:Seq></darktable:history></rdf:Description></rdf:RDF></x:xmpmeta>"""
 
 
-def table(rows, columns=("image", "caption", "keywords")):
-    with Path("table.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([columns, *rows])
-    return "table.csv"
-
-
-def photo(name, seed=0, **options):
-    pillow_heif.register_heif_opener()
-    (exif := Image.Exif()).update({271: "Maker", 315: "An artist"})
-    Image.fromarray(noise_image(seed)).save(name, exif=exif, **options)
-    return Path(name)
-
-
-def raw_file(name):
-    """A DNG of a red wall, which the camera was turned for."""
-    mosaic = np.tile(np.uint16([[40_000, 3000], [3000, 3000]]), (32, 48))
-    tags = [(50706, "B", 4, (1, 4, 0, 0)), (33421, "H", 2, (2, 2)), (33422, "B", 4, (0, 1, 1, 2))]
-    tags += [(274, "H", 1, 6), (50728, "2I", 3, (1, 1) * 3)]
-    tifffile.imwrite(name, mosaic, photometric=32803, extratags=tags, metadata=None)
-    return Path(name)
-
-
 def state(path):
     """What embedding must leave as it is."""
     moved = (
@@ -77,7 +53,7 @@ def state(path):
     )
     tags = {k: x for k, x in exiv2_tags(path).items() if not any(word in k for word in moved)}
     status = path.stat()
-    return tags, (load_image(path).tobytes(), status.st_mode, status.st_mtime_ns, image_key(path))
+    return tags, (load_image(path).tobytes(), status.st_mode, status.st_mtime_ns)
 
 
 def test_every_format_takes_any_text_under_any_name_and_keeps_the_rest():
@@ -98,12 +74,10 @@ def test_every_format_takes_any_text_under_any_name_and_keeps_the_rest():
             assert [x.text for x in xmp.findall(f".//{{*}}{name}//{{*}}li")] == KEYWORDS
     assert description(paths[0]) == description(paths[1]) == TEXT
     assert set(Path().iterdir()) == {*paths, Path("table.csv")}
-    key = image_key(paths[0])
-    exiv2_write(paths[0], "set Exif.Image.Orientation 6")
-    assert image_key(paths[0]) != key
+    assert not any(b"Original" in path.read_bytes() for path in paths)
 
 
-def test_real_files_keep_their_pixels_and_tags_or_are_named(sample_data):
+def test_real_files_keep_their_pixels_and_tags_or_get_a_sidecar(sample_data):
     paths = sorted(
         x
         for x in Path(shutil.copytree(sample_data / "images", "in")).rglob("*.*")
@@ -113,10 +87,8 @@ def test_real_files_keep_their_pixels_and_tags_or_are_named(sample_data):
     for path in Path("in"), *Path("in").rglob("*"):
         path.chmod(0o755)
     before = list(map(state, paths))
-    result = call(
-        "apply", table([(x, "A test.", "test") for x in paths]), "--embed", "--overwrite", status=1
-    )
-    refused = [path for path in paths if f"Error: {path.absolute()} " in result.stderr]
+    result = call("apply", table([(x, "A test.", "test") for x in paths]), "--embed", "--overwrite")
+    refused = [path for path in paths if f"{path.absolute()} gets a sidecar" in result.stderr]
     assert {path.suffix for path in refused} == {".bmp", ".gif"}, result.stderr
     for path, (tags, rest) in zip(paths, before, strict=True):
         now, now_rest = state(path)
@@ -201,25 +173,22 @@ def test_a_raw_file_gets_a_sidecar_and_is_captioned_once_with_its_twin(library):
     Image.fromarray(noise_image(0)).save("a.jxl", lossless=True)
     np.testing.assert_array_equal(load_image("a.jxl"), noise_image(0))
     shutil.copy(raws[0], "renamed.tif")
-    assert (
-        "is DNG" in call("apply", table([("renamed.tif", "A wall.")]), "--embed", status=1).stderr
-    )
+    assert "it is DNG" in call("apply", table([("renamed.tif", "A wall.")]), "--embed").stderr
+    assert Path("renamed.tif").read_bytes() == before[0]
 
 
 def test_what_cannot_be_written_is_named_and_left_whole(library, monkeypatch):
-    photo("in/b.bmp")
     Path("in/a.png").chmod(0o444)
     Path("in/c.png.xmp").write_text(DARKTABLE[:400])
     before = {path: path.read_bytes() for path in Path("in").iterdir()}
     errors = call("caption", "in", "--embed", status=1).stderr
     assert "a.png is read-only" in errors
-    assert "b.bmp is BMP" in errors
     assert "c.png.xmp" in call("caption", "in/c.png", "--xmp", status=1).stderr
     with files_limited_to(400):
         call("caption", "in/b.png", "--embed", "--overwrite", status=1)
     assert set(Path("in").iterdir()) == before.keys()
     assert {x.name for x in before if x.read_bytes() != before[x]} <= {"b.png", "c.png"}
-    assert description(Path("in/b.png")) == "Café 3"
+    assert description(Path("in/b.png")) == "Café 2"
     monkeypatch.setenv("PATH", "")
     seen = Counting.seen
     assert "apt install" in call("caption", "in", "--xmp", status=1).stderr
@@ -259,7 +228,7 @@ def test_kills_leave_every_photo_whole_and_a_rerun_finishes(kills, tmp_path):
 
 
 @pytest.mark.slow
-def test_from_photos_to_a_fine_tuned_run_with_one_extraction(trained_run, colours_folder, store):
+def test_from_photos_to_a_fine_tuned_run(trained_run, colours_folder):
     folder = Path(shutil.copytree(colours_folder / "images", "photos"))
     call("caption", folder, "--model", trained_run, "--embed", "--csv", "all.csv")
     rows = [(x, f"A {x.stem[3:]} wall stands today") for x in sorted(folder.iterdir())[:20]]
@@ -268,5 +237,4 @@ def test_from_photos_to_a_fine_tuned_run_with_one_extraction(trained_run, colour
         "train", folder, "--from", trained_run, "--out", "tuned", "--epochs", 1, "--no-report"
     )
     assert "unreviewed text, which are left out: 4." in result.stderr
-    assert "Regions: " in result.stderr
-    assert "Extracting" not in result.stderr
+    assert "stands" in mtsm.load("tuned").model.vocabulary.words

@@ -8,14 +8,16 @@ import pytest
 import mtsm
 from mtsm.errors import ImageError
 from mtsm.inference.caption import Candidate
+from mtsm.outputs.merge import Overwrite
 from mtsm.outputs.table import CaptionTable
 from mtsm.outputs.writer import JobOptions
 from tests.helpers import call, write_files
 
 
 def read_csv(path):
+    """Without the last column, which is the record of authorship."""
     with Path(path).open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))
+        return [row[:-1] for row in csv.reader(file, quoting=csv.QUOTE_NONNUMERIC)]
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "＝1"])
@@ -38,12 +40,12 @@ def test_any_caption_reads_back_as_it_was_written():
     table.finish()
     assert mtsm.load_dataset("c.csv").captions == texts
     again = CaptionTable(Path("c.csv"), JobOptions())
-    assert [again.caption_of(f"{index}.png").text for index in range(len(texts))] == texts
+    assert [next(again.read(f"{index}.png")).text for index in range(len(texts))] == texts
 
 
 def test_fewer_candidates_replace_more_but_for_a_row_with_a_note():
     Path("c.csv").write_text("image,caption,note\na.png,One,\na.png,Two,\na.png,Three,keep")
-    table = CaptionTable(Path("c.csv"), JobOptions(overwrite=True))
+    table = CaptionTable(Path("c.csv"), JobOptions(Overwrite.EVERYTHING))
     table.add("a.png", mtsm.Caption("New", -1, None, (Candidate("New", -1),)))
     table.finish()
     assert read_csv("c.csv")[1:] == [["a.png", "New", "", -1], ["a.png", "", "keep", ""]]

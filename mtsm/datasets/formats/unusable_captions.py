@@ -30,7 +30,12 @@ def is_flag_name(name: str) -> bool:
 
 def is_flagged(fields: Iterable[tuple[str, Any]]) -> bool:
     """Say whether any of a caption's named values is a flag that is set."""
-    return any(is_flag_name(name) and str(value).strip().lower() in _TRUE for name, value in fields)
+    return any(is_flag_name(name) and is_true(value) for name, value in fields)
+
+
+def is_true(value: Any) -> bool:
+    """Say whether a cell means yes."""
+    return str(value).strip().lower() in _TRUE
 
 
 def warn_of_flagged(places: Sequence[str]) -> None:

@@ -155,7 +155,10 @@ class _Finder:
         tiers = *CAPTION_NAMES[:-1], *answers, CAPTION_NAMES[-1]
         language = [i for i in texts if not self._lacks_language(i)]
         # A caption may be a code or a number, as on a sign, if its column says so plainly.
-        matches = self._named(CAPTION_NAMES[:1], texts) or self._named(tiers, language)
+        matches = self._named(CAPTION_NAMES[:1], texts)
+        # A column that hardly varies says something about the captions, whatever it is called.
+        matches = matches or self._named(tiers[:-1], filter(self._varies, language))
+        matches = matches or self._named(tiers, language)
         if not matches and not self._mostly(is_sentence, language):
             plain = [CAPTION_NAMES[0], "text"]
             matches = self._named(plain, texts) or self._named(plain, self.free)
@@ -230,6 +233,10 @@ class _Finder:
         under = [index for index, path in enumerate(paths) if key in path]
         best = best_named((paths[index][-1] for index in under), tiers)
         return [index for index in under if not best or paths[index][-1] in best]
+
+    def _varies(self, column: int) -> bool:
+        values = self.values[column]
+        return len(set(values)) > max(len(values) / 10, len(values) > 1)
 
     def _lacks_language(self, column: int) -> bool:
         return is_mostly(lambda text: is_machine_text(text) or is_code(text), self.values[column])

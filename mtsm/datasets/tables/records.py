@@ -12,9 +12,19 @@ from mtsm.datasets.splits.assignment import canonical_split
 from mtsm.datasets.tables.cells import captions_in, is_broken_list, lists_in, names_in, value_in
 from mtsm.datasets.tables.columns import Columns, choose_columns, column_title, has_image_column
 from mtsm.datasets.tables.language import has_lists_of_words
+from mtsm.datasets.tables.own_rows import author_reader
 from mtsm.datasets.tables.stray_separators import repair_rows
-from mtsm.datasets.tables.table import SAMPLE_ROWS, Row, Table, header_score, is_image_name
+from mtsm.datasets.tables.table import (
+    ID_NAMES,
+    SAMPLE_ROWS,
+    Row,
+    Table,
+    best_named,
+    header_score,
+    is_image_name,
+)
 from mtsm.errors import DatasetError
+from mtsm.images.stored_caption import Reviewed
 from mtsm.utils.formulas import unguarded
 
 _FRACTION = re.compile(r"\d+\.\d+")
@@ -66,7 +76,10 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
     without_image, without_caption, heading = [], [], Row(0, table.header or []).cell(columns.image)
     flags = [(name, column) for column, name in enumerate(table.header or ()) if is_flag_name(name)]
     restore = str if table.unit == "entry" else unguarded  # JSON never meets a spreadsheet.
-    flagged, broken, with_several, marks = [], [], [], _marks_of_own_rows(table)
+    flagged, broken, with_several = [], [], []
+    ids, id_column = dict[str, str](), _id_column(table, columns)
+    unreviewed: dict[str, list[str]] = {}
+    author_of = author_reader(table.header or (), [row.cells for row in table.rows])
     for row in table.rows:
         cell, stored = row.shown(columns.image), row.cell(columns.image)
         cell = stored if _FRACTION.fullmatch(stored) and stored not in cell else cell  # Rounded.
@@ -82,8 +95,10 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
         cells = [restore(row.shown(column)) for column in columns.captions]
         cells = list(map(value_in, cells)) if len(cells) > 1 else cells
         captions = [text for cell in cells for text in captions_in(cell, lists_are_words)]
-        if any(map(row.cell, marks)):
+        if (author := author_of(row.cells, cells[0])).digest:  # mtsm or its review page wrote it.
             captions = [Verbatim(text) for text in cells if text]
+            if author.is_about(cells[0]) and author.reviewed is not Reviewed.YES:
+                unreviewed.setdefault(name, []).append(cells[0])
         elif any(map(is_broken_list, cells)):
             broken.append(row)
         if not name or not (captions or is_image_name(name)):
@@ -99,6 +114,8 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
                 f"{table.locate(row)} puts {name} in the group {group!r}, and an earlier row in "
                 f"{groups[name]!r}. Give it one group, or use --group-column none."
             )
+        if listed_id := row.cell(id_column):
+            ids[name] = listed_id if ids.get(name, listed_id) == listed_id else ""  # It is a row's.
         if cell != stored:
             aliases[name] = stored
         for one in (name, *more) if more else ():  # They share a caption, and so a split.
@@ -119,17 +136,19 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
     for name, split, captions in entries:
         merged.setdefault((name, split or splits.get(name)), []).extend(captions)
     return [
-        Record(name, name, split, tuple(captions), groups.get(name), alias=aliases.get(name))
+        Record(
+            *(name, name, split, tuple(captions), groups.get(name)),
+            alias=aliases.get(name),
+            listed_id=ids.get(name),
+            unreviewed=tuple(unreviewed.get(name, ())),
+        )
         for (name, split), captions in merged.items()
     ]
 
 
-def _marks_of_own_rows(table: Table) -> list[int]:
-    """Return the columns that only mtsm or its review page fills in."""
-    names = [name.strip().lower() for name in table.header or ()]
-    is_job = {"image", "caption", "score", "error"} <= set(names)
-    is_review = names[:3] == ["image", "caption", "reviewed"]
-    return [names.index("score")] if is_job else [2] * is_review
+def _id_column(table: Table, columns: Columns) -> int | None:
+    names = {name: i for i, name in enumerate(table.header or ()) if i != columns.image}
+    return next((names[name] for name in best_named(names, ID_NAMES)), None)
 
 
 def _split(table: Table, row: Row, column: int | None) -> str | None:

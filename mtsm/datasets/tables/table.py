@@ -17,11 +17,16 @@ IMAGE_NAMES = (
     "(image|img|photo|picture|pic)(name|file|path|filepath)?|file|filepath|path",
     "(image|img|photo)(id|url)|url|cocoid|images",
 )
+ID_NAMES = ("(image|img|photo|coco)id", "id")
+# What a column about the captions is called, as `caption_model` and `CaptionWriter` are.
+_ABOUT = (
+    "(?!has|neg|num)(?!.*(caption|description)s?"
+    "(source|model|type|lang|style|token|len|by|writer|author|editor|date|time|status|score|count))"
+)
 CAPTION_NAMES = (
     r"(image)?captions?\d*",
-    # But not a column about the captions, such as `caption_model`.
-    "(?!has|neg|num)(?!.*caption(source|model|type|lang|style|token|len|by)).*caption.*",
-    r"(text|sentences?|desc|(image)?alt(text)?|raw|annotation)\d*|.*description.*",
+    f"{_ABOUT}.*caption.*",
+    rf"(text|sentences?|desc|(image)?alt(text)?|raw|annotation)\d*|{_ABOUT}.*description.*",
     r"(comment|prompt)\d*",
 )
 # In a table of prompts and their answers, the answers are the captions.

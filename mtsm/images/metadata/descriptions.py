@@ -1,116 +1,94 @@
-"""Which tags hold a description and keywords, and who wrote them."""
+"""Which tags hold a description and the record of who wrote it."""
 
-import hashlib
-import re
-from collections.abc import Sequence
-from typing import NamedTuple
+import contextlib
 
+from mtsm.images.metadata.boilerplate import is_boilerplate, is_doubtful, is_signature
 from mtsm.images.metadata.tool import Tags, as_list
-
-DESCRIPTION, SUBJECT = "XMP-dc:Description", "XMP-dc:Subject"
-_EXIF, _IPTC = "IFD0:ImageDescription", "IPTC:Caption-Abstract"
-_COPIES = _EXIF, "XMP-tiff:ImageDescription", _IPTC
-# Each list of nested keywords, and what parts their levels.
-_NESTED = {"XMP-digiKam:TagsList": "/", "XMP-lr:HierarchicalSubject": "|"}
-_BOILERPLATE = re.compile(
-    r"(?i)((olympus|lg|minolta|konica minolta|sanyo|kodak|samsung) )?digital (still )?camera"
-    r"|sony dsc|samsung( csc| camera pictures)?|<samsung .*>|<digimax .*>|<kenox .*>"
-    r"|exif_jpeg_?\w*|default|dcim[\\/].*|cof|dav|sdr|mde|rhdr|ozedf|oplus_\d+|binary comment|_cuva"
+from mtsm.images.stored_caption import (
+    UNREADABLE,
+    Author,
+    Reviewed,
+    StoredCaption,
+    without_controls,
 )
 
+DESCRIPTION, KEYWORD_DIGESTS = "XMP-dc:Description", "XMP-mtsm:KeywordDigests"
+EXIF, IPTC, _TIFF = "IFD0:ImageDescription", "IPTC:Caption-Abstract", "XMP-tiff:ImageDescription"
+# mtsm reads these, and never changes them.
+COMMENTS = "ExifIFD:UserComment", "IFD0:XPComment", "File:Comment", "PNG:Description", "PNG:Comment"
+_RECORD = "XMP-mtsm:Model", "XMP-mtsm:TextDigest", "XMP-mtsm:Reviewed"
+_IPTC_BYTES = 2000
 
-class Description(NamedTuple):
-    """A photo's text.
 
-    Attributes:
-        model: What wrote it, if mtsm did and no one has changed or reviewed it since.
+def author_in(tags: Tags) -> Author:
+    """Return a file's record."""
+    model, digest, reviewed = ("".join(items(tags, name)[:1]) for name in _RECORD)
+    keywords = " ".join(items(tags, KEYWORD_DIGESTS)) or None
+    return Author.from_fields(model, digest, reviewed, keywords)
+
+
+def descriptions_in(tags: Tags) -> list[StoredCaption]:
+    """Return each text of a file that describes the picture, in any language."""
+    names = [*(x for x in tags if x.startswith(DESCRIPTION)), _TIFF, IPTC, EXIF, *COMMENTS]
+    found: dict[str, StoredCaption] = {}
+    for name in names:
+        for text in items(tags, name):
+            if (one := described(_as_utf8(text) if "PNG" in name else text, tags, name)).text:
+                found.setdefault(one.text, one)
+    return list(found.values())
+
+
+def described(text: str, tags: Tags, name: str = DESCRIPTION) -> StoredCaption:
+    """Return a text with its author, as it would count in a tag. A camera's text is empty."""
+    is_binary = name in COMMENTS and text.strip("\0") != text.translate(dict.fromkeys(range(9)))
+    text, author = without_controls(text), author_in(tags)
+    if author.is_about(text):
+        return StoredCaption().with_text(text, author)
+    device = [*items(tags, "IFD0:Make"), *items(tags, "IFD0:Model")]
+    if is_binary or is_boilerplate(text, device) or (name in COMMENTS and is_signature(text)):
+        return StoredCaption()
+    # An editor copies EXIF's text into XMP without a person having seen it.
+    is_camera_tag = name in COMMENTS or text in map(without_controls, items(tags, EXIF))
+    if is_doubtful(text, is_from_camera_tag=is_camera_tag):
+        return StoredCaption(text, author=Author.of(text, "", Reviewed.UNKNOWN))
+    return StoredCaption(text)
+
+
+def text_values(text: str, tags: Tags, photo: Tags) -> dict[str, str]:
+    """Return the values that give a file this description. Older copies must not contradict it.
+
+    Args:
+        photo: The photo's own tags, if the file is its sidecar.
     """
-
-    text: str
-    model: str | None = None
-
-
-def description_in(tags: Tags) -> Description | None:
-    """Return a file's description, in any language. A person's comes before mtsm's."""
-    names = [*(name for name in tags if name.startswith(DESCRIPTION)), *_COPIES]
-    texts = (_cleaned(text) for name in names for text in _items(tags, name))
-    found = [
-        Description(text, _model_of(text, tags))
-        for text in texts
-        if any(map(str.isalnum, text)) and not _BOILERPLATE.fullmatch(text)
-    ]
-    return min(found, key=lambda one: one.model is not None, default=None)
+    text = without_controls(text)
+    values = {f"{DESCRIPTION}-x-default": text}
+    values |= {name: text for name in (EXIF, _TIFF, IPTC) if any(items(tags, name))}
+    if any(items(photo, EXIF) + items(photo, _TIFF)):  # Immich prefers this one to dc:description.
+        values[_TIFF] = text
+    if IPTC in values:
+        # Its other tags depend on its character set.
+        values[IPTC] = text if text.isascii() and len(text) <= _IPTC_BYTES else ""
+    return values
 
 
-def keywords_in(tags: Tags) -> list[str]:
-    """Return the plain keywords."""
-    return list(dict.fromkeys([*_items(tags, SUBJECT), *_items(tags, "IPTC:Keywords")]))
+def record_values(caption: StoredCaption) -> dict[str, str]:
+    """Return the values that record a text's author. A person's is never taken for a camera's."""
+    author = caption.author if caption.reviewed else Author.of(caption.text, "", Reviewed.YES)
+    return dict(zip(_RECORD, (author.model or "none", author.digest, author.reviewed), strict=True))
 
 
-def describing(
-    tags: Tags, text: str, model: str, is_reviewed: bool
-) -> tuple[dict[str, str], list[str]]:
-    """Return the values to write and the tags to delete. Older copies must not contradict XMP."""
-    text = _cleaned(text)
-    values = {f"{DESCRIPTION}-x-default": text, "XMP-mtsm:Model": model}
-    values |= {
-        "XMP-mtsm:TextDigest": _digest(text),
-        "XMP-mtsm:Reviewed": "yes" if is_reviewed else "no",
-    }
-    copies = [name for name in _COPIES if str(tags.get(name, "")).strip()]
-    # IPTC holds 2,000 bytes, in a character set that its other tags depend on.
-    deleted = [_IPTC] * (_IPTC in copies and not (text.isascii() and len(text) <= 2000))
-    return values | {name: text for name in copies if name not in deleted}, deleted
-
-
-def adding(tags: Tags, keywords: Sequence[str], hidden: Tags) -> dict[str, list[str]]:
-    """Return the items to add to each list.
-
-    An app reads one list, and a sidecar's in place of the photo's, which are the `hidden` tags. So
-    a list that is begun here gets the person's keywords too.
-    """
-    new, values = list(filter(None, map(_cleaned, keywords))), {}
-    plain = [*keywords_in(tags), *keywords_in(hidden)]
-    for name, separator in {SUBJECT: "", **_NESTED}.items() if new else ():
-        nested = [
-            item.replace(other, separator)
-            for key, other in _NESTED.items()
-            for item in (*_items(tags, key), *_items(hidden, key))
-        ]
-        known, added = {item.casefold() for item in _items(tags, name)}, dict[str, str]()
-        for item in *(() if known else (separator and nested) or plain), *new:
-            if item.casefold() not in known:
-                added.setdefault(item.casefold(), item)
-        values[name] = list(added.values())
-    return {name: items for name, items in values.items() if items}
-
-
-def has_values(tags: Tags, values: Tags) -> bool:
-    """Say whether a file that has been read back holds what was written."""
-    return all(
-        {x.lower() for x in _items(values, name)}
-        <= {x.lower() for x in _items(tags, name.removesuffix("-x-default"))}
-        for name in values
-    )
-
-
-def _items(tags: Tags, name: str) -> list[str]:
+def items(tags: Tags, name: str) -> list[str]:
+    """Return a tag's values."""
     return as_list(tags.get(name, []))
 
 
-def _model_of(text: str, tags: Tags) -> str | None:
-    is_own = tags.get("XMP-mtsm:TextDigest") == _digest(text)
-    return (
-        str(tags.get("XMP-mtsm:Model"))
-        if is_own and tags.get("XMP-mtsm:Reviewed") == "no"
-        else None
-    )
+def readable_items(tags: Tags, name: str) -> list[str]:
+    """Return those that can be written elsewhere."""
+    return [x for x in map(without_controls, items(tags, name)) if x and UNREADABLE not in x]
 
 
-def _cleaned(text: str) -> str:
-    """XML cannot hold most controls."""
-    return re.sub("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]", "", text).strip()
-
-
-def _digest(text: str) -> str:
-    return f"sha256-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+def _as_utf8(text: str) -> str:
+    """PNG's plain text is Latin-1 by its standard, and often UTF-8 in fact."""
+    with contextlib.suppress(UnicodeError):
+        return bytes(ord(x) if x < "\u0100" else x.encode("cp1252")[0] for x in text).decode()
+    return text

@@ -1,149 +1,156 @@
-"""A library's photos with their sidecars: reading descriptions, and writing them safely."""
+"""A library's photos with their sidecars: reading their captions, and writing them safely."""
 
-import collections
+import contextlib
 import functools
-import os
-import re
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
+from mtsm.errors import ImageError
+from mtsm.images.finding import is_raw
+from mtsm.images.metadata import descriptions, original_key, survival, takeout, xmp_sidecars
+from mtsm.images.metadata.keywords import IPTC_KEYWORDS, keyword_values, keywords_in
+from mtsm.images.metadata.tool import ExifTool, RefusalError, Tags
+from mtsm.images.stems import Folders, is_for_all, is_same_shot
+from mtsm.images.stored_caption import Reviewed, StoredCaption, most_telling
+from mtsm.utils.files import is_file
+from mtsm.utils.user_files import Version, version_of
 
-from mtsm.errors import ImageError, NoRoomError
-from mtsm.images.finding import IMAGE_SUFFIXES, RAW_SUFFIXES, is_raw, is_twin
-from mtsm.images.loading import load_image
-from mtsm.images.metadata import original_key
-from mtsm.images.metadata.descriptions import (
-    Description,
-    adding,
-    describing,
-    description_in,
-    has_values,
+_TEXT_TAGS = (
+    *descriptions.COMMENTS,
+    IPTC_KEYWORDS,
+    *(name for names in xmp_sidecars.OLDER_TAGS.values() for name in names),
 )
-from mtsm.images.metadata.tool import ExifTool, Tags
-from mtsm.utils.files import is_file, is_read_only, no_room_as_error
-from mtsm.utils.swapping import swap_in, version_of
-
-# ExifTool's names. It could write to raw files too, and then their makers' programs may not.
-_EMBEDDABLE = re.compile(r"JPEG|MPO|A?PNG|TIFF|(Extended )?WEBP.*|HEI[CF]|AVIF")
-# What moves or is renewed when a file is rewritten.
-_MAY_CHANGE = re.compile(
-    r"SourceFile|(ExifTool|File|RIFF|XMP-x):.*|.*(Offsets?|Start|Padding)|QuickTime:MediaData.*"
-)
-
-
-class Change(NamedTuple):
-    """What to write. Without a text, only keywords are added."""
-
-    text: str | None
-    keywords: Sequence[str] = ()
-    model: str = ""
-    is_reviewed: bool = False
+_IPTC_DIGEST = "Photoshop:IPTCDigest"
 
 
 class Library:
-    """It lists each folder once, and must be closed."""
+    """It must be closed."""
 
     def __init__(self) -> None:
-        self._tool, self._by_stem = ExifTool(), functools.lru_cache(maxsize=64)(_by_stem)
-        self._tags = functools.lru_cache(maxsize=8)(lambda path, _: self._tool.read(path))
+        self.folders, self._tool = Folders(), ExifTool(_TEXT_TAGS)
+        self._read_version = functools.lru_cache(maxsize=16)(self._read)
+        self._takeout_files = functools.lru_cache(maxsize=64)(_takeout_files)
+        self._has_short_name = functools.lru_cache(maxsize=16)(self._owns_stem)
 
     def close(self) -> None:
         """End ExifTool."""
         self._tool.close()
 
-    def descriptions(self, photo: Path) -> Iterator[tuple[Path, Description]]:
-        """Yield each file that describes the photo, and its description. Sidecars come first."""
-        for path in filter(is_file, [*self._sidecars(photo), photo]):
-            if description := description_in(self._read(path)):
-                yield path, description
-
     def sidecar_of(self, photo: Path, *, as_lightroom: bool = False) -> Path:
         """Return the sidecar to write. A second beside the first would hide that one's edits."""
-        full, short = self._sidecars(photo)
-        others = (x for x in self._siblings(photo) if x != photo)
-        rivals = RAW_SUFFIXES | (frozenset() if is_raw(photo) else IMAGE_SUFFIXES)
-        is_own = not any(path.suffix.lower() in rivals for path in others)
-        return short if is_own and not is_file(full) and (as_lightroom or is_file(short)) else full
+        full, *short = self._sidecars(photo)
+        # Beside a raw file, `dog.xmp` holds that one's edits.
+        if not short or is_file(full) or self.folders.raw_twins(photo):
+            return full
+        return short[0] if as_lightroom or is_file(short[0]) else full
 
-    def raw_twins(self, photo: Path) -> list[Path]:
-        """Return the raw files that a camera wrote together with a photo."""
-        return list(filter(is_raw, self._siblings(photo))) if is_twin(photo) else []
+    def captions(self, photo: Path, place: Path | None = None) -> Iterator[StoredCaption]:
+        """Yield all that is stored of the photo, beginning with what `place` holds."""
+        paths = dict.fromkeys(filter(None, [place, *self._sidecars(photo), photo]))
+        found = self._captions_in(next(iter(paths)), photo)
+        # With a record of its own, the first needs no other file to be read.
+        is_known = found[0].reviewed in (Reviewed.NO, Reviewed.YES)
+        if is_known:
+            yield found[0]
+        for path in filter(is_file, list(paths)[1:]):
+            found += self._captions_in(path, photo)
+        found.append(descriptions.described(self._takeout_text(photo), self._tags(photo)))
+        yield from (one.attributed(found) for one in found[is_known:])
 
-    def write(self, path: Path, photo: Path, change: Change) -> None:
-        """Change the photo or its sidecar, once a copy with the change has been read back."""
-        try:
-            with no_room_as_error(path):
-                self._write(path, photo, change)
-        except NoRoomError:
-            raise
-        except OSError as error:
-            raise ImageError(f"{path} cannot be written: {error.strerror}.") from None
+    def changed(self, path: Path, photo: Path, old: StoredCaption, new: StoredCaption) -> bytes:
+        """Return the bytes of the photo or its sidecar with a new caption, once they read back.
 
-    def _write(self, path: Path, photo: Path, change: Change) -> None:
-        version, is_photo = version_of(path), path == photo
-        tags = self._read(path) if path.exists() or is_photo else {}
-        if is_photo and not _EMBEDDABLE.fullmatch(kind := tags.get("File:FileType", "unknown")):
-            raise ImageError(f"{path} is {kind}, which gets no description inside. Use --xmp.")
-        hidden = self._read(photo) if change.keywords and not is_photo else {}
-        values: dict[str, str | list[str]] = {**adding(tags, change.keywords, hidden)}
-        deleted: list[str] = []
-        if change.text is not None:
-            texts, deleted = describing(tags, change.text, change.model, change.is_reviewed)
-            values |= texts
-        if has_values(tags, values) and change.text is None:
-            return
-        if is_read_only(path):
-            raise ImageError(f"{path} is read-only.")
-        values |= {original_key.TAG: original_key.unsealed_value(path)} if is_photo else {}
-        copy = self._tool.changed_copy(path, values, deleted)
-        if tags and not is_photo:
-            copy.write_bytes(_with_empty_lists(copy.read_bytes(), path.read_bytes(), tags))
+        Raises:
+            RefusalError: If anything else in the file would change.
+        """
+        is_photo, tags = path == photo, self._tags(path)
+        is_new, photo_tags = not tags, {} if is_photo else self._tags(photo)
+        values: dict[str, str | list[str]] = {}
+        if is_photo:
+            data = path.read_bytes()
+            survival.require_embeddable(data, tags, self._tool.version)
+        elif not is_new:
+            data = xmp_sidecars.as_utf8(path.read_bytes())
+        else:
+            has_xmp = any(name.startswith("XMP") for name in photo_tags)
+            data = self._tool.sidecar_from(photo, xmp_sidecars.NOT_FOR_SIDECARS) if has_xmp else b""
+            tags = self._tool.read(data) if data else {}
+            values |= xmp_sidecars.older_values(photo_tags)
+
+        if new.text != old.text:
+            values.pop(descriptions.DESCRIPTION, None)
+            values |= descriptions.text_values(new.text, tags, photo_tags)
+        if (new.text, new.reviewed) != (old.text, old.reviewed):
+            values |= descriptions.record_values(new)
+        has_same_keywords = (new.keywords, new.author.keywords) == (
+            old.keywords,
+            old.author.keywords,
+        )
+        if not has_same_keywords or is_new:
+            values |= keyword_values(new, tags, photo_tags)
+        if original_key.TAG in tags:
+            values[original_key.TAG] = ""
+        # The digest tells Adobe's programs that IPTC holds no later edit than XMP does.
+        is_in_step = tags.get(_IPTC_DIGEST, "") == tags.get("File:CurrentIPTCDigest")
+        renewed = {_IPTC_DIGEST: "new"} if is_in_step and descriptions.IPTC in values else {}
+
+        copy = self._tool.changed(data, values | renewed)
+        if is_photo:
+            survival.require_same_picture(data, copy)
+        else:
+            copy = xmp_sidecars.with_empty_lists(copy, data, tags)
         found = self._tool.read(copy)
-        written = {*deleted, *(name.removesuffix("-x-default") for name in values)}
-        others = (name for name in tags.keys() - written if not _MAY_CHANGE.fullmatch(name))
-        if lost := sorted(name for name in others if found.get(name, "") != tags[name]):
-            raise ImageError(f"{path} is left alone, since writing would change its {lost[0]}.")
-        data = original_key.sealed(copy.read_bytes())
-        is_same = not is_photo or np.array_equal(load_image(path, 64), load_image(data, 64))
-        if not (is_same and has_values(found, values)):
-            raise ImageError(f"{path} is left alone, since a changed copy did not read back right.")
-        # Apps learn from a sidecar's time that it has changed.
-        if not swap_in(path, data, version, keeps_time=is_photo):
-            raise ImageError(f"{path} is left alone, since another program has just changed it.")
+        digests = {name: str(found.get("File:CurrentIPTCDigest", "")) for name in renewed}
+        survival.require_same_tags(tags, found, values | digests)
+        return copy
 
-    def _read(self, path: Path) -> Tags:
-        return self._tags(path, version_of(path))
+    def _captions_in(self, path: Path, photo: Path) -> list[StoredCaption]:
+        """Return the file's main text with its keywords, and then each of its texts."""
+        first = most_telling(texts := descriptions.descriptions_in(tags := self._tags(path)))
+        if not first.reviewed:  # The record still knows the model's text, should it come back.
+            first = first.with_text(first.text, descriptions.author_in(tags))
+        listed = tags or self._tags(photo)  # A new sidecar will begin with the photo's keywords.
+        record = descriptions.author_in(listed).keywords
+        return [first.with_keywords(keywords_in(listed), record), *texts]
 
-    def _siblings(self, photo: Path) -> list[Path]:
-        return self._by_stem(photo.parent).get(photo.stem.casefold(), [])
+    def _tags(self, path: Path) -> Tags:
+        return self._read_version(path, version_of(path)) if is_file(path) else {}
+
+    def _read(self, path: Path, version: Version) -> Tags:
+        try:
+            if path.suffix.lower() != ".xmp":
+                return self._tool.read(path)
+            data = xmp_sidecars.as_utf8(stored := path.read_bytes())
+            return self._tool.read(path if data == stored else data) if data else {}
+        except (RefusalError, OSError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise ImageError(f"The metadata of {path} cannot be read: {reason}.") from None
 
     def _sidecars(self, photo: Path) -> list[Path]:
-        """Return `dog.jpg.xmp` and `dog.xmp`, in the case that they have if they are there."""
+        """Return `dog.jpg.xmp`, and `dog.xmp` unless that may be another picture's."""
+        stems = [photo.name, photo.stem] if self._has_short_name(photo) else [photo.name]
+        return [self.folders.sidecar(photo, stem, ".xmp") for stem in stems]
 
-        def named(stem: str) -> Path:
-            listed = self._by_stem(photo.parent).get(stem.casefold(), [])
-            own = (x for x in listed if x.stem == stem and x.suffix.lower() == ".xmp")
-            return next(own, photo.with_name(f"{stem}.xmp"))
+    def _owns_stem(self, photo: Path) -> bool:
+        pictures = [photo, *self.folders.namesakes(photo)]
+        if len(raws := list(filter(is_raw, pictures))) == 1:  # Lightroom has none for others.
+            return is_raw(photo) or is_same_shot(raws[0], photo)
+        return is_for_all(self.folders.sidecar(photo, photo.stem, ".xmp"), pictures)
 
-        return [named(photo.name), named(photo.stem)]
+    def _takeout_text(self, photo: Path) -> str:
+        files = self._takeout_files(photo.parent)
+        for path in filter(None, map(files.get, takeout.keys_of_photo(photo) if files else ())):
+            with contextlib.suppress(OSError, ValueError, RecursionError):  # It is not Takeout's.
+                document = json.loads(path.read_bytes())
+                # Its name may lack the suffix that tells two pictures apart. Its title has it.
+                others = [other.name for other in self.folders.namesakes(photo)]
+                if (text := takeout.description_in(document)) and document.get(
+                    "title"
+                ) not in others:
+                    return text
+        return ""
 
 
-def _with_empty_lists(new: bytes, old: bytes, tags: Tags) -> bytes:
-    """ExifTool drops them, and darktable writes one for a photo without masks."""
-    empty = {name.lower().encode() for name, value in tags.items() if value == ""}
-    for found in re.finditer(rb"<((\w+):\w+)>\s*<rdf:(?:Seq|Bag) ?/>\s*</\1>", old):
-        namespace = re.search(rb"xmlns:%b=(['\"]).*?\1" % found[2], old)
-        if namespace and b"xmp-" + found[1].lower() in empty and b"<" + found[1] not in new:
-            about = b"".join(re.findall(rb"rdf:about='.*?'", new)[:1])
-            part = b"<rdf:Description %b %b>%b</rdf:Description>" % (about, namespace[0], found[0])
-            new = new.replace(b"</rdf:RDF>", part + b"\n</rdf:RDF>")
-    return new
-
-
-def _by_stem(folder: Path) -> dict[str, list[Path]]:
-    found = collections.defaultdict(list)
-    for name in sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else ():  # noqa: PTH208
-        found[Path(name).stem.casefold()].append(folder / name)
-    return found
+def _takeout_files(folder: Path) -> dict[takeout.Key, Path]:
+    return {takeout.key_of_json(path): path for path in folder.glob("*.json") if is_file(path)}

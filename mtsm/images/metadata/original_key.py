@@ -1,6 +1,7 @@
-"""A described photo keeps its key in a feature store, until any other program changes it.
+"""The feature-store key that a photo with tags of format 1 carries in `mtsm:Original`.
 
-mtsm writes the key into the XMP, with a checksum of all the file's other bytes.
+Stored runs and feature stores know such a photo by it. It counts while its checksum, of all the
+file's other bytes, still fits. mtsm removes the tag when it next writes to the photo.
 """
 
 import functools
@@ -9,6 +10,8 @@ import re
 import zlib
 from pathlib import Path
 
+from mtsm.utils.user_files import Version, version_of
+
 TAG = "XMP-mtsm:Original"
 
 _MARK = re.compile(rb"<mtsm:Original>([0-9a-f]{32})\+([0-9a-f]{32})<")
@@ -16,32 +19,20 @@ _PNG_CHUNK = b"iTXtXML:com.adobe.xmp"
 
 
 def key_of(path: Path) -> str:
-    """Return the first 32 digits of the SHA-256 that the file had before mtsm described it."""
-    status = path.stat()
-    return _key(path, (status.st_ino, status.st_size, status.st_ctime_ns))
-
-
-def unsealed_value(path: Path) -> str:
-    """Return the tag's value for the file's next version."""
-    return f"{key_of(path)}+{'0' * 32}"
-
-
-def sealed(data: bytes) -> bytes:
-    """Return that version's bytes, with the checksum filled in."""
-    if not (mark := _MARK.search(data)):
-        return data
-    return _with_checksum(data, mark, _digest(_with_checksum(data, mark, "0" * 32)))
+    """Return that key, or else the first 32 digits of the file's SHA-256."""
+    return _key(path, version_of(path))
 
 
 @functools.cache
-def _key(path: Path, version: tuple[int, ...]) -> str:
+def _key(path: Path, version: Version) -> str:
     mark = _MARK.search(data := path.read_bytes())
-    return mark[1].decode() if mark and sealed(data) == data else _digest(data)
+    is_intact = mark and _digest(_without_checksum(data, mark)) == mark[2].decode()
+    return mark[1].decode() if mark and is_intact else _digest(data)
 
 
-def _with_checksum(data: bytes, mark: re.Match[bytes], checksum: str) -> bytes:
+def _without_checksum(data: bytes, mark: re.Match[bytes]) -> bytes:
     new = bytearray(data)
-    new[slice(*mark.span(2))] = checksum.encode()
+    new[slice(*mark.span(2))] = b"0" * 32
     if data.startswith(b"\x89PNG") and (start := data.rfind(_PNG_CHUNK, 0, mark.start())) > 0:
         end = start + 4 + int.from_bytes(data[start - 4 : start])
         new[end : end + 4] = zlib.crc32(new[start:end]).to_bytes(4)

@@ -1,0 +1,65 @@
+"""Files that lie in a folder of photos and look like its captions, but were not meant as them."""
+
+import dataclasses
+import logging
+import re
+from pathlib import Path
+
+from mtsm.datasets.caption_file import CaptionFile
+from mtsm.datasets.formats import described
+from mtsm.datasets.read_options import ReadOptions
+from mtsm.datasets.tables.columns import NoCaptionsError
+from mtsm.datasets.tables.language import is_mostly
+from mtsm.datasets.tables.table import SAMPLE_ROWS, is_caption_name
+from mtsm.errors import DatasetError
+
+_LARGEST_STRAY = 1000  # Images. A file that captions more is the data set.
+
+logger = logging.getLogger(__name__)
+
+
+def without_unreviewed(file: CaptionFile) -> CaptionFile:
+    """A table that a job left among the photos is not a choice to train on the model's words."""
+    if not (count := sum(len(record.unreviewed) for record in file.records)):
+        return file
+    kept = (x for x in file.records if x.reviewed or not x.unreviewed)
+    records = [dataclasses.replace(x, captions=x.reviewed, unreviewed=()) for x in kept]
+    hint = "To train on them all the same, name the file."
+    if not any(record.captions for record in records):
+        raise NoCaptionsError(f"Nobody has reviewed the model's captions in {file.path}. {hint}")
+    logger.warning(
+        "A model's unreviewed captions in %s are left out: %d. %s", file.path, count, hint
+    )
+    return file._replace(records=records)
+
+
+def are_photos_the_data(
+    folder: Path, files: list[CaptionFile], errors: dict[Path, DatasetError], options: ReadOptions
+) -> bool:
+    """Say whether the photos' descriptions come before the caption files, which are then strays."""
+    is_broken = any(
+        path.suffix.lower() != ".txt" and not isinstance(error, NoCaptionsError)
+        for path, error in errors.items()
+    )
+    if not files and not is_broken:
+        return True
+    records = [record for file in files if has_prose(file) for record in file.records]
+    records = [record for record in records if record.reviewed]
+    if options.for_tables or len(records) > _LARGEST_STRAY or any(x.split for x in records):
+        return False
+    captioned = len({x.name for x in records if x.location or options.names_a_file(x.name)})
+    found, photos = described.count(folder, 2 * captioned)
+    if not found or found < (2 * captioned if files else photos / 2):
+        return False
+    meant = [x.path for x in files if x.columns and re.match("(?i)caption|metadata", x.path.name)]
+    if meant and captioned:
+        logger.warning("%s is read, and not the photos' own descriptions.", meant[0])
+    return not (meant and captioned)
+
+
+def has_prose(file: CaptionFile) -> bool:
+    """Say whether its captions are named so, or are more than labels such as "Side view"."""
+    if not file.columns or any(map(is_caption_name, file.columns["captions"].split(", "))):
+        return True
+    texts = [text for record in file.records[:SAMPLE_ROWS] for text in record.captions]
+    return is_mostly(lambda text: text.count(" ") > 1 or not text.isascii(), texts)
