@@ -43,32 +43,23 @@ class Author:
         return cls(model, _text_digest(_plain(text)), reviewed)
 
     @classmethod
-    def from_fields(cls, model: str, digest: str, reviewed: str, keywords: str | None) -> Self:
-        """Return the record that a file has as text."""
-        state = Reviewed(reviewed) if reviewed in set(Reviewed) else Reviewed.UNKNOWN
-        digests = None if keywords is None else frozenset(re.findall("[0-9a-f]{8}", keywords))
-        return cls(model, digest, state, digests)
-
-    @classmethod
     def parse(cls, line: str) -> Self:
         """Undo `str`. Any other line is no record."""
-        if not is_record(line):
-            return cls()
-        fields = dict(urllib.parse.parse_qsl(line.strip()))
-        texts = (fields.get(name, "") for name in ("model", "text", "reviewed"))
-        return cls.from_fields(next(texts), next(texts), next(texts), fields.get("keywords"))
+        fields = dict(urllib.parse.parse_qsl(line.strip())) if is_record(line) else {}
+        reviewed, keywords = fields.get("reviewed", "no"), fields.get("keywords")
+        return cls(
+            fields.get("model", ""),
+            fields.get("text", ""),
+            Reviewed(reviewed) if reviewed in set(Reviewed) else Reviewed.UNKNOWN,
+            None if keywords is None else frozenset(re.findall("[0-9a-f]{8}", keywords)),
+        )
 
     def __str__(self) -> str:
         fields = {"model": self.model, "text": self.digest, "reviewed": self.reviewed}
         fields = fields if self.digest else {}
         if self.keywords is not None:
-            fields["keywords"] = self.keyword_digests
+            fields["keywords"] = ".".join(sorted(self.keywords)) or "none"
         return urllib.parse.urlencode(fields, errors="replace")
-
-    @property
-    def keyword_digests(self) -> str:
-        """`keywords` as text, which is never empty."""
-        return ".".join(sorted(self.keywords or ())) or "none"
 
     def is_about(self, text: str) -> bool:
         """Say whether it records this text. Format 1 hashed a text with its spacing."""

@@ -49,7 +49,7 @@ def test_an_edited_cell_is_a_persons_and_its_neighbours_stay_the_models():
     edit_table("all.csv", a={"caption": "My own wall."})
     call("apply", "all.csv", "--embed")
     assert trained_on() == {"a": "My own wall."}
-    assert exiv2_tags(B)["Xmp.mtsm.Model"] == "general"
+    assert exiv2_tags(B)["Xmp.mtsm.Authorship"].startswith("model=general&text=sha256-")
     said = call("apply", table([(A, "Another one."), (B, "A second wall.")]), "--embed").stderr
     assert "1 written, 1 kept" in said
     assert list(map(description, (A, B, C))) == ["My own wall.", "A second wall.", "Café 3"]
@@ -259,7 +259,8 @@ def test_format_1s_photos_keep_their_authors_and_their_keys(format_1):
     assert trained_on("photos") == {"reviewed": "A green wall."}
     rows = [(f"photos/{name}", "Another one.") for name in keys]
     assert "3 written, 1 kept" in call("apply", table(rows), "--embed").stderr
-    assert b"Original" not in Path("photos/draft.jpg").read_bytes()
+    tags = exiv2_tags(Path("photos/draft.jpg"))
+    assert [name for name in tags if "mtsm" in name] == ["Xmp.mtsm.Authorship"]
     call("caption", "photos/draft.jpg", "--embed", "--keywords", "--overwrite")
     assert keywords(Path("photos/draft.jpg")) == ["wall", "paint", "cup", "thing 1"]
 
@@ -274,6 +275,12 @@ def test_format_1s_table_loses_no_edit_and_reviews_nothing(format_1, is_continue
     assert description(Path("photos/bare.jpg")) == "Café 4"
     assert "1 kept" in call("apply", table([("photos/bare.jpg", "Another.")]), "--embed").stderr
     assert len(mtsm.load_dataset("captions.csv").captions) == 4 + is_continued
+
+
+def test_format_1s_draft_is_still_one_once_it_has_keywords(format_1):
+    call("caption", "photos", "--embed", "--xmp", "--keywords", "--skip-existing")
+    assert trained_on("photos") == {"reviewed": "A green wall."}
+    assert description(Path("photos/draft.jpg.xmp")) == "Café 1"
 
 
 def test_format_1s_gallery_holds_the_models_text(format_1):

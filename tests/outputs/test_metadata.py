@@ -130,7 +130,7 @@ def test_a_persons_description_is_kept_wherever_it_is_and_a_cameras_is_none(libr
     assert "which is kept: 5." in call("caption", *paths, "--embed", "--xmp").stderr
     assert [path.name for path in before if path.read_bytes() != before[path]] == ["6.jpg"]
     tags = exiv2_tags(paths[5])
-    assert (tags["Exif.Image.ImageDescription"], tags["Xmp.mtsm.Model"]) == ("Café 6", "general")
+    assert tags["Exif.Image.ImageDescription"] == "Café 6"
     assert description(Path("6.jpg.xmp")) == "Café 6"
     call("caption", *paths, "--embed", "--xmp", "--skip-existing")
     assert Counting.seen == 6

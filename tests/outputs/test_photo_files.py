@@ -202,6 +202,11 @@ def test_a_cameras_text_does_not_hide_the_caption_from_immich(text):
     assert exiv2_tags(Path("d.jpg"))["Exif.Image.ImageDescription"] == "Café 1"
 
 
+def test_mtsms_record_is_not_taken_for_the_cameras_model_or_a_keyword():
+    call("caption", "in/a.png", "--xmp", "--keywords")
+    assert subprocess.check_output(["exiftool", "-Model", "-Keywords", "in/a.png.xmp"]) == b""
+
+
 def test_a_description_in_a_comment_or_from_takeout_is_left_alone():
     Path("more").mkdir()
     mine = "Grüße from the old pier"

@@ -1,7 +1,10 @@
 """Which tags hold a description and the record of who wrote it."""
 
 import contextlib
+import dataclasses
+import re
 
+from mtsm.images.metadata import original_key
 from mtsm.images.metadata.boilerplate import is_boilerplate, is_doubtful, is_signature
 from mtsm.images.metadata.tool import Tags, as_list
 from mtsm.images.stored_caption import (
@@ -12,19 +15,21 @@ from mtsm.images.stored_caption import (
     without_controls,
 )
 
-DESCRIPTION, KEYWORD_DIGESTS = "XMP-dc:Description", "XMP-mtsm:KeywordDigests"
+DESCRIPTION, _RECORD = "XMP-dc:Description", "XMP-mtsm:Authorship"
 EXIF, IPTC, _TIFF = "IFD0:ImageDescription", "IPTC:Caption-Abstract", "XMP-tiff:ImageDescription"
 # mtsm reads these, and never changes them.
 COMMENTS = "ExifIFD:UserComment", "IFD0:XPComment", "File:Comment", "PNG:Description", "PNG:Comment"
-_RECORD = "XMP-mtsm:Model", "XMP-mtsm:TextDigest", "XMP-mtsm:Reviewed"
+# Apps that ask ExifTool for `Model` take the first of these for the camera.
+_FORMAT_1 = "XMP-mtsm:Model", "XMP-mtsm:TextDigest", "XMP-mtsm:Reviewed"
 _IPTC_BYTES = 2000
 
 
 def author_in(tags: Tags) -> Author:
     """Return a file's record."""
-    model, digest, reviewed = ("".join(items(tags, name)[:1]) for name in _RECORD)
-    keywords = " ".join(items(tags, KEYWORD_DIGESTS)) or None
-    return Author.from_fields(model, digest, reviewed, keywords)
+    line, model, digest, reviewed = ("".join(items(tags, x)[:1]) for x in (_RECORD, *_FORMAT_1))
+    if line or not digest:
+        return Author.parse(line)
+    return Author(model, digest, Reviewed.NO if reviewed == "no" else Reviewed.YES)
 
 
 def descriptions_in(tags: Tags) -> list[StoredCaption]:
@@ -40,7 +45,7 @@ def descriptions_in(tags: Tags) -> list[StoredCaption]:
 
 def described(text: str, tags: Tags, name: str = DESCRIPTION) -> StoredCaption:
     """Return a text with its author, as it would count in a tag. A camera's text is empty."""
-    is_binary = name in COMMENTS and text.strip("\0") != text.translate(dict.fromkeys(range(9)))
+    is_binary = name in COMMENTS and re.search(r"[\0-\x08\x0e-\x1f]", text.strip("\0"))
     text, author = without_controls(text), author_in(tags)
     if author.is_about(text):
         return StoredCaption().with_text(text, author)
@@ -71,10 +76,15 @@ def text_values(text: str, tags: Tags, photo: Tags) -> dict[str, str]:
     return values
 
 
-def record_values(caption: StoredCaption) -> dict[str, str]:
-    """Return the values that record a text's author. A person's is never taken for a camera's."""
-    author = caption.author if caption.reviewed else Author.of(caption.text, "", Reviewed.YES)
-    return dict(zip(_RECORD, (author.model or "none", author.digest, author.reviewed), strict=True))
+def record_values(old: StoredCaption, new: StoredCaption, tags: Tags) -> dict[str, str]:
+    """Return the values that record a caption's author, and delete the tags of format 1."""
+    author = author_in(tags)
+    if (new.text, new.reviewed) != (old.text, old.reviewed):
+        # A person's text gets a record too, so that it is never taken for a camera's.
+        author = new.author if new.reviewed else Author.of(new.text, "none", Reviewed.YES)
+    record = dataclasses.replace(author, keywords=new.author.keywords)
+    earlier = {name: "" for name in (*_FORMAT_1, original_key.TAG) if name in tags}
+    return {_RECORD: str(record)} | earlier
 
 
 def items(tags: Tags, name: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from mtsm.images.metadata.descriptions import KEYWORD_DIGESTS, author_in, items, readable_items
+from mtsm.images.metadata.descriptions import author_in, items, readable_items
 from mtsm.images.metadata.tool import Tags
 from mtsm.images.stored_caption import StoredCaption, keyword_digest, without_controls
 
@@ -28,7 +28,7 @@ def keywords_in(tags: Tags) -> list[str]:
     return [word for key, word in _by_digest([*flat, *leaves]).items() if key not in removed]
 
 
-def keyword_values(caption: StoredCaption, tags: Tags, photo: Tags) -> dict[str, str | list[str]]:
+def keyword_values(caption: StoredCaption, tags: Tags, photo: Tags) -> dict[str, list[str]]:
     """Return the values that give a file these keywords.
 
     Args:
@@ -40,7 +40,7 @@ def keyword_values(caption: StoredCaption, tags: Tags, photo: Tags) -> dict[str,
     unwanted = own.union(*records) - keywords.keys()
     before = _by_digest(keywords_in(tags))
     new = [word for key, word in keywords.items() if key in own or key not in before]
-    values: dict[str, str | list[str]] = {}
+    values: dict[str, list[str]] = {}
     for name in _SUBJECT, *_NESTED:
         listed, wanted = items(tags, name), new
         if not any(listed):
@@ -52,8 +52,6 @@ def keyword_values(caption: StoredCaption, tags: Tags, photo: Tags) -> dict[str,
         ]
         if listed != items(tags, name):
             values[name] = listed
-    if caption.author.keywords is not None:
-        values[KEYWORD_DIGESTS] = caption.author.keyword_digests
     return values
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mtsm.errors import ImageError
 from mtsm.images.finding import is_raw
-from mtsm.images.metadata import descriptions, original_key, survival, takeout, xmp_sidecars
+from mtsm.images.metadata import descriptions, survival, takeout, xmp_sidecars
 from mtsm.images.metadata.keywords import IPTC_KEYWORDS, keyword_values, keywords_in
 from mtsm.images.metadata.tool import ExifTool, RefusalError, Tags
 from mtsm.images.stems import Folders, is_for_all, is_same_shot
@@ -81,16 +81,13 @@ class Library:
         if new.text != old.text:
             values.pop(descriptions.DESCRIPTION, None)
             values |= descriptions.text_values(new.text, tags, photo_tags)
-        if (new.text, new.reviewed) != (old.text, old.reviewed):
-            values |= descriptions.record_values(new)
+        values |= descriptions.record_values(old, new, tags)
         has_same_keywords = (new.keywords, new.author.keywords) == (
             old.keywords,
             old.author.keywords,
         )
         if not has_same_keywords or is_new:
             values |= keyword_values(new, tags, photo_tags)
-        if original_key.TAG in tags:
-            values[original_key.TAG] = ""
         # The digest tells Adobe's programs that IPTC holds no later edit than XMP does.
         is_in_step = tags.get(_IPTC_DIGEST, "") == tags.get("File:CurrentIPTCDigest")
         renewed = {_IPTC_DIGEST: "new"} if is_in_step and descriptions.IPTC in values else {}

@@ -9,7 +9,7 @@ from mtsm.utils.encodings import readings
 # These describe the bytes of the photo's own file, such as its video or its depth map.
 NOT_FOR_SIDECARS = (
     *(f"XMP-{name}:all" for name in ("GCamera", "GImage", "GDepth", "GAudio", "Device", "xmpNote")),
-    *("XMP-GContainer:all", "XMP-hdrgm:all", "XMP-xmp:Thumbnails", "XMP-mtsm:Original"),
+    *("XMP-GContainer:all", "XMP-hdrgm:all", "XMP-xmp:Thumbnails"),
 )
 # digiKam and darktable take these from a sidecar, even where it has none.
 OLDER_TAGS = {
