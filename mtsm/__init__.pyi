@@ -5,6 +5,7 @@ from .datasets.loading import load_dataset as load_dataset
 from .decoding.stepping import Candidates as Candidates
 from .errors import MtsmError as MtsmError
 from .evaluation.scoring import evaluate as evaluate
+from .exporting.export import export as export
 from .features.batches import make_batches as make_batches
 from .features.extraction import extract_features as extract_features
 from .features.importing.importer import import_features as import_features
@@ -34,7 +35,6 @@ from .runs.loading import load_ensemble as load_ensemble
 from .runs.loading import load_litert as load_litert
 from .runs.saving import save as save
 from .runs.splits import with_recorded_splits as with_recorded_splits
-from .serving.exporting import export as export
 from .settings.groups import Settings as Settings
 from .settings.presets import PRESETS as PRESETS
 from .settings.presets import get_preset as get_preset

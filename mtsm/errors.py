@@ -1,4 +1,4 @@
-"""The errors that a user can put right. Each message names the cause and the remedy."""
+"""The errors that a user can put right. Each message names the cause, and what to do."""
 
 
 class MtsmError(Exception):

@@ -9,7 +9,7 @@ import pytest
 import mtsm
 from tests import helpers, tiny_siglip, tiny_smolvlm
 
-pytest.register_assert_rewrite("tests.serving.checks")
+pytest.register_assert_rewrite("tests.exporting.checks")
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -128,7 +128,7 @@ def images(folder: Path) -> Target:
     import tensorflow as tf
     from PIL import Image
 
-    from mtsm.serving.images.reading import read_image
+    from mtsm.exporting.images.reading import read_image
 
     graph = tf.function(read_image, autograph=False)
     read = graph.get_concrete_function(tf.TensorSpec((), tf.string))

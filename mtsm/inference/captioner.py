@@ -12,10 +12,10 @@ from mtsm.runtimes.runtime import Runtime
 from mtsm.settings.seams import RUNTIMES, resolve, runtimes_by_precision
 
 if TYPE_CHECKING:  # A LiteRT folder and a server caption without TensorFlow.
-    from mtsm.models.caption_model import CaptionModel
+    from mtsm.models.generation import GenerativeModel
     from mtsm.vision.region_extractor import RegionExtractor
 
-Model = TypeVar("Model", bound="CaptionModel")
+Model = TypeVar("Model", bound="GenerativeModel")
 Images = ImageSource | Iterable[ImageSource]
 
 
@@ -137,5 +137,5 @@ class Client(ImageCaptioner[Any]):
         )
 
 
-def _runtime_for(model: "CaptionModel", extractor: "RegionExtractor") -> Runtime:
+def _runtime_for(model: "GenerativeModel", extractor: "RegionExtractor") -> Runtime:
     return resolve(runtimes_by_precision()[extractor.settings.precision].runtime)(model, extractor)

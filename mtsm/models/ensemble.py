@@ -9,14 +9,14 @@ from keras import ops
 from mtsm.decoding.stepping import StepFunction
 from mtsm.errors import SettingsError
 from mtsm.layers.base import Tensor
-from mtsm.models.caption_model import CaptionModel
 from mtsm.models.captioner import Captioner
+from mtsm.models.generation import GenerativeModel
 from mtsm.models.inputs import Inputs
 from mtsm.models.subclassing import overrides
 from mtsm.settings.groups import DecodeSettings
 
 
-class Ensemble(CaptionModel):
+class Ensemble(GenerativeModel):
     """Decodes with the mean of its models' next-word probabilities, and the first one's settings.
 
     Args:

@@ -49,7 +49,7 @@ class Gallery(CaptionPage):
 
     side = GALLERY_SIDE
 
-    def wishes(self, decoding: DecodeSettings) -> dict[str, Any]:
+    def wanted_options(self, decoding: DecodeSettings) -> dict[str, Any]:
         return {"attention": True}
 
     def entry(self, name: str, written: str, result: Result, author: Author) -> Item:

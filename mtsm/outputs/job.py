@@ -69,8 +69,8 @@ class Job:
         runtime = captioner.runtime
         decoding = runtime.request(**changes).decoding
         for writer in self.writers:
-            wishes = writer.wishes(decoding).items()
-            changes = changes | {k: x for k, x in wishes if k in {*runtime.options, "attention"}}
+            wanted = writer.wanted_options(decoding).items()
+            changes = changes | {k: x for k, x in wanted if k in {*runtime.options, "attention"}}
         with contextlib.ExitStack() as stack:
             stack.callback(self._log_counts)
             for writer in self.writers:  # One's failure must not keep the others from finishing.

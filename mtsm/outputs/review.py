@@ -13,7 +13,7 @@ class ReviewPage(CaptionPage):
 
     side = REVIEW_SIDE
 
-    def wishes(self, decoding: DecodeSettings) -> dict[str, Any]:
+    def wanted_options(self, decoding: DecodeSettings) -> dict[str, Any]:
         is_chosen = self.options.with_candidates or decoding.is_sampling
         return {} if is_chosen else {"num_captions": decoding.beam_size}
 

@@ -58,7 +58,7 @@ class Writer:
         self.path: Path = path
         self.options = options
 
-    def wishes(self, decoding: DecodeSettings) -> dict[str, Any]:
+    def wanted_options(self, decoding: DecodeSettings) -> dict[str, Any]:
         """Return the options of `caption` that it would use, if the runtime has them."""
         return {}
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtsm.decoding.stepping import Candidates
-from mtsm.models.caption_model import CaptionModel
+from mtsm.models.generation import GenerativeModel
 from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Attention, Generated, Request
 from mtsm.settings.groups import DecodeSettings, FeatureSettings
@@ -23,7 +23,7 @@ _MAX_EAGER_IMAGES = 3  # For more images, tracing the graphs saves more time tha
 class KerasRuntime(LocalRuntime):
     """Follows the model's settings and weights. Without an extractor it takes regions alone."""
 
-    def __init__(self, model: CaptionModel, extractor: Any = None) -> None:
+    def __init__(self, model: GenerativeModel, extractor: Any = None) -> None:
         self.model, self.extractor, self.vocabulary = model, extractor, model.vocabulary
         if extractor is None:
             self.batch_size = _REGIONS_AT_ONCE

@@ -69,7 +69,7 @@ class Runtime:
         options: What a caller may set, of `prefix`, `rerank`, `keywords`, `precision` and the
             decode settings.
         fixed: The values of others, where it knows them.
-        remedy: What to do about the others.
+        hint: What to do about the others.
         total_images: How many it will ever get, if its caller knows.
         on_progress: It may call this with each number of a batch's images that are nearly done.
     """
@@ -77,7 +77,7 @@ class Runtime:
     name = "This runtime"
     options: frozenset[str] = frozenset()
     fixed: Mapping[str, Any] = {}
-    remedy = "Caption with the run."
+    hint = "Caption with the run."
     decoding = DecodeSettings()
     batch_size = IMAGES_AT_ONCE
     total_images: float = math.inf
@@ -87,7 +87,7 @@ class Runtime:
         """Refuse the options that it cannot follow."""
         given = (name for name, x in options.items() if x not in (None, self.fixed.get(name)))
         if refused := [name for name in given if name not in self.options]:
-            raise SettingsError(f"{self.name} does not take {' or '.join(refused)}. {self.remedy}")
+            raise SettingsError(f"{self.name} does not take {' or '.join(refused)}. {self.hint}")
 
     def request(self, prefixes: Sequence[str] = (), **changes: Any) -> Request:
         """Return the request for these prefixes and `decode` settings, unless it cannot be met."""

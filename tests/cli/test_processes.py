@@ -114,7 +114,7 @@ def test_the_demo_and_captioning_work_from_a_wheel(tmp_path):
     python("-m", "build", "--wheel", "--outdir", "dist", source, cwd=tmp_path)
     (wheel,) = tmp_path.glob("dist/*.whl")
     python("-m", "pip", "install", "--no-deps", "--target", "site", wheel, cwd=tmp_path)
-    shipped = "general/model.keras", "pretrained/model.keras", "serving/litert/README.md"
+    shipped = "general/model.keras", "pretrained/model.keras", "exporting/litert/README.md"
     assert all((tmp_path / "site" / "mtsm" / name).is_file() for name in shipped)
     # oneDNN is TensorFlow's default on newer processors, and has faults of its own.
     options = {"cwd": tmp_path, "PYTHONPATH": "site", "TF_ENABLE_ONEDNN_OPTS": "1"}

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import mtsm
 from mtsm.errors import ModelError, RunError
+from tests.exporting.checks import assert_from_features_is_the_models
 from tests.helpers import (
     FEATURE_WIDTH,
     interrupted,
@@ -16,7 +17,6 @@ from tests.helpers import (
     tiny_model,
     uncached_scores,
 )
-from tests.serving.checks import assert_from_features_is_the_models
 
 INPUTS = random_inputs(0)
 IMPORTED = mtsm.RegionExtractor({"imported": "bottom-up"})

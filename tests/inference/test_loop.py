@@ -12,7 +12,7 @@ import mtsm
 from mtsm.errors import ImageError, RunError, SettingsError
 from mtsm.images.loading import load_image
 from mtsm.settings.seams import RUNTIMES, resolve
-from tests.serving import double
+from tests.exporting import double
 
 STORED = Path(__file__).parents[1] / "stored"
 RUN = STORED / "version_3_language_model"

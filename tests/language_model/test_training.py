@@ -13,8 +13,8 @@ import tensorflow as tf
 import mtsm
 from mtsm.text.styles import Detailed, Keywords
 from mtsm.text.subwords import Subwords
+from tests.exporting import checks, samples
 from tests.helpers import COLOURS, call, interrupted, json_lines
-from tests.serving import checks, samples
 
 pytestmark = pytest.mark.slow
 

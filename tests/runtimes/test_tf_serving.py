@@ -14,8 +14,8 @@ from PIL import Image
 import mtsm
 from mtsm.cli.main import main
 from mtsm.errors import ImageError, ServerError, SettingsError
+from tests.exporting import double, samples
 from tests.helpers import encoded
-from tests.serving import double, samples
 
 pytestmark = pytest.mark.slow  # Each needs an export.
 

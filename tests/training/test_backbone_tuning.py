@@ -8,8 +8,8 @@ import tensorflow as tf
 import mtsm
 from mtsm.errors import SettingsError, StoreError
 from mtsm.training.fine_tuning import copy_weights
+from tests.exporting import checks
 from tests.helpers import interrupted, last_checkpoint, noise_image, randomize
-from tests.serving import checks
 
 IMAGES = [noise_image(seed) for seed in range(2)]
 

@@ -8,11 +8,11 @@ import keras
 import tensorflow as tf
 
 from mtsm.layers.base import Tensor
-from mtsm.models.caption_model import CaptionModel
 from mtsm.models.fitting.bucketing import bucketed, padded
 from mtsm.models.fitting.loss import resolve_loss
 from mtsm.models.fitting.token_loss import token_loss
 from mtsm.models.fitting.training_step import TrainingStep, sum_replicas
+from mtsm.models.generation import GenerativeModel
 from mtsm.models.inputs import TOKEN_IDS_SPEC, Inputs, training_inputs
 from mtsm.models.keras_private import BuiltWithoutData
 
@@ -21,7 +21,7 @@ Logs = dict[str, Tensor]
 logger = logging.getLogger(__name__)
 
 
-class TeacherForcedModel(CaptionModel, BuiltWithoutData):
+class TeacherForcedModel(GenerativeModel, BuiltWithoutData):
     """Derives its targets from its inputs, and hands the loss and metrics real tokens alone."""
 
     _was_traced = False  # A layer that is still unbuilt then is one that `call` does not use.

@@ -4,7 +4,7 @@ from typing import Any
 
 from mtsm.decoding.search import plan_search
 from mtsm.decoding.stepping import Candidates
-from mtsm.models.caption_model import CaptionModel
+from mtsm.models.generation import GenerativeModel
 from mtsm.runtimes.keras import KerasRuntime
 from mtsm.runtimes.litert.cache import fingerprints, in_int8
 from mtsm.runtimes.litert.network import Network
@@ -22,7 +22,7 @@ from mtsm.settings.groups import DecodeSettings
 class ConvertedRun(KerasRuntime):
     """Attention weights stay in floating point."""
 
-    def __init__(self, model: CaptionModel, extractor: Any = None) -> None:
+    def __init__(self, model: GenerativeModel, extractor: Any = None) -> None:
         super().__init__(model, extractor)
         self._weights: list[tuple[int, int]] = []
         self._converted: dict[object, Network] = {}

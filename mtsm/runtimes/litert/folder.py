@@ -51,7 +51,7 @@ class LiteRtFolder(LocalRuntime):
         self.batch_size = LANGUAGE_MODEL_BATCH if self.prompt else self.batch_size
         precision = self.features.precision
         self.fixed = self.decoding.model_dump(include=_EXPORTED) | {"precision": precision}
-        self.remedy = (
+        self.hint = (
             f"It was exported in {precision}, and its prompt and adapters are fixed by "
             "`mtsm export` too. Export again, or give a caption's first words as a prefix."
         )

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtsm import __version__
-from mtsm.models.caption_model import CaptionModel
+from mtsm.models.generation import GenerativeModel
 from mtsm.runtimes.litert.conversion import trace
 from mtsm.runtimes.litert.manifest import DECODER, EXTRACT, EXTRACTOR, SUBWORDS
 from mtsm.runtimes.litert.tracing import trace_decoder
@@ -18,7 +18,9 @@ from mtsm.utils.saved_models import save_signatures
 from mtsm.vision.region_extractor import RegionExtractor
 
 
-def stage_folder(model: CaptionModel, extractor: RegionExtractor, folder: Path) -> dict[str, Any]:
+def stage_folder(
+    model: GenerativeModel, extractor: RegionExtractor, folder: Path
+) -> dict[str, Any]:
     """Save float32 networks, with merged adapters, and return what `finish_folder` takes."""
     folder.mkdir()
     save_signatures(trace_decoder(model), folder / Path(DECODER).stem)

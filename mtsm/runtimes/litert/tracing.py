@@ -8,9 +8,9 @@ import tensorflow as tf
 from mtsm.decoding.stepping import state_shape
 from mtsm.errors import ConversionError
 from mtsm.layers.packing import padding_kept
-from mtsm.models.caption_model import CaptionModel
 from mtsm.models.captioner import Captioner
 from mtsm.models.ensemble import Ensemble
+from mtsm.models.generation import GenerativeModel
 from mtsm.models.subclassing import overrides
 from mtsm.runtimes.litert.conversion import Signatures, trace
 from mtsm.runtimes.litert.search import CACHE, ENCODE, MEMORY, STEP
@@ -28,7 +28,9 @@ def members_of(model: Any) -> Sequence[Captioner]:
     return model.models if isinstance(model, Ensemble) else [model]
 
 
-def frozen_copy(model: Any, decoding: DecodeSettings, precision: str = "float32") -> CaptionModel:
+def frozen_copy(
+    model: Any, decoding: DecodeSettings, precision: str = "float32"
+) -> GenerativeModel:
     """Return a copy for inference with these settings, whatever it was trained in."""
     members = [member.copy(precision) for member in members_of(model)]
     for member in members:
@@ -38,7 +40,7 @@ def frozen_copy(model: Any, decoding: DecodeSettings, precision: str = "float32"
     return copy
 
 
-def require_plain_search(model: CaptionModel) -> None:
+def require_plain_search(model: GenerativeModel) -> None:
     """Raise if a subclass has changed what a conversion would leave out."""
     for part in model, *members_of(model):
         base = Ensemble if isinstance(part, Ensemble) else Captioner
@@ -49,7 +51,7 @@ def require_plain_search(model: CaptionModel) -> None:
             )
 
 
-def trace_decoder(model: CaptionModel) -> Signatures:
+def trace_decoder(model: GenerativeModel) -> Signatures:
     """Trace `encode` and `step` for any number of images, regions, beams and tokens."""
     structures = {}
 

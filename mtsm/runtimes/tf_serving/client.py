@@ -31,7 +31,7 @@ class TfServing(Runtime):
     """An export behind a server's REST port. `mtsm.Client` explains the arguments."""
 
     name = "A server"
-    remedy = "It returns one caption, and `mtsm export` fixes how. Export again, or use the run."
+    hint = "It returns one caption, and `mtsm export` fixes how. Export again, or use the run."
 
     def __init__(
         self, url: str, batch_size: int, timeout: float, retries: int, api_key: str | None = None

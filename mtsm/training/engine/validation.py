@@ -8,8 +8,8 @@ import tensorflow as tf
 from mtsm.datasets.dataset import Dataset, ImageId
 from mtsm.evaluation.scoring import quick_scores, references_of
 from mtsm.features.store import FeatureStore
-from mtsm.models.caption_model import CaptionModel
 from mtsm.models.fitting.token_loss import token_loss
+from mtsm.models.generation import GenerativeModel
 from mtsm.runtimes.keras import KerasRuntime
 
 
@@ -39,7 +39,7 @@ class ValidationScores(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs.update(self.measure(self.model))
 
-    def measure(self, model: CaptionModel) -> dict[str, float]:
+    def measure(self, model: GenerativeModel) -> dict[str, float]:
         """Return a model's scores."""
         scores = quick_scores(
             KerasRuntime(model),

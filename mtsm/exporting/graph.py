@@ -5,11 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from mtsm.exporting.images.reading import explain
+from mtsm.exporting.regions import Outputs, extract_regions
 from mtsm.inference.captioner import ImageCaptioner
-from mtsm.models.caption_model import CaptionModel
+from mtsm.models.generation import GenerativeModel
 from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
-from mtsm.serving.images.reading import explain
-from mtsm.serving.regions import Outputs, extract_regions
 from mtsm.text.sentences import NO_SENTENCE, WHOLE_SENTENCES
 from mtsm.vision.region_extractor import RegionExtractor
 
@@ -102,7 +102,7 @@ def _was_padded(features: tf.Tensor, num_regions: tf.Tensor) -> tf.Tensor:
 
 
 def _caption(
-    model: CaptionModel, features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
+    model: GenerativeModel, features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
 ) -> Outputs:
     """Caption the images that have regions. The others get an empty caption and a score of 0."""
     rows, images = tf.where(num_regions > 0), tf.size(num_regions, tf.int64)

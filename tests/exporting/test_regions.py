@@ -6,9 +6,9 @@ import tensorflow as tf
 from PIL import Image
 
 import mtsm
-from mtsm.serving import regions
+from mtsm.exporting import regions
+from tests.exporting.checks import predict
 from tests.helpers import encoded
-from tests.serving.checks import predict
 
 _SIZES = {"wide": (30, 60), "also wide": (31, 64), "tall": (60, 30)}
 

@@ -34,7 +34,7 @@ _OPTIONAL_LIMITS = {
 }
 
 
-class CaptionModel:
+class GenerativeModel:
     """What `Captioner` and `Ensemble` share: beam search and sampling, each traced once."""
 
     vocabulary: Tokenizer

@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+from mtsm.exporting.images.binary import Bytes, attempt, int64, section, split_at
 from mtsm.images.appearance import PROBE
-from mtsm.serving.images.binary import Bytes, attempt, int64, section, split_at
 
 _SEARCHED = 2**20  # A profile comes before the pixels.
 _MAX_TAGS = 100

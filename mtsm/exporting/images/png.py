@@ -4,9 +4,9 @@ import functools
 
 import tensorflow as tf
 
-from mtsm.serving.images.alpha import over_background
-from mtsm.serving.images.binary import Bytes, Header, attempt, int64, section, split_at
-from mtsm.serving.images.orientation import read_orientation
+from mtsm.exporting.images.alpha import over_background
+from mtsm.exporting.images.binary import Bytes, Header, attempt, int64, section, split_at
+from mtsm.exporting.images.orientation import read_orientation
 
 _HAS_ALPHA = 4  # A bit of the colour type.
 # ImageMagick keeps EXIF as hexadecimal text, plain or compressed.

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from mtsm.serving.images.binary import Bytes, int64, section, split_at
+from mtsm.exporting.images.binary import Bytes, int64, section, split_at
 
 EXIF_PREFIX = b"Exif\0\0"
 

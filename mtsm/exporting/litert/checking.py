@@ -7,10 +7,10 @@ import numpy as np
 
 from mtsm.decoding import numpy_ops
 from mtsm.errors import ExportError
+from mtsm.exporting.samples import sample_images
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.runtimes.litert.folder import LiteRtFolder
 from mtsm.runtimes.litert.search import Steps
-from mtsm.serving.samples import sample_images
 from mtsm.vision.regions import pad_regions
 
 # The error of the features, relative to their norm, and of a token's log-probability.
@@ -36,10 +36,10 @@ def check_folder(folder: Path, captioner: ImageCaptioner[Any], int8: bool) -> No
     tolerances = _INT8_TOLERANCES if int8 else _FLOAT_TOLERANCES
     for (what, error), tolerance in zip(errors.items(), tolerances, strict=True):
         if not error <= tolerance:
-            remedy = "Export it in float32." if int8 else "Check that its weights are finite."
+            hint = "Export it in float32." if int8 else "Check that its weights are finite."
             raise ExportError(
                 f"The export's {what} are {error:.2g} off the Keras model's, so it was not "
-                f"published. {remedy}"
+                f"published. {hint}"
             )
 
 

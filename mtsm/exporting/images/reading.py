@@ -5,11 +5,11 @@ from types import ModuleType
 
 import tensorflow as tf
 
+from mtsm.exporting.images import bmp, gif, jpeg, png, webp
+from mtsm.exporting.images.binary import Bytes, attempt, int64, section
+from mtsm.exporting.images.colour import in_srgb
+from mtsm.exporting.images.orientation import upright
 from mtsm.runtimes.tf_serving.protocol import MAX_PIXELS, MAX_SIDE
-from mtsm.serving.images import bmp, gif, jpeg, png, webp
-from mtsm.serving.images.binary import Bytes, attempt, int64, section
-from mtsm.serving.images.colour import in_srgb
-from mtsm.serving.images.orientation import upright
 
 # Each has `matches` and `read_header`, which never fail, and `decode`, which may.
 _FORMATS = {"JPEG": jpeg, "PNG": png, "GIF": gif, "BMP": bmp, "WebP": webp}

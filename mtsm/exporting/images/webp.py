@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from mtsm.serving.images.alpha import over_background
-from mtsm.serving.images.binary import Bytes, Header, int64, section, walk
-from mtsm.serving.images.orientation import read_orientation
+from mtsm.exporting.images.alpha import over_background
+from mtsm.exporting.images.binary import Bytes, Header, int64, section, walk
+from mtsm.exporting.images.orientation import read_orientation
 
 _SIDE = 2**14  # A still image's sides have 14 bits.
 _FLAGS, _ALPHA, _ANIMATED = 20, 0x10, 0x02  # An offset in the extended header, and two bits there.

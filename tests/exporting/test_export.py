@@ -14,12 +14,12 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions
 import mtsm
 from mtsm.cli.main import main
 from mtsm.errors import ExportError, SettingsError
+from mtsm.exporting.checking import check_export
+from mtsm.exporting.samples import sample_images
 from mtsm.images.finding import walk_images
-from mtsm.serving.checking import check_export
-from mtsm.serving.samples import sample_images
 from tests import helpers
-from tests.serving import placement, samples
-from tests.serving.checks import (
+from tests.exporting import placement, samples
+from tests.exporting.checks import (
     OUTPUTS,
     assert_a_mixed_batch_gets_the_models_answers,
     assert_from_features_is_the_models,

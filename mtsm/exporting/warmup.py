@@ -7,9 +7,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
+from mtsm.exporting.samples import sample_images, sample_regions
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
-from mtsm.serving.samples import sample_images, sample_regions
 
 FILE_NAME = "tf_serving_warmup_requests"
 

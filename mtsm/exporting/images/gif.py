@@ -7,7 +7,7 @@ frame alone, whose colours are their own indices, and the palette is applied her
 import numpy as np
 import tensorflow as tf
 
-from mtsm.serving.images.binary import Bytes, Header, int64, section, walk
+from mtsm.exporting.images.binary import Bytes, Header, int64, section, walk
 
 _EXTENSION, _CONTROL, _FRAME = 0x21, 0xF9, 0x2C
 _HAS_PALETTE, _INTERLACED = 0x80, 0x40

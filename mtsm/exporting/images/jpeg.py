@@ -4,9 +4,9 @@ import functools
 
 import tensorflow as tf
 
+from mtsm.exporting.images.binary import MAX_STEPS, Bytes, Header, int64, is_in, section, split_at
+from mtsm.exporting.images.orientation import EXIF_PREFIX, read_orientation
 from mtsm.images.opening import ZERO_TAIL
-from mtsm.serving.images.binary import MAX_STEPS, Bytes, Header, int64, is_in, section, split_at
-from mtsm.serving.images.orientation import EXIF_PREFIX, read_orientation
 
 _FRAMES = [marker for marker in range(0xFFC0, 0xFFD0) if marker not in (0xFFC4, 0xFFC8, 0xFFCC)]
 _WITHOUT_LENGTH = [*range(0xFFD0, 0xFFDA), 0xFFFF]

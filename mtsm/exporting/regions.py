@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from mtsm.exporting.images.reading import read_image
 from mtsm.models.subclassing import overrides
-from mtsm.serving.images.reading import read_image
 from mtsm.vision.padding import Extent
 from mtsm.vision.region_extractor import RegionExtractor
 

@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import ExportError
+from mtsm.exporting.samples import sample_images, sample_regions
 from mtsm.inference.captioner import ImageCaptioner
-from mtsm.models.caption_model import CaptionModel
+from mtsm.models.generation import GenerativeModel
 from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES
-from mtsm.serving.samples import sample_images, sample_regions
 from mtsm.text.sentences import whole_sentences
 from mtsm.vision.regions import pad_regions
 
@@ -52,7 +52,7 @@ def check_export(folder: Path, captioner: ImageCaptioner[Any], is_approximate: b
         )
 
 
-def _expected(model: CaptionModel, regions: dict[str, Any]) -> list[tuple[str, float]]:
+def _expected(model: GenerativeModel, regions: dict[str, Any]) -> list[tuple[str, float]]:
     token_ids, scores = (x.numpy()[:, 0] for x in model.generate(regions))
     is_cut = (token_ids[:, -1] == model.vocabulary.special_ids.end) & model.decoding.whole_sentences
     rows = zip(map(model.vocabulary.decode, token_ids), is_cut, scores.tolist(), strict=True)

@@ -9,6 +9,11 @@ import tensorflow as tf
 
 from mtsm import __version__
 from mtsm.errors import ExportError, SettingsError
+from mtsm.exporting.checking import check_export
+from mtsm.exporting.graph import trace_signatures
+from mtsm.exporting.litert.checking import check_folder
+from mtsm.exporting.litert.writing import require_convertible, write_folder
+from mtsm.exporting.warmup import write_warmup
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.runtimes.litert.tracing import frozen_copy, members_of, require_plain_search
 from mtsm.runtimes.tf_serving.protocol import (
@@ -18,11 +23,6 @@ from mtsm.runtimes.tf_serving.protocol import (
     MAX_SIDE,
     SAVED_MODEL,
 )
-from mtsm.serving.checking import check_export
-from mtsm.serving.graph import trace_signatures
-from mtsm.serving.litert.checking import check_folder
-from mtsm.serving.litert.writing import require_convertible, write_folder
-from mtsm.serving.warmup import write_warmup
 from mtsm.settings.seams import LITERT_MANIFEST
 from mtsm.utils.files import (
     PathLike,
@@ -125,7 +125,7 @@ def _write_saved_model(served: ImageCaptioner[Any], folder: Path, precision: str
     logger.info("Tracing and saving the graph.")
     signatures, extras = trace_signatures(served), folder / "assets.extra"
     save_signatures(signatures, folder)
-    write_json(extras / "mtsm.json", _describe(served, list(signatures), precision))
+    write_json(extras / "mtsm.json", _report_export(served, list(signatures), precision))
     write_warmup(extras, signatures, served)
     for path in _SERVER_FILES.iterdir():
         shutil.copyfile(path, extras / path.name)
@@ -134,7 +134,7 @@ def _write_saved_model(served: ImageCaptioner[Any], folder: Path, precision: str
     check_export(folder, served, is_approximate)
 
 
-def _describe(
+def _report_export(
     captioner: ImageCaptioner[Any], signatures: list[str], precision: str
 ) -> dict[str, Any]:
     model = captioner.model

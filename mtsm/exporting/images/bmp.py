@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from mtsm.serving.images.alpha import over_background
-from mtsm.serving.images.binary import Bytes, Header, int64, is_in, section
+from mtsm.exporting.images.alpha import over_background
+from mtsm.exporting.images.binary import Bytes, Header, int64, is_in, section
 
 _HEADER_SIZES = (40, 52, 56, 64, 108, 124)
 _PLAIN, _WITH_MASKS = 0, 3

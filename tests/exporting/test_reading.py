@@ -7,12 +7,12 @@ import tensorflow as tf
 from hypothesis import strategies
 from PIL import Image
 
+from mtsm.exporting.images import jpeg
+from mtsm.exporting.images.reading import explain, read_image
 from mtsm.images.finding import walk_images
 from mtsm.images.loading import load_image
-from mtsm.serving.images import jpeg
-from mtsm.serving.images.reading import explain, read_image
+from tests.exporting import samples
 from tests.helpers import encoded, noise_image
-from tests.serving import samples
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 from tests import helpers
-from tests.serving import placement, samples
+from tests.exporting import placement, samples
 
 TEXT = {"caption", "score"}
 OUTPUTS = {
