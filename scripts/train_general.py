@@ -18,7 +18,7 @@ from shipping import Sources, Stage, train_and_ship
 from style_targets import detailed_of, keywords_of, most_typical
 
 import mtsm
-from mtsm.text.styles import Detailed, Keywords
+from mtsm.settings.groups import Style
 from mtsm.utils.files import atomic_path, write_json
 from mtsm.utils.iteration import chunked
 
@@ -46,6 +46,15 @@ def training_photos(dataset: mtsm.Dataset) -> list[mtsm.Example]:
     ]
 
 
+def styled(example: mtsm.Example, detailed: str | None, keywords: str) -> mtsm.Example:
+    """Return an example of sentences with its texts in the other two styles, if it has them."""
+    more: dict[Style, str | None] = {"detailed": detailed, "keywords": keywords}
+    texts = {style: text for style, text in more.items() if text}
+    plain: list[Style] = ["sentence"] * len(example.captions)
+    captions = *example.captions, *texts.values()
+    return dataclasses.replace(example, captions=captions, styles=(*plain, *texts))
+
+
 def drawn(sources: Sources) -> list[mtsm.Example]:
     """Return pictures of words. Each one's first caption is its sentence."""
     sources.folder.mkdir(parents=True, exist_ok=True)
@@ -56,10 +65,9 @@ def drawn(sources: Sources) -> list[mtsm.Example]:
         if not (path := sources.folder / f"drawn-{number}.png").exists():
             with atomic_path(path) as scratch:
                 image.save(scratch, "PNG")
-        styled = Detailed(" ".join(sentences)), Keywords(", ".join(dict.fromkeys(keywords)))
         # The loss is a mean over tokens, and a photo has five sentences.
-        captions = *[sentences[0]] * 3, *styled
-        examples.append(mtsm.Example(path.name, path.name, "train", captions, path))
+        plain = mtsm.Example(path.name, path.name, "train", (sentences[0],) * 3, path)
+        examples.append(styled(plain, " ".join(sentences), ", ".join(dict.fromkeys(keywords))))
     return examples
 
 
@@ -99,14 +107,15 @@ def in_three_styles(sources: Sources, settings: mtsm.Settings) -> mtsm.Dataset:
         references, text = one.captions, texts.get(one.name)
         detailed = text and detailed_of(text, references, lexicon, most_typical(references))
         keywords = ", ".join(keywords_of(references, lexicon))
-        styled = filter(None, [Detailed(detailed or ""), Keywords(keywords)])
-        examples.append(dataclasses.replace(one, captions=(*references, *styled)))
+        examples.append(styled(one, detailed, keywords))
     return having(sources, examples)
 
 
 def sentences(sources: Sources, _: mtsm.Settings) -> mtsm.Dataset:
     """Return new photos of Flickr8k, some of COCO's, and enough drawn ones to keep it reading."""
-    pictures = [dataclasses.replace(x, captions=x.captions[:1]) for x in drawn(sources)[::13]]
+    pictures = [
+        dataclasses.replace(x, captions=x.captions[:1], styles=()) for x in drawn(sources)[::13]
+    ]
     flickr8k, coco = map(training_photos, (sources.flickr8k, sources.coco))
     return having(sources, [*flickr8k[3::4], *coco[1::2], *pictures])
 

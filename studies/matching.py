@@ -49,7 +49,7 @@ def threshold(validation: mtsm.Dataset) -> None:
     matcher = default_matcher()
     embedded = matcher.stored_embeddings(validation, progress=True)
     images = np.stack([embedded[example.path] for example in validation])
-    texts = matcher.text_tower.embed([example.captions[0] for example in validation])
+    texts = np.stack(matcher.embedder.embed_texts([one.captions[0] for one in validation]))
     cosines, is_other = images @ texts.T, ~np.eye(len(images), dtype=bool)
     nearest = np.where(is_other, texts @ texts.T, -1).argmax(axis=1)
     kinds = cosines.diagonal(), cosines[is_other], cosines[np.arange(len(images)), nearest]

@@ -118,14 +118,15 @@ def siglip_changes(tmp_path_factory, tiny_changes):
 @pytest.fixture(scope="session")
 def tiny_matcher(siglip_changes):
     from mtsm.inference.matching import Matcher
+    from mtsm.runtimes.embedder import Embedder
 
-    return Matcher(mtsm.get_preset("mtsm-siglip").override(siglip_changes).features)
+    return Matcher(Embedder(mtsm.get_preset("mtsm-siglip").override(siglip_changes).features))
 
 
 @pytest.fixture
 def matcher(tiny_matcher, monkeypatch):
     """Makes `mtsm.match` and `--check` use a tiny SigLIP."""
-    monkeypatch.setattr("mtsm.inference.matching.default_matcher", lambda: tiny_matcher)
+    monkeypatch.setattr("mtsm.inference.matching.default_matcher", lambda *_: tiny_matcher)
     return tiny_matcher
 
 

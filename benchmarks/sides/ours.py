@@ -42,8 +42,15 @@ class Side:
         self.model.fit(data, steps_per_epoch=steps, callbacks=[timer], shuffle=False, verbose=0)
 
     def beam_search(self, batches: list[Batch], clock: Clock) -> None:
-        extractor = mtsm.RegionExtractor.from_preset(self.preset, precision=self.precision)
-        runtime: Any = mtsm.ImageCaptioner(extractor, self.model).runtime
+        extractor = mtsm.RegionExtractor.from_preset(self.preset, precision=self.dtype)
+        runtime: Any = (captioner := mtsm.ImageCaptioner(extractor, self.model)).runtime
+        if self.precision == "int8":  # Only a run is converted, and the decoder alone is timed.
+            with tempfile.TemporaryDirectory() as folder:
+                captioner.extractor = mtsm.RegionExtractor.from_preset(
+                    self.preset, boxes=False, grid=1
+                )
+                mtsm.save(captioner, folder)
+                runtime = mtsm.load(folder, precision="int8").runtime
         names, beams = (
             ("features", "boxes", "region_mask"),
             runtime.request(beam_size=workload.BEAMS),

@@ -1,5 +1,6 @@
 """`mtsm caption`."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -107,12 +108,13 @@ def command(
         skip_existing=skip_existing,
         check=check,
         with_candidates=with_candidates,
+        precision=captioner.runtime.precision,
         model=_name(runs, server),
         exclusion=Exclusion(exclude, paths),
     )
     printer = (JsonLines if as_json else Lines)(click.echo, shared)
     job = Job(paths, open_writers(outputs, shared), printer, shared)
-    match = (lambda *pairs: mtsm.match(*pairs)) if rerank else None  # It imports TensorFlow.
+    match = functools.partial(mtsm.match, precision=shared.precision) if rerank else None
     wording = {"keywords": keywords, "prepend": prepend, "prefix": prefix}
     job.run(captioner, progress, decoding, rerank=match, **wording)
     if job.failed:

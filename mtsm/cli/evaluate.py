@@ -71,14 +71,14 @@ def command(
         check_output(out, lambda path: path.resolve() not in own_files and is_results_file(path))
     decoding = options.decode_changes(changes, beam_size=beam_size)
     captioner = load_runs([run, *ensemble], precision)
-    if captioner.extractor.settings.imported:
+    if folder.read_settings().features.imported:
         features = features or folder.stored_features()
     click.echo(f"Evaluating the {split} split: {len(dataset):,} images.", err=True)
     match = None
     if rerank:
         from mtsm.inference.matching import stored_match
 
-        match = stored_match(dataset, progress)
+        match = stored_match(dataset, progress, captioner.runtime.precision)
     scores = mtsm.evaluate(
         captioner,
         dataset,
@@ -94,7 +94,7 @@ def command(
     if out is None:
         options_given = {"precision": precision} | decoding
         name = results_name(options.short_name(source), split, options_given)
-        name += "-ensemble" * bool(ensemble) + "-reranked" * rerank
+        name += ("-ensemble" if ensemble else "") + ("-reranked" if rerank else "")
         out = (Path("results") if folder.is_read_only else folder.results) / f"{name}.json"
         if ensemble or folder.is_read_only:  # The name does not say which models they were.
             out = unused_path(out, scores.captions)

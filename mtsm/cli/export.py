@@ -50,10 +50,10 @@ def command(
     **flags: Any,
 ) -> None:
     """Write a run as a SavedModel for TF Serving, or as a LiteRT folder."""
-    from mtsm.runs.loading import load_runs
+    from mtsm.runs.in_keras import load_in_keras
 
     decoding = options.decode_changes(changes, **flags)
-    captioner = load_runs([run], None)
+    captioner = load_in_keras([mtsm.RunFolder.find(run)], "float32")
     if captioner.extractor.settings.imported and format == SAVED_MODEL:
         click.echo("The run has imported features, so it gets `from_features` alone.", err=True)
     folder = mtsm.export(

@@ -10,7 +10,7 @@ import click
 import mtsm
 from mtsm.datasets.read_options import flag
 from mtsm.errors import RunError, SettingsError
-from mtsm.settings.seams import WriterEntry, runtimes_by_precision
+from mtsm.settings.seams import PRECISIONS, WriterEntry
 from mtsm.utils.files import PathLike, local_path
 
 
@@ -31,7 +31,7 @@ EXISTING_FILE = _Local(exists=True, dir_okay=False)
 EXISTING_FOLDER = _Local(exists=True, file_okay=False)
 FOLDER = _Local(file_okay=False)
 FILE = _Local(dir_okay=False)
-PRECISION = click.Choice(["auto", *runtimes_by_precision()])
+PRECISION = click.Choice(["auto", *PRECISIONS])
 
 
 class _Run(_Local):

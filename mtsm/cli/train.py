@@ -173,8 +173,9 @@ def _default_folder(name: str, resume: bool) -> Path:
 
 def _print_demo_captions(run: Path, dataset: "mtsm.Dataset", features: Path | None) -> None:
     from mtsm.evaluation.scoring import caption_dataset
+    from mtsm.runs.in_keras import load_in_keras
 
-    captioner = mtsm.load(run)
+    captioner = load_in_keras([mtsm.RunFolder(run)], None)
     store = mtsm.FeatureStore.open(features, captioner.extractor.store_settings())
     for name, text in caption_dataset(captioner.runtime, dataset, store, progress=False).items():
         click.echo(f"{name}\t{text}")

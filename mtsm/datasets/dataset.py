@@ -9,6 +9,7 @@ from typing import Any
 from mtsm.datasets.splits.assignment import SPLITS, canonical_split
 from mtsm.errors import DatasetError
 from mtsm.images.loading import image_key, reading_position
+from mtsm.settings.groups import Style
 
 ImageId = int | str
 
@@ -54,6 +55,7 @@ class Example:
         captions: As read, stripped of surrounding whitespace. There may be none.
         path: Where the file is, or should have been. For an image in a Parquet or tar file it
             goes on past that file, and `captioner.caption` can read it.
+        styles: The style that each caption teaches. It is empty if all are plain sentences.
     """
 
     name: str
@@ -61,6 +63,7 @@ class Example:
     split: str | None
     captions: tuple[str, ...]
     path: Path
+    styles: tuple[Style, ...] = dataclasses.field(default=(), repr=False)
 
     def key(self) -> str:
         """Return the image's key in a feature store."""

@@ -1,7 +1,8 @@
-"""`mtsm.match` as a metric and a reward. TensorFlow is imported only when it runs."""
+"""`mtsm.match` as a metric and a reward."""
 
 import numpy as np
 
+from mtsm.inference import matching
 from mtsm.metrics.metric import Corpus, Metric, Result, RewardFunction, TrainingCaptions
 
 
@@ -9,18 +10,14 @@ class Match(Metric):
     needs_images = True
 
     def score(self, corpus: Corpus) -> Result:
-        from mtsm.inference.matching import default_matcher
-
         assert corpus.images is not None
-        embedded = default_matcher().stored_embeddings(corpus.images, progress=True)
+        embedded = matching.default_matcher().stored_embeddings(corpus.images, progress=True)
         images = [embedded[example.path] for example in corpus.images]
-        values = default_matcher().cosines(images, corpus.texts)
+        values = matching.default_matcher().cosines(images, corpus.texts)
         return float(np.mean(values)), values
 
     def reward(self, training: TrainingCaptions) -> RewardFunction:
-        from mtsm.inference.matching import default_matcher
-
-        dataset, matcher = training.images, default_matcher()
+        dataset, matcher = training.images, matching.default_matcher()
         assert dataset is not None
         embedded = matcher.stored_embeddings(dataset, progress=True)
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mtsm.datasets.dataset import Dataset, ImageId
-from mtsm.errors import DatasetError
+from mtsm.errors import DatasetError, RunError
 from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
 from mtsm.images.loading import image_exists
@@ -18,7 +18,7 @@ from mtsm.inference.reranking import Rerank
 from mtsm.metrics.metric import Corpus, get_metric, metric_names
 from mtsm.metrics.scoring import Scores, score_with, usable_metrics
 from mtsm.metrics.tokenizer import tokenize as scoring_tokens
-from mtsm.runtimes.keras import KerasRuntime
+from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Runtime
 from mtsm.settings.groups import TextSettings
 from mtsm.text.normalization import tokenize
@@ -51,12 +51,14 @@ def evaluate(
     and `spice` as in `score`.
     """
     captioner.caption_each([], rerank=rerank, **decoding)  # It refuses a wrong option at once.
-    tokenizer = captioner.model.vocabulary
+    if not isinstance(runtime := captioner.runtime, LocalRuntime):
+        raise RunError(f"{runtime.name} cannot be evaluated. Load the run that it was made from.")
+    tokenizer = runtime.vocabulary
     metrics = usable_metrics(use_java=True, spice=spice) if dataset.captions else []
     _warn_of_spelling(tokenizer.settings, dataset.captions)
-    store = extract_features(dataset, captioner.extractor, features, progress=progress)
+    store = extract_features(dataset, runtime.extractor, features, progress=progress)
     captions = caption_dataset(
-        captioner.runtime, dataset, store, progress=progress, rerank=rerank, **decoding
+        runtime, dataset, store, progress=progress, rerank=rerank, **decoding
     )
     references = references_of(dataset)
     scored = {key: caption for key, caption in captions.items() if references[key]}
@@ -90,7 +92,7 @@ def _with_image_metrics(scores: Scores, dataset: Dataset) -> Scores:
 
 
 def quick_scores(
-    runtime: KerasRuntime,
+    runtime: LocalRuntime,
     dataset: Dataset,
     store: FeatureStore,
     *,

@@ -12,9 +12,10 @@ from mtsm.errors import ExportError, SettingsError
 from mtsm.exporting.checking import check_export
 from mtsm.exporting.graph import trace_signatures
 from mtsm.exporting.litert.checking import check_folder
-from mtsm.exporting.litert.writing import require_convertible, write_folder
 from mtsm.exporting.warmup import write_warmup
 from mtsm.inference.captioner import ImageCaptioner
+from mtsm.runtimes.litert.converter import convert_folder
+from mtsm.runtimes.litert.staging import stage_captioner
 from mtsm.runtimes.litert.tracing import frozen_copy, members_of, require_plain_search
 from mtsm.runtimes.tf_serving.protocol import (
     DEFAULT_FOLDERS,
@@ -35,6 +36,7 @@ from mtsm.utils.files import (
 from mtsm.utils.saved_models import save_signatures
 
 _SERVER_FILES = Path(__file__).with_name("server")  # TF Serving's configuration, and a note.
+_LITERT_NOTE = Path(__file__).with_name("litert") / "README.md"
 _MARKS = {SAVED_MODEL: "saved_model.pb", LITERT: LITERT_MANIFEST}
 
 logger = logging.getLogger(__name__)
@@ -68,7 +70,11 @@ def export(
     """
     _check_format(format, precision, float16)
     if format == LITERT:
-        require_convertible(captioner.extractor.settings)
+        if reason := captioner.extractor.settings.litert_obstacle:
+            raise ExportError(
+                f"This model cannot be exported for LiteRT: {reason}. Export a SavedModel, or "
+                "train a preset without boxes: mtsm-fast, mtsm-best, mtsm-siglip or mtsm-lm."
+            )
         require_plain_search(captioner.model)
     settings = captioner.runtime.request(**decoding).decoding
     out = local_path(DEFAULT_FOLDERS[format] if out is None else out)
@@ -116,16 +122,19 @@ def _check_destination(out: Path, format: str) -> None:
 
 def _write_litert(served: ImageCaptioner[Any], folder: Path, int8: bool) -> None:
     logger.info("Converting the networks.")
-    write_folder(served, folder, int8)
+    convert_folder(folder, stage_captioner(served.model, served.extractor, folder), int8)
+    shutil.copyfile(_LITERT_NOTE, folder / _LITERT_NOTE.name)
     logger.info("Checking them against the Keras model.")
     check_folder(folder, served, int8)
 
 
 def _write_saved_model(served: ImageCaptioner[Any], folder: Path, precision: str) -> None:
     logger.info("Tracing and saving the graph.")
+    for member in members_of(served.model):
+        member.decoder.merge_adapters(served.model.decoding)
     signatures, extras = trace_signatures(served), folder / "assets.extra"
     save_signatures(signatures, folder)
-    write_json(extras / "mtsm.json", _report_export(served, list(signatures), precision))
+    write_json(extras / "mtsm.json", _export_details(served, list(signatures), precision))
     write_warmup(extras, signatures, served)
     for path in _SERVER_FILES.iterdir():
         shutil.copyfile(path, extras / path.name)
@@ -134,7 +143,7 @@ def _write_saved_model(served: ImageCaptioner[Any], folder: Path, precision: str
     check_export(folder, served, is_approximate)
 
 
-def _report_export(
+def _export_details(
     captioner: ImageCaptioner[Any], signatures: list[str], precision: str
 ) -> dict[str, Any]:
     model = captioner.model

@@ -9,11 +9,15 @@ from mtsm.exporting.images.reading import explain
 from mtsm.exporting.regions import Outputs, extract_regions
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.models.generation import GenerativeModel
-from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
+from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES, WITH_PROMPTS, WITH_REGIONS
 from mtsm.text.sentences import NO_SENTENCE, WHOLE_SENTENCES
 from mtsm.vision.region_extractor import RegionExtractor
 
 _IMAGE_BYTES = tf.TensorSpec((None,), tf.string, "image_bytes")
+_PROMPT_SPECS = (
+    tf.TensorSpec((None, None), tf.int32, "prompt_ids"),
+    tf.TensorSpec((None, None), tf.bool, "prompt_mask"),
+)
 
 
 def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
@@ -24,7 +28,7 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
         with tf.control_dependencies([_check_regions(features, boxes, num_regions)]):
             features, boxes, num_regions = map(tf.identity, (features, boxes, num_regions))
         is_narrow = _was_padded(features, num_regions)
-        outputs = search(features, boxes, tf.where(is_narrow, 0, num_regions))
+        outputs = search(features, boxes, tf.where(is_narrow, 0, num_regions), *own_prompt)
         with tf.device("/CPU:0"):
             errors = tf.where(
                 is_narrow, f"The features are under {model.feature_width} wide.", outputs["error"]
@@ -36,20 +40,23 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
         tf.TensorSpec((None, None, 4), name="boxes"),
         tf.TensorSpec((None,), tf.int32, "num_regions"),
     )
-    search = _trace(functools.partial(_caption, model), *region_specs)
+    prompt = model.prompt_inputs(model.decoding)
+    own_prompt = [tf.constant(prompt[x.name]) for x in _PROMPT_SPECS if "prompt_mask" in prompt]
+    prompt_specs = _PROMPT_SPECS if own_prompt else ()
+    search = _trace(functools.partial(_caption, model), *region_specs, *prompt_specs)
     traced_from_features = _trace(from_features, *region_specs)
     if extractor.settings.imported:
         return {FROM_FEATURES: traced_from_features}
     if not extractor.built:
         extractor.build(None)
 
-    def with_regions(image_bytes: tf.Tensor) -> Outputs:
+    def from_images(image_bytes: tf.Tensor, *prompt: tf.Tensor) -> Outputs:
         regions = extract_regions(extractor, image_bytes)
         boxes, counts = regions["boxes"], regions["num_regions"]
         max_regions = tf.reduce_max(tf.pad(counts, [[0, 1]]))
         # Rounded as the store rounds them, and as `pad_regions` does.
         features = tf.cast(tf.cast(regions["features"][:, :max_regions], tf.float16), tf.float32)
-        outputs = search(features, boxes[:, :max_regions], counts)
+        outputs = search(features, boxes[:, :max_regions], counts, *prompt)
         with tf.device("/CPU:0"):
             errors = tf.strings.join([explain(regions["outcome"]), outputs["error"]])
         return outputs | {
@@ -60,17 +67,32 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
             "num_regions": counts,
         }
 
-    traced_with_regions = _trace(with_regions, _IMAGE_BYTES)
+    traced_from_images = _trace(from_images, _IMAGE_BYTES, *prompt_specs)
+
+    def with_regions(image_bytes: tf.Tensor) -> Outputs:
+        return traced_from_images(image_bytes, *own_prompt)
 
     def captions(image_bytes: tf.Tensor) -> Outputs:
-        outputs = traced_with_regions(image_bytes)
-        return {name: outputs[name] for name in ("caption", "score", "error")}
+        return _brief(with_regions(image_bytes))
 
-    return {
+    def with_prompts(image_bytes: tf.Tensor, prompt_ids: tf.Tensor, lengths: tf.Tensor) -> Outputs:
+        # Lengths, because a server that joins requests would pad a mask with its first value.
+        mask = tf.sequence_mask(lengths, tf.shape(prompt_ids)[1])
+        return _brief(traced_from_images(image_bytes, prompt_ids, mask))
+
+    signatures = {
         CAPTIONS: _trace(captions, _IMAGE_BYTES),
-        WITH_REGIONS: traced_with_regions,
+        WITH_REGIONS: _trace(with_regions, _IMAGE_BYTES),
         FROM_FEATURES: traced_from_features,
     }
+    if own_prompt:
+        lengths = tf.TensorSpec((None,), tf.int32, "prompt_length")
+        signatures[WITH_PROMPTS] = _trace(with_prompts, _IMAGE_BYTES, _PROMPT_SPECS[0], lengths)
+    return signatures
+
+
+def _brief(outputs: Outputs) -> Outputs:
+    return {name: outputs[name] for name in ("caption", "score", "error")}
 
 
 def _trace(function: Any, *specs: tf.TensorSpec) -> Any:
@@ -102,7 +124,11 @@ def _was_padded(features: tf.Tensor, num_regions: tf.Tensor) -> tf.Tensor:
 
 
 def _caption(
-    model: GenerativeModel, features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor
+    model: GenerativeModel,
+    features: tf.Tensor,
+    boxes: tf.Tensor,
+    num_regions: tf.Tensor,
+    *prompt: tf.Tensor,
 ) -> Outputs:
     """Caption the images that have regions. The others get an empty caption and a score of 0."""
     rows, images = tf.where(num_regions > 0), tf.size(num_regions, tf.int64)
@@ -112,6 +138,8 @@ def _caption(
     def search() -> tuple[tf.Tensor, tf.Tensor]:
         mask = tf.range(tf.shape(features)[1]) < num_regions[:, None]
         inputs = {"features": features, "boxes": boxes, "region_mask": mask}
+        for spec, x in zip(_PROMPT_SPECS, prompt, strict=False):  # It may be one row for all.
+            inputs[spec.name] = tf.broadcast_to(x, (tf.size(num_regions), tf.shape(x)[1]))
         token_ids, scores = model.generate({k: tf.gather(v, rows[:, 0]) for k, v in inputs.items()})
         return (
             tf.tensor_scatter_nd_update(padding, rows, token_ids[:, 0]),

@@ -9,7 +9,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from mtsm.exporting.samples import sample_images, sample_regions
 from mtsm.inference.captioner import ImageCaptioner
-from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES, WITH_REGIONS
+from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES, WITH_PROMPTS, WITH_REGIONS
 
 FILE_NAME = "tf_serving_warmup_requests"
 
@@ -22,6 +22,10 @@ def write_warmup(folder: Path, signatures: Collection[str], captioner: ImageCapt
         WITH_REGIONS: {"image_bytes": images},
         FROM_FEATURES: sample_regions(captioner),
     }
+    if WITH_PROMPTS in signatures:
+        (ids,) = captioner.model.prompt_inputs(captioner.model.decoding)["prompt_ids"].tolist()
+        prompts = {"prompt_ids": [ids] * len(images), "prompt_length": [len(ids)] * len(images)}
+        requests[WITH_PROMPTS] = requests[CAPTIONS] | prompts
     with tf.io.TFRecordWriter(str(folder / FILE_NAME)) as writer:
         for signature in signatures:
             log = PredictionLog()

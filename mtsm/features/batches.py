@@ -52,7 +52,7 @@ class BatchReader:
             raise SettingsError(f"batch_size must be at least 1, not {batch_size}.")
         keys = usable_images(dataset, store)
         self._keys = list(keys.values())
-        self._captions = EncodedCaptions([dataset[index].captions for index in keys], vocabulary)
+        self._captions = EncodedCaptions([dataset[index] for index in keys], vocabulary)
         self._store, self._batch_size, self.num_images = store, batch_size, len(self._keys)
 
     def __len__(self) -> int:

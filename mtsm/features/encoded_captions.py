@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mtsm.datasets.dataset import Example
+from mtsm.text.subwords import Subwords
 from mtsm.text.tokenizer import Tokenizer
 from mtsm.utils.iteration import chunked
 
@@ -15,7 +17,8 @@ _CAPTIONS_AT_ONCE = 2_000
 class EncodedCaptions:
     """Each image's captions, concatenated in one array. Lists would take far more memory."""
 
-    def __init__(self, captions: Sequence[Sequence[str]], tokenizer: Tokenizer) -> None:
+    def __init__(self, examples: Sequence[Example], tokenizer: Tokenizer) -> None:
+        captions = [example.captions for example in examples]
         ids = array.array(np.min_scalar_type(len(tokenizer)).char)
         ends = array.array("q", [0])
         for chunk in chunked(itertools.chain.from_iterable(captions), _CAPTIONS_AT_ONCE):
@@ -25,6 +28,10 @@ class EncodedCaptions:
         self._ids, self._first_token = np.asarray(ids), np.asarray(ends)  # Offsets by caption.
         self.pad_id = tokenizer.special_ids.pad
         self._first_caption = np.cumsum([0, *map(len, captions)])  # Offsets by image.
+        for first, example in zip(self._first_caption, examples, strict=False):
+            for number, style in enumerate(example.styles, first):
+                if style != "sentence" and isinstance(tokenizer, Subwords):
+                    self._ids[self._first_token[number]] = tokenizer.cue(style)
 
     def padded(self, images: np.ndarray) -> np.ndarray:
         """Return the token ids (images, captions, length) of the images at these indices."""

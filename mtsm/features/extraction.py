@@ -15,8 +15,7 @@ from mtsm.features.store import FeatureStore, source_ids
 from mtsm.utils.files import PathLike
 from mtsm.utils.iteration import chunked
 from mtsm.utils.progress import Estimate, progress_bar
-from mtsm.vision.region_extractor import RegionExtractor
-from mtsm.vision.regions import IMAGES_AT_ONCE, is_box
+from mtsm.vision.regions import IMAGES_AT_ONCE, Extractor, is_box
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ class ExtractionSummary:
 
 def extract_features(
     dataset: Dataset,
-    extractor: RegionExtractor,
+    extractor: Extractor,
     store: FeatureStore | PathLike | None = None,
     *,
     beam_options: Sequence[str] | None = None,
@@ -76,8 +75,6 @@ def extract_features(
         logger.info("Extracting the regions of %s images into %s", f"{total:,}", store.path)
 
     if run_pipeline is None:
-        if total and not extractor.built:  # A conversion to int8 would hide the readers' warnings.
-            extractor.build(None)
         writer, estimate = ShardWriter(store), Estimate("The extraction", total)
         with progress_bar(total, "Extracting", "image", progress) as bar:
 

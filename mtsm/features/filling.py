@@ -12,8 +12,7 @@ from mtsm.features.store import FeatureStore
 from mtsm.images.loading import load_image
 from mtsm.utils.iteration import chunked, prefetched
 from mtsm.utils.signals import uninterrupted
-from mtsm.vision.region_extractor import RegionExtractor
-from mtsm.vision.regions import IMAGES_AT_ONCE, Regions
+from mtsm.vision.regions import IMAGES_AT_ONCE, Extractor, Regions
 
 # A shard is closed at whichever comes first. The time bounds what a killed process loses.
 _SHARD_IMAGES = 512
@@ -35,7 +34,7 @@ class ShardWriter:
     def extract(
         self,
         chunks: Iterable[Chunk],
-        extractor: RegionExtractor,
+        extractor: Extractor,
         on_progress: Callable[[int], object] = int,
     ) -> None:
         """Extract the images that can be read, and pass each group's size to `on_progress`."""

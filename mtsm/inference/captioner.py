@@ -1,15 +1,14 @@
 """Images in, captions out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from mtsm.errors import ImageError
 from mtsm.images.loading import ImageSource
 from mtsm.inference.caption import Caption, Result
 from mtsm.inference.loop import caption_each
-from mtsm.inference.reranking import Rerank
 from mtsm.runtimes.runtime import Runtime
-from mtsm.settings.seams import RUNTIMES, resolve, runtimes_by_precision
+from mtsm.settings.seams import RUNTIMES, resolve
 
 if TYPE_CHECKING:  # A LiteRT folder and a server caption without TensorFlow.
     from mtsm.models.generation import GenerativeModel
@@ -21,8 +20,6 @@ Images = ImageSource | Iterable[ImageSource]
 
 class ImageCaptioner(Generic[Model]):
     """An extractor and the `Captioner`, or `Ensemble` of them, that was trained on its regions.
-
-    The extractor's precision chooses the runtime, so in int8 the model runs in int8 too.
 
     Example:
 
@@ -44,7 +41,7 @@ class ImageCaptioner(Generic[Model]):
 
     @property
     def model(self) -> Model:
-        """The Keras model, which a LiteRT folder and a server lack."""
+        """The Keras model, which a captioner in int8, a LiteRT folder and a server lack."""
         return self.runtime.keras_networks()[0]
 
     @model.setter
@@ -60,38 +57,14 @@ class ImageCaptioner(Generic[Model]):
     def extractor(self, extractor: "RegionExtractor") -> None:
         self.runtime = _runtime_for(self.model, extractor)
 
-    def caption(
-        self,
-        images: Images,
-        *,
-        attention: bool = False,
-        prefix: str | Sequence[str] | None = None,
-        rerank: Rerank | None = None,
-        check: bool = False,
-        keywords: bool = False,
-        prepend: str | None = None,
-        **decoding: Any,
-    ) -> list[Caption]:
+    def caption(self, images: Images, **options: Any) -> list[Caption]:
         """Caption paths, encoded images, PIL images or arrays. A bad one raises `ImageError`.
 
-        Args:
-            attention: Each caption also says which regions each of its words attended to.
-            prefix: The captions' first words: one text, or one an image.
-            rerank: Orders each image's beams or samples: `mtsm.match`, or a function like it.
-            check: Each caption also gets its `match` and `review`.
-            keywords: Each caption also gets its `keywords`.
-            prepend: Text that goes before each finished caption, unseen by the model.
-            decoding: The `decode` settings, such as `style`, `avoid`, `beam_size` or `prompt`.
+        The options are those of `CaptionOptions`, such as `prefix`, `keywords` and `check`, and the
+        `decode` settings, such as `style`, `avoid` and `beam_size`.
         """
-        options: dict[str, Any] = {
-            "attention": attention,
-            "prefix": prefix,
-            "rerank": rerank,
-            "check": check,
-        }
-        options |= {"keywords": keywords, "prepend": prepend}
         captions = []
-        for result in self.caption_each(images, **options, **decoding):
+        for result in self.caption_each(images, **options):
             if isinstance(result, ImageError):
                 raise result
             captions.append(result)
@@ -138,4 +111,4 @@ class Client(ImageCaptioner[Any]):
 
 
 def _runtime_for(model: "GenerativeModel", extractor: "RegionExtractor") -> Runtime:
-    return resolve(runtimes_by_precision()[extractor.settings.precision].runtime)(model, extractor)
+    return resolve(RUNTIMES["keras"].runtime)(model, extractor)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from mtsm.images.loading import ImageSource
+from mtsm.inference import matching
 from mtsm.inference.caption import Caption
 
 # At least nine in ten of people's own captions of validation images match better than this.
@@ -11,18 +12,18 @@ REVIEW_BELOW = 0.11
 
 
 def checked(
-    captions: Sequence[Caption], images: Sequence[ImageSource], unranked: Sequence[str] = ()
+    checks: Sequence[tuple[ImageSource, Caption, str | None]], precision: str
 ) -> list[Caption]:
-    """Return the captions with their `match` and `review`.
+    """Return each image's caption with its `match` and `review`.
 
-    A caption that was picked for its match would nearly always pass. So `unranked`, the model's
-    own choice for each image, must pass too.
+    A caption that was picked for its match would nearly always pass. So the third of each check,
+    the model's own first choice, must pass too.
     """
-    from mtsm.inference.matching import match  # Only the check needs TensorFlow in every runtime.
-
-    values = match([*images] * (1 + bool(unranked)), [*captions, *unranked])
-    lowest = map(min, values, values[-len(captions) :])
+    pairs = [
+        (image, text) for image, own, first in checks for text in (own.text, first or own.text)
+    ]
+    values = matching.match([x for x, _ in pairs], [x for _, x in pairs], precision=precision)
     return [
-        dataclasses.replace(caption, match=value, review=low < REVIEW_BELOW or caption.truncated)
-        for caption, value, low in zip(captions, values, lowest, strict=False)
+        dataclasses.replace(x, match=own, review=min(own, first) < REVIEW_BELOW or x.truncated)
+        for (_, x, _), own, first in zip(checks, values[::2], values[1::2], strict=True)
     ]

@@ -27,8 +27,10 @@ def within(attention: Attention, text: str) -> Attention:
     return Attention(tuple(words), attention.weights[: len(words)])
 
 
-def prepended(caption: Caption, text: str) -> Caption:
+def prepended(caption: Caption, text: str | None) -> Caption:
     """Put text, and a space, before each candidate. The model did not choose it, so it is sure."""
+    if not (text and text.strip()):
+        return caption
     text, attention = f"{text.strip()} ", caption.attention
     if attention is not None:
         everywhere = np.full((1, len(caption.regions)), 1 / len(caption.regions), np.float32)

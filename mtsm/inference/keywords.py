@@ -4,10 +4,10 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from mtsm.runtimes.runtime import Hypothesis, Word
-from mtsm.settings.groups import DecodeSettings
+from mtsm.settings.groups import DecodeSettings, Off
 from mtsm.text.english import ARTICLES, LINKS, VAGUE, VERBS
 
 MAX_KEYWORDS = 10
@@ -19,23 +19,15 @@ _COUNTS = {"another", "other", "many", "several", "different", "four", "five", "
 _COMPOUND_ABOVE = 0.65
 
 
-class Keyword(str):
-    """A keyword, with the `probability` that its first word had where the model wrote it."""
-
-    probability = 0.0
-
-    @classmethod
-    def of(cls, text: str, probability: float) -> Self:
-        """Return the text with its probability."""
-        keyword = cls(text)
-        keyword.probability = probability
-        return keyword
+class _Keyword(NamedTuple):
+    text: str
+    probability: float  # That its first word had, where the model wrote it.
 
 
 def keyword_settings(decoding: DecodeSettings) -> dict[str, Any]:
     """Return the changes for the search for keywords. It is greedy, so the surest come first."""
     unset = decoding.model_dump(include={"temperature", "top_k", "top_p", "prompt"})
-    return {name: "none" for name, value in unset.items() if value is not None} | {
+    return {name: Off.OFF for name, value in unset.items() if value is not None} | {
         "style": "keywords",
         "avoid": decoding.avoid,
         "learnt_styles": decoding.learnt_styles,
@@ -51,7 +43,7 @@ def keywords_in(listed: Hypothesis, beams: Sequence[Hypothesis] = ()) -> list[st
     found = [list(_nouns(x.words, math.exp(min(x.score - beams[0].score, 0)))) for x in beams]
     others = sorted(itertools.chain(_items(listed), *found[1:]), key=lambda x: -x.probability)
     keywords: list[str] = []
-    for item in itertools.chain(*found[:1], others):
+    for item, _ in itertools.chain(*found[:1], others):
         if not any(_is_in(item, other) for other in keywords):
             keywords.append(item)
     return keywords[:MAX_KEYWORDS]
@@ -63,14 +55,14 @@ def _is_in(item: str, other: str) -> bool:
     return any(f" {other}".endswith(f" {form}") for form in forms)
 
 
-def _items(listed: Hypothesis) -> Iterator[Keyword]:
+def _items(listed: Hypothesis) -> Iterator[_Keyword]:
     chances = {x.text.lower().strip(",."): x.probability for x in reversed(listed.words)}
     for item in listed.text.lower().split(",")[: -1 if listed.truncated else None]:
         if (item := item.strip(" .")) and item not in VAGUE:
-            yield Keyword.of(item, chances.get(item.split()[0], 0.0))
+            yield _Keyword(item, chances.get(item.split()[0], 0.0))
 
 
-def _nouns(words: Sequence[Word], weight: float) -> Iterator[Keyword]:
+def _nouns(words: Sequence[Word], weight: float) -> Iterator[_Keyword]:
     """Yield the end of each noun phrase in the first sentence, up to a quotation."""
     texts = [word.text.lower() for word in words]
     phrase: list[Word] | None = []  # Its words so far, without the article. None is outside one.
@@ -86,17 +78,17 @@ def _nouns(words: Sequence[Word], weight: float) -> Iterator[Keyword]:
         elif phrase is not None:
             is_last = noun != text or after in LINKS | ARTICLES | {"and", "says"}
             is_last |= verb_follows and noun not in _COLOURS | _COUNTS
-            if not is_last:
-                phrase += [word] * (noun not in _COLOURS | _COUNTS)
-            else:
+            if is_last:
                 yield from _named(phrase, word, weight)
                 phrase = [] if text.endswith(",") else None
+            elif noun not in _COLOURS | _COUNTS:
+                phrase.append(word)
         if text.endswith("."):
             return
 
 
-def _named(before: Sequence[Word], head: Word, weight: float) -> Iterator[Keyword]:
+def _named(before: Sequence[Word], head: Word, weight: float) -> Iterator[_Keyword]:
     words = [*before[-1:], head] if head.probability > _COMPOUND_ABOVE else [head]
     name = " ".join(word.text for word in words).lower().rstrip(",.")
     if name not in VAGUE | _COLOURS and re.fullmatch(r"[a-z -]{2,}", name):
-        yield Keyword.of(name, weight * words[0].probability)
+        yield _Keyword(name, weight * words[0].probability)

@@ -8,18 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtsm.errors import ImageError, SettingsError
+from mtsm.errors import ImageError
 from mtsm.images.drawing import preview
 from mtsm.images.loading import ImageSource, as_sources, file_of, size_in_memory
 from mtsm.inference.caption import Candidate, Caption, Result
 from mtsm.inference.checking import checked
-from mtsm.inference.finishing import (
-    at_whole_sentences,
-    prepended,
-    within,
-)
+from mtsm.inference.finishing import at_whole_sentences, prepended, within
 from mtsm.inference.keywords import keyword_settings, keywords_in
-from mtsm.inference.reranking import Rerank, candidate_count, reranked
+from mtsm.inference.options import CaptionOptions
+from mtsm.inference.reranking import candidate_count, reranked
 from mtsm.runtimes.runtime import Attention, Generated, Request, Runtime
 from mtsm.text.prefixes import one_for_each
 from mtsm.text.sentences import NO_SENTENCE
@@ -35,129 +32,149 @@ class Extracted(NamedTuple):
     path: Any = None
 
 
-class _Image(NamedTuple):
-    loaded: Any  # What the runtime has read, or regions.
-    file: PathLike | None
-    prefix: Any
+@dataclasses.dataclass
+class _Image:
+    """One image on its way through the loop. Each step adds to it, or gives it an error.
 
+    Attributes:
+        loaded: What the runtime has read, or regions.
+        source: What `--check` reads: those pixels, or else what the caller gave.
+        first_choice: The model's own best text, if reranking may have put another first.
+    """
 
-class _Options(NamedTuple):
-    request: Request
-    attention: bool
-    rerank: Rerank | None
-    check: bool
-    num_captions: int  # To keep. Reranking and keywords ask the search for all that it has.
-    keywords: Request | None
-    prepend: str
+    prefix: str | None
+    prompt: str | None
+    file: PathLike | None = None
+    loaded: Any = None
+    source: Any = None
+    found: Generated = dataclasses.field(init=False)
+    first_choice: str | None = None
+    caption: Caption = dataclasses.field(init=False)
+    error: ImageError | None = None
 
 
 def caption_each(
-    runtime: Runtime,
-    images: ImageSource | Iterable[ImageSource | Extracted],
-    *,
-    attention: bool = False,
-    prefix: str | Sequence[str] | None = None,
-    rerank: Rerank | None = None,
-    check: bool = False,
-    keywords: bool = False,
-    prepend: str | None = None,
-    **changes: Any,
+    runtime: Runtime, images: ImageSource | Iterable[ImageSource | Extracted], **arguments: Any
 ) -> Iterator[Result]:
     """Refuse a wrong option now, and then yield each image's caption or error, batch by batch."""
-    runtime.require(rerank=rerank, keywords=keywords or None)
-    if not isinstance(prepend, str | None):
-        raise SettingsError(f"`prepend` is a text, not {prepend!r}.")
-    decoding, sources = runtime.decoding.changed(**changes), as_sources(images)
-    texts = [] if prefix is None else [prefix] if isinstance(prefix, str) else list(prefix)
-    prefixes: Iterable[Any] = itertools.repeat(prefix)
-    if not isinstance(prefix, str | None):
+    options, sources = CaptionOptions.of(**arguments), as_sources(images)
+    each: list[Iterable[str | None]] = []
+    for name, texts in ("prefix", options.prefix), ("prompt", options.prompt):
+        if isinstance(texts, str | None):
+            each.append(itertools.repeat(texts))
+            continue
         if not isinstance(sources, Sequence):
             sources = list(itertools.islice(sources, len(texts) + 1))
-        prefixes = one_for_each(texts, len(sources))
-    changes |= {"num_captions": candidate_count(decoding)} if rerank else {}
-    if keywords and not rerank and not decoding.is_sampling:
-        changes |= {"num_captions": max(decoding.beam_size, decoding.num_captions)}
-    for_keywords = runtime.request(**keyword_settings(decoding)) if keywords else None
-    options = runtime.request(texts, **changes), attention, rerank, check, decoding.num_captions
-    finishing = for_keywords, (prepend or "").strip()
-    return _results(runtime, _Options(*options, *finishing), sources, prefixes)
+        each.append(one_for_each(texts, len(sources), name))
+    return _Loop(runtime, options).results(sources, *each)
 
 
-def _results(
-    runtime: Runtime, options: _Options, sources: Iterable[Any], prefixes: Iterable[Any]
-) -> Iterator[Result]:
-    read = map(_read, itertools.repeat(runtime), sources, prefixes)
-    batches = chunked(read, runtime.batch_size, lambda x: size_in_memory(getattr(x, "loaded", x)))
-    # An iterator stays on the caller's thread. So do a few paths: one may be a pipe, and Ctrl-C
-    # cannot stop a thread that waits on it.
-    reads_ahead = isinstance(sources, Sequence) and len(sources) > runtime.batch_size
-    for batch in prefetched(batches) if reads_ahead else batches:
-        good = [image for image in batch if not isinstance(image, ImageError)]
-        results = iter(_caption_batch(runtime, options, good) if good else ())
-        yield from (one if isinstance(one, ImageError) else next(results) for one in batch)
+class _Loop:
+    def __init__(self, runtime: Runtime, options: CaptionOptions) -> None:
+        runtime.require(rerank=options.rerank, keywords=options.keywords or None)
+        self.runtime, self.options = runtime, options
+        prefixes, prompts = map(_texts, (options.prefix, options.prompt))
+        changes = options.changes | {"prompt": prompts[0] if prompts else None}
+        decoding = runtime.decoding.changed(**changes)
+        self.num_captions = decoding.num_captions  # The search may be asked for more.
+        if options.rerank:
+            changes["num_captions"] = candidate_count(decoding)
+        elif options.keywords and not decoding.is_sampling:
+            changes["num_captions"] = max(decoding.beam_size, decoding.num_captions)
+        if options.keywords:
+            self.keyword_request = runtime.request(**keyword_settings(decoding))
+        is_one_prompt = isinstance(options.prompt, str)
+        self.request = runtime.request(prefixes, () if is_one_prompt else prompts, **changes)
+
+    def results(self, sources: Iterable[Any], *texts: Iterable[str | None]) -> Iterator[Result]:
+        images, size = map(self._read, sources, *texts), self.runtime.batch_size
+        batches = chunked(images, size, lambda image: size_in_memory(image.loaded))
+        # An iterator stays on the caller's thread. So do a few paths: one may be a pipe, and Ctrl-C
+        # cannot stop a thread that waits on it.
+        reads_ahead = isinstance(sources, Sequence) and len(sources) > size
+        for batch in prefetched(batches) if reads_ahead else batches:
+            for step in self._generate, self._rerank, self._make_captions, self._check, self._tag:
+                if good := [image for image in batch if not image.error]:
+                    step(good)
+            for image in batch:
+                yield image.error or prepended(image.caption, self.options.prepend)
+
+    def _read(self, source: ImageSource | Extracted, prefix: Any, prompt: Any) -> _Image:
+        if isinstance(source, Extracted):
+            return _Image(prefix, prompt, source.path, source.regions, source.path)
+        try:
+            loaded = self.runtime.read(source)
+            pixels = loaded if isinstance(loaded, np.ndarray) else source
+            return _Image(prefix, prompt, file_of(source), loaded, pixels)
+        except ImageError as error:  # A new one, since its traceback holds the file's bytes.
+            return _Image(prefix, prompt, error=ImageError(str(error)))
+
+    def _request_for(self, images: list[_Image]) -> Request:
+        return self.request._replace(
+            prefixes=[image.prefix for image in images if image.prefix is not None],
+            prompts=[image.prompt for image in images if image.prompt and self.request.prompts],
+        )
+
+    def _generate(self, images: list[_Image]) -> None:
+        answers = self.runtime.generate([x.loaded for x in images], self._request_for(images))
+        for image, answer in zip(images, answers, strict=True):
+            if isinstance(answer, ImageError):  # A server can refuse an image that was read here.
+                image.error = answer
+            elif not self.request.decoding.whole_sentences:
+                image.found = answer
+            elif finished := at_whole_sentences(answer):
+                image.found = finished
+            elif isinstance(image.loaded, Regions):  # An evaluation must score every image.
+                image.found = answer
+            else:
+                image.error = ImageError(f"{image.file or 'Image'}: {NO_SENTENCE}")
+
+    def _rerank(self, images: list[_Image]) -> None:
+        if self.options.rerank:
+            pairs = [(image.file or image.source, image.found) for image in images]
+            for image, found in zip(images, reranked(self.options.rerank, pairs), strict=True):
+                image.first_choice, image.found = image.found.hypotheses[0].text, found
+
+    def _make_captions(self, images: list[_Image]) -> None:
+        attention: Sequence[Attention | None] = [None] * len(images)
+        if self.options.attention:
+            attention = self.runtime.attention([x.found for x in images], self._request_for(images))
+        for image, own in zip(images, attention, strict=True):
+            image.caption = _caption(image, own, self.num_captions)
+
+    def _check(self, images: list[_Image]) -> None:
+        if self.options.check:
+            checks = [(image.source, image.caption, image.first_choice) for image in images]
+            for image, caption in zip(images, checked(checks, self.runtime.precision), strict=True):
+                image.caption = caption
+
+    def _tag(self, images: list[_Image]) -> None:
+        """Keywords come from the regions, so that the extractor runs once."""
+        if self.options.keywords:
+            regions = [image.found.regions for image in images]
+            lists: Any = self.runtime.generate(regions, self.keyword_request)
+            for image, listed in zip(images, lists, strict=True):
+                is_plain = self.request.decoding.prompt is None and image.prefix is None
+                words = keywords_in(
+                    listed.hypotheses[0], image.found.hypotheses if is_plain else ()
+                )
+                image.caption = dataclasses.replace(image.caption, keywords=words)
 
 
-def _read(runtime: Runtime, source: ImageSource | Extracted, prefix: Any) -> _Image | ImageError:
-    if isinstance(source, Extracted):
-        return _Image(*source, prefix)
-    try:
-        return _Image(runtime.read(source), file_of(source), prefix)
-    except ImageError as error:
-        return ImageError(str(error))  # Without its traceback, which holds the file's bytes.
+def _texts(value: str | Sequence[str] | None) -> list[str]:
+    return [] if value is None else [value] if isinstance(value, str) else list(value)
 
 
-def _caption_batch(runtime: Runtime, options: _Options, images: list[_Image]) -> list[Result]:
-    request = options.request._replace(prefixes=[x.prefix for x in images if x.prefix is not None])
-    answers = runtime.generate([image.loaded for image in images], request)
-    if request.decoding.whole_sentences:
-        answers = list(map(_finished, images, answers))
-    # A server can refuse an image that was read here, and so can finishing.
-    found = [answer for answer in answers if isinstance(answer, Generated)]
-    images = [x for x, answer in zip(images, answers, strict=True) if isinstance(answer, Generated)]
-    request = request._replace(prefixes=[x.prefix for x in images if x.prefix is not None])
-    unranked = [one.hypotheses[0].text for one in found if options.rerank]
-    if options.rerank and found:
-        found = reranked(options.rerank, [image.file or image.loaded for image in images], found)
-    attention: Sequence[Attention | None] = [None] * len(found)
-    if options.attention and found:
-        attention = runtime.attention(found, request)
-    captions = list(map(_caption, itertools.repeat(options.num_captions), images, found, attention))
-    if options.check and found:
-        captions = checked(captions, [image.loaded for image in images], unranked)
-    if options.keywords and found:  # From the regions, so that the extractor runs once.
-        lists: Any = runtime.generate([one.regions for one in found], options.keywords)
-        is_plain = request.decoding.prompt is None and not request.prefixes
-        captions = [
-            dataclasses.replace(x, keywords=keywords_in(own.hypotheses[0], [*beams] * is_plain))
-            for x, own, (_, beams) in zip(captions, lists, found, strict=True)
-        ]
-    results = (prepended(one, options.prepend) if options.prepend else one for one in captions)
-    return [answer if isinstance(answer, ImageError) else next(results) for answer in answers]
-
-
-def _finished(image: _Image, answer: Generated | ImageError) -> Generated | ImageError:
-    if isinstance(answer, ImageError):
-        return answer
-    # An evaluation must score every image of its store.
-    fallback = answer if isinstance(image.loaded, Regions) else None
-    return (
-        at_whole_sentences(answer)
-        or fallback
-        or ImageError(f"{image.file or 'Image'}: {NO_SENTENCE}")
-    )
-
-
-def _caption(count: int, image: _Image, found: Generated, attention: Attention | None) -> Caption:
-    best, kept = found.hypotheses[0], found.hypotheses[:count]
-    candidates = tuple(Candidate(one.text, one.score) for one in kept)
+def _caption(image: _Image, attention: Attention | None, count: int) -> Caption:
+    best, kept = image.found.hypotheses[0], image.found.hypotheses[:count]
     picture: Path | bytes | None = Path(image.file).absolute() if image.file else None
     if picture is None and isinstance(image.loaded, np.ndarray):
         picture = preview(image.loaded)  # The pixels themselves could fill the memory.
     return Caption(
         best.text,
         best.score,
-        regions=found.regions,
-        candidates=candidates,
+        regions=image.found.regions,
+        candidates=tuple(Candidate(one.text, one.score) for one in kept),
         attention=attention and within(attention, best.text),
         image=picture,
         truncated=best.truncated,

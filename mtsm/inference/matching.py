@@ -14,28 +14,21 @@ from mtsm.features.extraction import extract_features
 from mtsm.images.containers import content_key
 from mtsm.images.loading import ImageSource, as_sources, image_key, load_image
 from mtsm.inference.reranking import Rerank
-from mtsm.settings.groups import FeatureSettings
+from mtsm.runtimes.embedder import Embedder, image_embedding
 from mtsm.settings.presets import get_preset
 from mtsm.utils.iteration import chunked
-from mtsm.utils.pretrained import Pretrained
 from mtsm.utils.progress import progress_bar
-from mtsm.vision.region_extractor import RegionExtractor
-from mtsm.vision.regions import IMAGES_AT_ONCE, Regions
-from mtsm.vision.text_tower import MAX_CHARACTERS, TextTower
+from mtsm.vision.regions import IMAGES_AT_ONCE
+from mtsm.vision.text_windows import MAX_CHARACTERS
 
 _TEXTS_AT_ONCE = 64
 
 
 class Matcher:
-    """Both towers. An image's embedding is its whole-image region, so a feature store keeps it."""
+    """The cosines of images and captions in an embedder's space."""
 
-    def __init__(self, settings: FeatureSettings) -> None:
-        self.extractor = RegionExtractor(settings)
-
-    @functools.cached_property
-    def text_tower(self) -> TextTower:
-        settings = self.extractor.settings
-        return TextTower(Pretrained(settings.backbone, settings.backbone_revision))
+    def __init__(self, embedder: Embedder) -> None:
+        self.embedder = embedder
 
     def match(self, images: Sequence[ImageSource], captions: Sequence[str]) -> list[float]:
         """Return each pair's cosine. Equal images, and equal texts, are embedded once."""
@@ -45,13 +38,13 @@ class Matcher:
         distinct = {key_of[number]: image for number, image in by_object.items()}
         embedded: dict[Hashable, np.ndarray] = {}
         for keys in chunked(distinct, IMAGES_AT_ONCE):
-            regions = self.extractor.extract([distinct[key] for key in keys])
-            embedded.update(zip(keys, map(image_embedding, regions), strict=True))
+            vectors = self.embedder.embed_images([distinct[key] for key in keys])
+            embedded.update(zip(keys, vectors, strict=True))
         return self.cosines([embedded[key_of[id(image)]] for image in images], captions)
 
     def stored_embeddings(self, dataset: Dataset, progress: bool) -> dict[Path, np.ndarray]:
         """Return the embedding of each image that can be read, through the cache's store."""
-        store = extract_features(dataset, self.extractor, progress=progress)
+        store = extract_features(dataset, self.embedder.extractor, progress=progress)
         keys = {example.path: store.key_of(example) for example in dataset}
         return {path: image_embedding(store[key]) for path, key in keys.items() if key}
 
@@ -66,26 +59,35 @@ class Matcher:
         values = np.zeros(len(captions))
         with progress_bar(len(pairs), "Matching", "caption", progress) as bar:
             for texts in chunked(pairs, _TEXTS_AT_ONCE):
-                for text, vector in zip(texts, self.text_tower.embed(texts), strict=True):
-                    values[pairs[text]] = [images[i] @ _unit(vector) for i in pairs[text]]
+                for text, vector in zip(texts, self.embedder.embed_texts(texts), strict=True):
+                    values[pairs[text]] = [images[i] @ vector for i in pairs[text]]
                 bar.update(len(texts))
         return list(values.tolist())
 
 
-@functools.cache
-def default_matcher() -> Matcher:
+def default_matcher(precision: str = "float32") -> Matcher:
     """Return the one on `mtsm-siglip`'s backbone, which shares that preset's feature store."""
-    return Matcher(get_preset("mtsm-siglip").features)
+    return _matcher("int8" if precision == "int8" else "float32")
+
+
+@functools.cache
+def _matcher(precision: str) -> Matcher:
+    changes = {"features.precision": precision}
+    return Matcher(Embedder(get_preset("mtsm-siglip").override(changes).features))
 
 
 def match(
-    images: ImageSource | Iterable[ImageSource], captions: str | Iterable[Any]
+    images: ImageSource | Iterable[ImageSource],
+    captions: str | Iterable[Any],
+    *,
+    precision: str = "float32",
 ) -> list[float]:
     """Return how well each caption fits its image: a cosine, which is higher for a better fit.
 
     Args:
         images: Paths, encoded images, PIL images or arrays. A single one goes with every caption.
         captions: Texts or `Caption`s, one for each image. A single text goes with every image.
+        precision: With "int8" it runs on LiteRT. Any other is float32.
 
     Example:
 
@@ -104,7 +106,7 @@ def match(
         sources *= len(texts)
     if len(sources) != len(texts):
         raise SettingsError(f"There are {len(sources):,} images, and {len(texts):,} captions.")
-    return default_matcher().match(sources, texts)
+    return default_matcher(precision).match(sources, texts)
 
 
 def match_dataset(dataset: Dataset, progress: bool = True) -> list[list[float | None]]:
@@ -120,25 +122,17 @@ def match_dataset(dataset: Dataset, progress: bool = True) -> list[list[float | 
     ]
 
 
-def stored_match(dataset: Dataset, progress: bool = True) -> Rerank:
+def stored_match(dataset: Dataset, progress: bool = True, precision: str = "float32") -> Rerank:
     """Return `match` for a data set's images, whose embeddings stay in the cache's store."""
-    embedded = functools.cache(lambda: default_matcher().stored_embeddings(dataset, progress))
+    matcher = default_matcher(precision)
+    embedded = functools.cache(lambda: matcher.stored_embeddings(dataset, progress))
 
     def match_paths(paths: list[Path], captions: list[str]) -> list[float]:
         if missing := [path for path in paths if path not in embedded()]:
             raise DatasetError(f"Reranking needs the images, and {missing[0]} cannot be read.")
-        return default_matcher().cosines([embedded()[path] for path in paths], captions)
+        return matcher.cosines([embedded()[path] for path in paths], captions)
 
     return match_paths
-
-
-def image_embedding(regions: Regions) -> np.ndarray:
-    """Return the whole image's direction, rounded as a store rounds it."""
-    return _unit(regions.features[0].astype(np.float16).astype(np.float32))
-
-
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / np.linalg.norm(vector)
 
 
 def _key(image: ImageSource) -> Hashable:

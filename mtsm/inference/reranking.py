@@ -13,9 +13,9 @@ from mtsm.settings.groups import DecodeSettings
 Rerank = Callable[[list[Any], list[str]], Sequence[float]]
 
 
-def reranked(function: Rerank, images: list[Any], found: list[Generated]) -> list[Generated]:
+def reranked(function: Rerank, pairs: Sequence[tuple[Any, Generated]]) -> list[Generated]:
     """Order each image's hypotheses by the function. A tie keeps the search's order."""
-    each = [image for image, one in zip(images, found, strict=True) for _ in one.hypotheses]
+    each, found = [image for image, one in pairs for _ in one.hypotheses], [x for _, x in pairs]
     values = function(each, [hypothesis.text for one in found for hypothesis in one.hypotheses])
     if np.shape(values) != (len(each),):
         raise SettingsError(f"`rerank` must return a number for each of its {len(each)} pairs.")

@@ -76,7 +76,8 @@ class Encoder(keras.layers.Layer):
     def summary_rows(self) -> list[Row]:
         """Return its rows of `model.summary()`."""
         shape = None, None, self.settings.width
-        rows = [Row.of("region_projection", self.stem, shape)] * (self.settings.stem != "identity")
+        has_stem = self.settings.stem != "identity"
+        rows = [Row.of("region_projection", self.stem, shape)] if has_stem else []
         if self.settings.encoder_mixer == "geometric":
             rows.append(Row.of("box_geometry", self.geometry, (None, None, None, GEOMETRY_WIDTH)))
         rows += [Row.of(f"encoder_block_{i}", one, shape) for i, one in enumerate(self.blocks, 1)]

@@ -77,13 +77,15 @@ class GenerativeModel:
         `changes` are the other `decode` settings. The search returns all its beams, of which there
         are at least `num_captions`. With `temperature`, `top_k` or `top_p`, `num_captions` captions
         are sampled instead. `prefix` gives the captions' first words: one text, or one an image.
+        `inputs` may hold any of `prompt_inputs`, such as a prompt's ids for each image.
         """
         self.prepare_generation()
         lengths = {"max_length": max_length, "min_length": min_length}
         decoding = self.decoding_with(
             beam_size=beam_size, length_penalty=length_penalty, **lengths, **changes
         )
-        regions = self.prompt_inputs(decoding) | {
+        prompt = {name: inputs.get(name, x) for name, x in self.prompt_inputs(decoding).items()}
+        regions = prompt | {
             "features": self.checked_features(inputs),
             "boxes": ops.cast(inputs["boxes"], "float32"),
             "region_mask": ops.cast(inputs["region_mask"], "bool"),

@@ -112,7 +112,7 @@ class Job:
                 if error:
                     is_done = False
                 elif self.writers:
-                    is_done = share(name, stores, wants_keywords, self.options.check)
+                    is_done = share(name, stores, wants_keywords, self.options)
                 else:
                     is_done = bool(next(sidecars.read(name)).text)
             except ImageError as fault:

@@ -27,7 +27,7 @@ class Lines(Writer):
         if result.match is not None:
             verdict += [f"{result.match:.3f}", "review" if result.review else "ok"]
         for text, score in result.candidates[: None if self.options.with_candidates else 1]:
-            scored = [f"{score:.3f}"] * self.options.with_candidates
+            scored = [f"{score:.3f}"] if self.options.with_candidates else []
             self.echo("\t".join(map(one_line, [name, text, *scored, *verdict])))
             verdict = []  # It is the first caption's.
         if result.truncated:  # Not in the line, whose columns a program may count on.

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from mtsm.images.stored_caption import UNREADABLE, StoredCaption, most_telling
 from mtsm.inference.checking import checked
-from mtsm.outputs.writer import CaptionStore, bare_caption
+from mtsm.outputs.writer import CaptionStore, JobOptions, bare_caption
 
 
-def share(name: str, stores: Sequence[CaptionStore], wants_keywords: bool, check: bool) -> bool:
+def share(
+    name: str, stores: Sequence[CaptionStore], wants_keywords: bool, options: JobOptions
+) -> bool:
     """Share an image's words, and say whether that leaves the model nothing to add."""
     wants_keywords &= any(store.holds_keywords for store in stores)
     if _agree({store: next(store.read(name)) for store in stores}, wants_keywords):
@@ -27,8 +29,8 @@ def share(name: str, stores: Sequence[CaptionStore], wants_keywords: bool, check
             new = new.with_keywords(listed.keywords, listed.author.keywords)
         else:
             new = new.with_keywords((), None)
-        if check and new.text and not (details or shown.is_protected):
-            (details,) = checked([bare_caption(new.text)], [name])
+        if options.check and new.text and not (details or shown.is_protected):
+            (details,) = checked([(name, bare_caption(new.text), None)], options.precision)
         if new != StoredCaption():
             store.offer(name, new, details)
     return has_text and (_has_record(listed) or not wants_keywords)

@@ -29,6 +29,7 @@ class JobOptions(NamedTuple):
     Attributes:
         check: Captions have a `match` and a `review`.
         with_candidates: Each of an image's captions is written, and not only the best.
+        precision: The runtime's, which `--check` follows.
         model: The name in the record of authorship.
     """
 
@@ -36,6 +37,7 @@ class JobOptions(NamedTuple):
     skip_existing: bool = False
     check: bool = False
     with_candidates: bool = False
+    precision: str = "float32"
     model: str = UNKNOWN_MODEL
     exclusion: Exclusion = Exclusion()
 

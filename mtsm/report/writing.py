@@ -20,7 +20,7 @@ from mtsm.outputs.gallery import Card, Line
 from mtsm.outputs.page import thumbnail_url, write_page
 from mtsm.report.curves import colour, draw_curves
 from mtsm.runs.folder import SCST, Record, RunFolder
-from mtsm.runs.loading import load
+from mtsm.runs.in_keras import load_in_keras
 from mtsm.settings.groups import FeatureSettings
 from mtsm.utils.files import PathLike, local_path
 
@@ -133,7 +133,7 @@ def _results(
 
 
 def _open(folder: RunFolder, dataset: Dataset, features: PathLike | None, progress: bool) -> _Run:
-    captioner = load(folder.path)
+    captioner = load_in_keras([folder], None)
     # An image is captioned twice, for its score and for its card, so sampling is turned off.
     no_sampling = dict.fromkeys(["temperature", "top_k", "top_p"]) | {"num_captions": 1}
     captioner.model.decoding = captioner.model.decoding.model_copy(update=no_sampling)

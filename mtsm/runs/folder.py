@@ -182,13 +182,18 @@ class RunFolder:
         """Replace `history.jsonl`."""
         write_text(self.history, "".join(json.dumps(record) + "\n" for record in history))
 
-    def read_model(self) -> "Captioner":
-        """Load `model.keras`."""
+    def require_model(self) -> Path:
+        """Return the path of `model.keras`, if it is there."""
         if not self.model.is_file():
             raise RunError(
                 f"{self.path} has no model. If no epoch has finished, continue with "
                 f"`mtsm train --resume --out {quoted(self.path)}`."
             )
+        return self.model
+
+    def read_model(self) -> "Captioner":
+        """Load `model.keras`."""
+        self.require_model()
         from mtsm.models.saving.archive import read_captioner
 
         try:

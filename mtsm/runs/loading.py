@@ -1,17 +1,18 @@
 """Opening a run or an exported folder. Only a run's networks need TensorFlow."""
 
 import functools
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mtsm.errors import SettingsError
+from mtsm.errors import ConversionError, SettingsError
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.runs.folder import DEFAULT_MODEL, RunFolder
-from mtsm.runs.in_int8 import RunInInt8, has_folder_form
+from mtsm.runs.in_int8 import load_in_int8
 from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Request, Runtime
-from mtsm.settings.groups import differences
+from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.seams import RUNTIMES, resolve
 from mtsm.utils.devices import log_devices
 from mtsm.utils.files import PathLike, is_file
@@ -20,6 +21,8 @@ from mtsm.utils.garbage import garbage_collection_paused
 if TYPE_CHECKING:
     from mtsm.models.captioner import Captioner
     from mtsm.models.ensemble import Ensemble
+
+logger = logging.getLogger(__name__)
 
 
 def load(
@@ -31,28 +34,10 @@ def load(
         path: A folder, or "hf://OWNER/NAME" for a run on the Hugging Face Hub. "general", which is
             the default, and "pretrained" come with the package.
         precision: The extractor's, in place of the run's own. "auto" is the floating-point type
-            that suits this machine. "int8" covers the decoder too.
+            that suits this machine. "int8" runs all the networks on LiteRT, and then there is no
+            Keras model.
     """
-    run = RunFolder.find(path)
-    if export := _find_export(run):
-        runtime = resolve(export[0])(export[1])
-        runtime.require(precision=None if precision == "auto" else precision)
-        return ImageCaptioner.on(runtime)
-    settings = run.read_settings()
-    if precision == "auto":
-        from mtsm.runtimes.precision import resolve_precision
-
-        precision = resolve_precision(precision)
-    settings = settings.override({"features.precision": precision} if precision else {})
-
-    def in_keras() -> "ImageCaptioner[Captioner]":
-        model = run.read_model()
-        model.decoding = settings.decode
-        return ImageCaptioner(run.read_extractor(settings.features.precision), model)
-
-    if settings.features.precision == "int8" and has_folder_form(run, settings):
-        return ImageCaptioner.on(RunInInt8(run, settings, lambda: in_keras().runtime))
-    return in_keras()
+    return load_runs([path], precision, logs_devices=False)
 
 
 load_litert = load
@@ -62,37 +47,39 @@ def load_ensemble(
     paths: Iterable[PathLike], *, precision: str | None = None
 ) -> "ImageCaptioner[Ensemble]":
     """Return runs that share a vocabulary and features as one captioner."""
-    from mtsm.models.ensemble import Ensemble
-
-    members = [(path, load(path, precision=precision)) for path in paths]
-    for path, member in members[1:]:
-        first, theirs = members[0][1].extractor.store_settings(), member.extractor.store_settings()
-        if changed := differences(theirs.model_dump(), first.in_effect(), "features."):
-            raise SettingsError(
-                f"{path} was trained on other features than {members[0][0]}: {changed}. "
-                "An ensemble shares them."
-            )
-    ensemble = Ensemble(member.model for _, member in members)
-    return ImageCaptioner(members[0][1].extractor, ensemble)
+    if not (paths := list(paths)):
+        raise SettingsError("An ensemble needs at least one model.")
+    return load_runs(paths, precision, logs_devices=False)
 
 
-def load_runs(paths: Sequence[PathLike], precision: str | None) -> ImageCaptioner[Any]:
-    """Load a run, or several as an ensemble, and say which devices it will use."""
-    is_export = any(_find_export(RunFolder.find(path)) for path in paths)
-    if precision != "int8" and not is_export:  # Those run on the CPU, and need no TensorFlow.
+def load_runs(
+    paths: Sequence[PathLike], precision: str | None, *, logs_devices: bool = True
+) -> ImageCaptioner[Any]:
+    """Load an export, a run, or several runs as an ensemble. This chooses the runtime, for good."""
+    runs = list(map(RunFolder.find, paths))
+    if export := _find_export(runs):
+        runtime = resolve(export[0])(export[1])
+        runtime.require(precision=None if precision == "auto" else precision)
+        return ImageCaptioner.on(runtime)
+    if (precision or runs[0].read_settings().features.precision) == "int8":
+        try:
+            return ImageCaptioner.on(load_in_int8(runs))
+        except ConversionError as error:
+            logger.warning("%s It runs in Keras, in float32.", error)
+            precision = "float32"
+    from mtsm.runs.in_keras import load_in_keras
+    from mtsm.runtimes.precision import resolve_precision
+
+    if logs_devices:
         log_devices()
-    if len(paths) == 1:
-        return load(paths[0], precision=precision)
-    return load_ensemble(paths, precision=precision)
+    return load_in_keras(runs, precision and resolve_precision(precision))
 
 
 def load_on_demand(paths: Sequence[PathLike], precision: str | None) -> ImageCaptioner[Any]:
     """TensorFlow takes seconds to load, so a bad image or option is reported without loading it."""
-    if not (exports := [path for path in paths if _find_export(RunFolder.find(path))]):
-        return ImageCaptioner.on(_OnDemand(paths, precision))
-    if len(paths) > 1:
-        raise SettingsError(f"{exports[0]} is an export, and an ensemble takes runs.")
-    return load(paths[0], precision=precision)
+    if _find_export(list(map(RunFolder.find, paths))):
+        return load_runs(paths, precision)
+    return ImageCaptioner.on(_OnDemand(paths, precision))
 
 
 class _OnDemand(LocalRuntime):
@@ -100,8 +87,16 @@ class _OnDemand(LocalRuntime):
 
     def __init__(self, paths: Sequence[PathLike], precision: str | None) -> None:
         settings, *_ = [RunFolder.find(path).read_settings() for path in paths]
-        self.features, self.decoding = settings.features, settings.decode
+        changes = {"precision": precision} if precision else {}
+        self._features, self.decoding = (
+            settings.features.model_copy(update=changes),
+            settings.decode,
+        )
         self._load = functools.partial(load_runs, paths, precision)
+
+    @property
+    def features(self) -> FeatureSettings:
+        return self._features
 
     @functools.cached_property
     @garbage_collection_paused()
@@ -122,13 +117,14 @@ class _OnDemand(LocalRuntime):
         return self._loaded.attention(*arguments)
 
 
-def _find_export(run: RunFolder) -> tuple[Any, Path] | None:
+def _find_export(runs: Sequence[RunFolder]) -> tuple[Any, Path] | None:
     """Return an export's runtime and folder. Of numbered versions, it takes the highest."""
-    if is_file(run.manifest):
-        return None
-    versions = sorted(run.path.glob("[0-9]*"), key=lambda x: (len(x.name), x.name), reverse=True)
-    for folder in run.path, *(version for version in versions if version.name.isdecimal()):
-        for entry in RUNTIMES.built_in.values():
-            if entry.mark and is_file(folder / entry.mark):
-                return entry.runtime, folder
+    for run in (run for run in runs if not is_file(run.manifest)):
+        numbered = (path for path in run.path.glob("[0-9]*") if path.name.isdecimal())
+        for folder in run.path, *sorted(numbered, key=lambda path: -int(path.name)):
+            for entry in RUNTIMES.built_in.values():
+                if entry.mark and is_file(folder / entry.mark):
+                    if len(runs) > 1:
+                        raise SettingsError(f"{run.path} is an export, and an ensemble takes runs.")
+                    return entry.runtime, folder
     return None

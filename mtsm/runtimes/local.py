@@ -10,32 +10,44 @@ import numpy as np
 
 from mtsm.decoding.stepping import Candidates
 from mtsm.images.loading import ImageSource, load_image
-from mtsm.runtimes.runtime import Generated, Hypothesis, Request, Runtime, Word
+from mtsm.runtimes.runtime import Attention, Generated, Hypothesis, Request, Runtime, Word
 from mtsm.settings.groups import DecodeSettings, FeatureSettings
 from mtsm.text.prefixes import encode_prefixes, spell
 from mtsm.text.tokenizer import Tokenizer
 from mtsm.utils.iteration import chunked
-from mtsm.vision.regions import Regions, pad_regions
-
-_LARGE_SIDE = 450
+from mtsm.vision.regions import Extractor, Regions, pad_regions
 
 
 class LocalRuntime(Runtime):
-    """A subclass writes `extract` and `search`. In an image's place it also takes its regions."""
+    """A subclass writes the three methods below. In an image's place it also takes its regions."""
 
-    options = frozenset({"prefix", "rerank", "keywords", *DecodeSettings.model_fields})
-    features: FeatureSettings
+    options = frozenset({"prefix", "prompts", "rerank", "keywords", *DecodeSettings.model_fields})
+    extractor: Extractor
     vocabulary: Tokenizer
 
-    def extract(self, images: list[np.ndarray]) -> list[Regions]:
-        """Return each image's regions."""
+    def prompt_inputs(self, request: Request) -> dict[str, Any]:
+        """Return what a language model takes beside the regions. Other models refuse a prompt."""
         raise NotImplementedError
 
     def search(self, inputs: dict[str, Any], request: Request) -> Candidates:
         """Do what `Captioner.generate` does."""
         raise NotImplementedError
 
+    def attention_weights(self, inputs: dict[str, Any]) -> Any:
+        """Do what `Captioner.attention_weights` does."""
+        raise NotImplementedError
+
+    @property
+    def features(self) -> FeatureSettings:
+        """The extractor's settings."""
+        return self.extractor.settings
+
+    @property
+    def precision(self) -> str:  # type: ignore[override]
+        return self.features.precision
+
     def prepare(self, request: Request) -> None:
+        self.prompt_inputs(request)
         for text in set(request.prefixes):
             encode_prefixes([text], self.vocabulary, request.decoding.max_length)
 
@@ -49,25 +61,33 @@ class LocalRuntime(Runtime):
         regions = [image if isinstance(image, Regions) else next(extracted) for image in images]
         found, count = self.search(pad_regions(regions), request), request.decoding.num_captions
         arrays = [np.asarray(x)[:, :count].tolist() for x in found]
-        # A subclass's `generate` may return the pair alone.
-        each = getattr(found, "token_scores", None)
+        each = found.token_scores  # A subclass's `generate` may leave them out.
         arrays.append([[[]] * count] * len(images) if each is None else np.asarray(each)[:, :count])
         hypotheses = map(self._hypotheses, *arrays, request.prefixes or [""] * len(images))
         return list(map(Generated, regions, hypotheses))
 
-    @property
-    def has_large_images(self) -> bool:
-        """Whether one image takes a processor about a second."""
-        sides = self.features.image_size, self.features.detector_size * self.features.boxes
-        return max(sides) > _LARGE_SIDE
+    def attention(self, found: Sequence[Generated], request: Request) -> Sequence[Attention | None]:
+        rows, special = [one.hypotheses[0].token_ids for one in found], self.vocabulary.special_ids
+        # A token is chosen at the position before its own.
+        longest = max(sum(token != special.pad for token in row) for row in rows) - 1
+        previous = np.array([[[special.start, *row][: max(longest, 1)]] for row in rows], np.int32)
+        inputs = pad_regions([one.regions for one in found]) | self.prompt_inputs(request)
+        if (weights := self.attention_weights(inputs | {"token_ids": previous})) is None:
+            return super().attention(found, request)
+        typed = zip(rows, request.prefixes or [""] * len(rows), strict=True)
+        spelt = (tuple(spell(row, prefix, self.vocabulary)) for row, prefix in typed)
+        return [
+            Attention(words, own[0, : len(words), : len(one.regions)])
+            for words, own, one in zip(spelt, np.asarray(weights), found, strict=True)
+        ]
 
     def images_at_once(self) -> int:
         """Return how many to extract together. Large ones go by two, to show progress."""
-        return 2 if self.has_large_images else self.batch_size
+        return 2 if self.features.has_large_images else self.batch_size
 
     def _extract_in_groups(self, images: list[np.ndarray]) -> Iterator[Regions]:
         for group in chunked(images, self.images_at_once()):
-            regions = self.extract(group)
+            regions = self.extractor.extract(group)
             self.on_progress(len(group))
             yield from regions
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mtsm.errors import ImageError, RunError, SettingsError
 from mtsm.images.loading import ImageSource
-from mtsm.settings.groups import DecodeSettings
+from mtsm.settings.groups import DecodeSettings, Off
 from mtsm.vision.regions import IMAGES_AT_ONCE, Regions
 
 
@@ -17,12 +17,13 @@ class Request(NamedTuple):
 
     Attributes:
         decoding: The runtime's settings with the caller's `changes`.
-        prefixes: One for each image of a batch, or none.
+        prefixes, prompts: One for each image of a batch, or none.
     """
 
     decoding: DecodeSettings
     changes: Mapping[str, Any]
     prefixes: Sequence[str] = ()
+    prompts: Sequence[str] = ()
 
 
 class Word(NamedTuple):
@@ -66,10 +67,11 @@ class Runtime:
 
     Attributes:
         name: What messages call it.
-        options: What a caller may set, of `prefix`, `rerank`, `keywords`, `precision` and the
-            decode settings.
+        options: What a caller may set, of `prefix`, `prompts`, `rerank`, `keywords`, `precision`
+            and the decode settings.
         fixed: The values of others, where it knows them.
         hint: What to do about the others.
+        precision: In int8, `--check` runs on LiteRT too.
         total_images: How many it will ever get, if its caller knows.
         on_progress: It may call this with each number of a batch's images that are nearly done.
     """
@@ -79,6 +81,7 @@ class Runtime:
     fixed: Mapping[str, Any] = {}
     hint = "Caption with the run."
     decoding = DecodeSettings()
+    precision = "float32"
     batch_size = IMAGES_AT_ONCE
     total_images: float = math.inf
     on_progress: Callable[[int], object] = int
@@ -89,14 +92,15 @@ class Runtime:
         if refused := [name for name in given if name not in self.options]:
             raise SettingsError(f"{self.name} does not take {' or '.join(refused)}. {self.hint}")
 
-    def request(self, prefixes: Sequence[str] = (), **changes: Any) -> Request:
-        """Return the request for these prefixes and `decode` settings, unless it cannot be met."""
+    def request(
+        self, prefixes: Sequence[str] = (), prompts: Sequence[str] = (), **changes: Any
+    ) -> Request:
+        """Return the request for these texts and `decode` settings, unless it cannot be met."""
         decoding = self.decoding.changed(**changes)
-        # A value may come as text, and "none" turns a setting off.
-        typed = decoding.model_dump(exclude_none=True)
-        changes = {name: typed.get(name, x) for name, x in changes.items() if x is not None}
-        self.require(prefix=prefixes or None, **changes)
-        self.prepare(request := Request(decoding, changes, prefixes))
+        typed = decoding.model_dump(exclude_none=True)  # A value may have come as text.
+        changes = {name: typed.get(name, Off.OFF) for name, x in changes.items() if x is not None}
+        self.require(prefix=prefixes or None, prompts=prompts or None, **changes)
+        self.prepare(request := Request(decoding, changes, prefixes, prompts))
         return request
 
     def prepare(self, request: Request) -> None:
@@ -116,4 +120,4 @@ class Runtime:
 
     def keras_networks(self) -> tuple[Any, Any]:
         """Return the Keras model and extractor."""
-        raise RunError(f"{self.name} has no Keras model. Name the run that it was exported from.")
+        raise RunError(f"{self.name} has no Keras model. Load its run in float32.")

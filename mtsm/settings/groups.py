@@ -1,6 +1,7 @@
 """Typed, frozen, validated settings. The defaults are the papers'."""
 
 import difflib
+import enum
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
@@ -10,12 +11,20 @@ from pydantic import Field
 
 from mtsm.errors import SettingsError
 from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
-from mtsm.settings.seams import BACKBONES, DECODERS, SMOLVLM, TOKENIZERS, runtimes_by_precision
+from mtsm.settings.seams import BACKBONES, DECODERS, PRECISIONS, SMOLVLM, TOKENIZERS
 
 Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
 Style = Literal["sentence", "detailed", "keywords"]
 
 MAX_AVOIDED_CHARACTERS = 300
+_LARGE_SIDE = 450
+
+
+class Off(enum.Enum):
+    """A change that turns a setting off, where None would leave it as it is."""
+
+    OFF = enum.auto()
+
 
 # Stored settings that lack a key take its default, so a released default never changes.
 
@@ -64,8 +73,8 @@ class FeatureSettings(_Frozen):
 
     @pydantic.model_validator(mode="after")
     def _known_precision(self) -> Self:
-        if self.precision not in (known := runtimes_by_precision()):
-            raise ValueError(f"precision is one of {', '.join(known)}, not {self.precision!r}")
+        if self.precision not in PRECISIONS:
+            raise ValueError(f"precision is one of {', '.join(PRECISIONS)}, not {self.precision!r}")
         return self
 
     @pydantic.model_validator(mode="after")
@@ -96,8 +105,23 @@ class FeatureSettings(_Frozen):
     @property
     def decoded_side(self) -> int | None:
         """The shorter side that a JPEG may be reduced to as it is decoded. None keeps its size."""
-        sides = [self.image_size, *[self.detector_size] * self.boxes]
-        return max(sides) if self.reduced_jpeg else None
+        return self._largest_side if self.reduced_jpeg else None
+
+    @property
+    def has_large_images(self) -> bool:
+        """Whether one image takes a processor about a second."""
+        return self._largest_side > _LARGE_SIDE
+
+    @property
+    def litert_obstacle(self) -> str | None:
+        """Why LiteRT cannot extract these regions, if it cannot."""
+        if self.imported:
+            return "its features were imported, so it has no network for images"
+        return "it has DETR's boxes, and LiteRT has no op to cut them out" if self.boxes else None
+
+    @property
+    def _largest_side(self) -> int:
+        return max(self.image_size, self.detector_size) if self.boxes else self.image_size
 
     def in_effect(self) -> dict[str, Any]:
         """Return the values that decide an image's regions."""
@@ -333,8 +357,8 @@ class Settings(_Frozen):
                 hint = f"Did you mean {close[0]}?" if close else "`mtsm presets` lists them all."
                 raise SettingsError(f"There is no setting {name!r}. {hint}")
             group, key = name.split(".")
-            is_none = isinstance(value, str) and value.lower() in ("none", "null")
-            values[group][key] = None if is_none else value
+            is_typed_off = isinstance(value, str) and value.lower() in ("none", "null")
+            values[group][key] = None if value is Off.OFF or is_typed_off else value
         try:
             return Settings.model_validate(values)
         except pydantic.ValidationError as error:

@@ -33,15 +33,11 @@ class RuntimeEntry(NamedTuple):
     """A runtime's class, and what leads to it.
 
     Attributes:
-        precisions: Those in which it runs a run. Its class then takes the model and the extractor.
         mark: The file that marks a folder which it opens. Its class then takes the folder.
-        convert: A function that gives an extractor's networks to it, if it is not Keras.
     """
 
     runtime: Target
-    precisions: tuple[str, ...] = ()
     mark: str | None = None
-    convert: str | None = None
 
 
 class WriterEntry(NamedTuple):
@@ -96,6 +92,9 @@ class Table(Mapping[str, Entry]):
 _RESNET, _DINOV2 = "mtsm.vision.backbones.resnet:ResNet", "mtsm.vision.backbones.dinov2:Dinov2"
 APACHE = "Apache 2.0"
 LITERT_MANIFEST = "litert.json"
+PRECISIONS = "float32", "mixed_bfloat16", "mixed_float16", "int8"
+# It gives an extractor's regions in int8. The layers of the package do not know the runtimes.
+INT8_EXTRACTOR = "mtsm.runtimes.litert.extractor:in_int8"
 SIGLIP = "google/siglip2-base-patch16-224"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMOLVLM_500M = "HuggingFaceTB/SmolVLM-500M-Instruct"
@@ -174,17 +173,8 @@ REWARDS = Table(
 RUNTIMES = Table(
     "runtime",
     {
-        "keras": RuntimeEntry(
-            "mtsm.runtimes.keras:KerasRuntime", ("float32", "mixed_bfloat16", "mixed_float16")
-        ),
-        "litert": RuntimeEntry(
-            "mtsm.runtimes.litert.converted_run:ConvertedRun",
-            ("int8",),
-            convert="mtsm.runtimes.litert.extractor_networks:convert_networks",
-        ),
-        "litert-folder": RuntimeEntry(
-            "mtsm.runtimes.litert.folder:LiteRtFolder", mark=LITERT_MANIFEST
-        ),
+        "keras": RuntimeEntry("mtsm.runtimes.keras:KerasRuntime"),
+        "litert": RuntimeEntry("mtsm.runtimes.litert.folder:LiteRtFolder", LITERT_MANIFEST),
         # Nothing leads here but `--server` and `Client`: a mistyped model must not upload photos.
         "tf-serving": RuntimeEntry("mtsm.runtimes.tf_serving.client:TfServing"),
     },
@@ -213,11 +203,6 @@ WRITERS = Table(
         ),
     },
 )
-
-
-def runtimes_by_precision() -> dict[str, RuntimeEntry]:
-    """Return the runtime that computes in each precision."""
-    return {name: entry for entry in RUNTIMES.built_in.values() for name in entry.precisions}
 
 
 def register_backbone(name: str, backbone: Target, *, width: int, revision: str = "main") -> None:

@@ -26,11 +26,11 @@ class Prefixes(NamedTuple):
     word_tokens: Any
 
 
-def one_for_each(prefix: str | Sequence[str], images: int) -> list[str]:
-    """Return each image's prefix, from one text or from one an image."""
-    texts = [prefix] * images if isinstance(prefix, str) else list(prefix)
+def one_for_each(given: str | Sequence[str], images: int, name: str = "prefix") -> list[str]:
+    """Return each image's prefix or prompt, from one text or from one an image."""
+    texts = [given] * images if isinstance(given, str) else list(given)
     if len(texts) != images or not all(isinstance(text, str) for text in texts):
-        raise SettingsError(f"`prefix` is one text, or one text for each of the {images} images.")
+        raise SettingsError(f"`{name}` is one text, or one text for each of the {images} images.")
     return texts
 
 

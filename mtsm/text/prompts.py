@@ -1,5 +1,7 @@
 """What tells a language model its instruction, in Keras and in LiteRT."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mtsm.errors import SettingsError
@@ -7,10 +9,22 @@ from mtsm.settings.groups import DecodeSettings
 from mtsm.text.subwords import Subwords
 
 
-def prompt_inputs(tokenizer: Subwords, decoding: DecodeSettings) -> dict[str, np.ndarray]:
-    """Return the arrays that a language model takes beside the regions."""
+def prompt_inputs(
+    tokenizer: Subwords, decoding: DecodeSettings, prompts: Sequence[str] = ()
+) -> dict[str, np.ndarray]:
+    """Return the arrays that a language model takes beside the regions.
+
+    `prompt_ids` and `prompt_mask` are (prompts, tokens), padded at the end. They have a row for
+    each of `prompts`, which are the images' own, or else one row that all images share.
+    """
+    texts: Sequence[str | None] = prompts
+    rows = [tokenizer.chat(text).after_image for text in texts or [decoding.prompt]]
+    lengths = np.array([[len(row)] for row in rows])
+    token_ids = np.full((len(rows), lengths.max()), tokenizer.special_ids.pad, np.int32)
+    token_ids[mask := np.arange(lengths.max()) < lengths] = np.concatenate(rows)
     return {
-        "prompt_ids": np.array(tokenizer.chat(decoding.prompt).after_image, np.int32),
+        "prompt_ids": token_ids,
+        "prompt_mask": mask,
         "cue_id": np.array(tokenizer.cue(decoding.style), np.int32),
         "adapter_scale": np.array(adapter_scale(decoding), np.float32),
     }

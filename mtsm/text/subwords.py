@@ -10,7 +10,6 @@ import tokenizers
 
 from mtsm.errors import SettingsError, WeightsError
 from mtsm.settings.groups import Style, TextSettings
-from mtsm.text.styles import style_of
 from mtsm.text.tokenizer import MAX_TOKEN_CHARACTERS, SpecialIds, Tokenizer
 from mtsm.utils.files import printable
 from mtsm.utils.pretrained import Pretrained
@@ -65,12 +64,6 @@ class Subwords(Tokenizer):
     def to_ids(self, captions: Iterable[str]) -> Iterable[list[int]]:
         # The model answers after "Assistant:", so its first word has a space too.
         return self._encode([f" {_single_spaced(caption)}" for caption in captions])
-
-    def encode_all(self, captions: Iterable[str]) -> list[list[int]]:
-        rows = super().encode_all(captions := list(captions))
-        for row, style in zip(rows, map(style_of, captions), strict=True):
-            row[0] = row[0] if style == "sentence" else self.cue(style)
-        return rows
 
     def cue(self, style: Style) -> int:
         """Return the token that takes the start token's place before an answer in this style."""

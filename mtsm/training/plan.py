@@ -19,7 +19,6 @@ from mtsm.runs.manifest import Manifest
 from mtsm.runs.splits import with_recorded_splits
 from mtsm.settings.groups import Settings
 from mtsm.settings.rewards import CUSTOM_REWARD
-from mtsm.text.styles import styles_of
 from mtsm.text.tokenizer import Tokenizer, build_tokenizer
 from mtsm.training import resuming
 from mtsm.training.adapting import adapt
@@ -98,7 +97,8 @@ def make_plan(request: Request) -> Plan:
     )
     settings, features = _for_imported(_for_reward(settings, request.reward), request.features)
     # A style that the data lacks would be unlearnt, and then fail in silence.
-    styles = {"decode.learnt_styles": styles_of(dataset.captions)}
+    taught = {"sentence", *(style for example in dataset for style in example.styles)}
+    styles = {"decode.learnt_styles": sorted(taught)}
     settings = with_backbone_layers(settings.override(styles))
     if settings.decode.prompt is not None:
         raise SettingsError(

@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from mtsm.settings.groups import FeatureSettings
-from mtsm.settings.seams import runtimes_by_precision
 from mtsm.utils.iteration import chunked
 from mtsm.vision.regions import IMAGES_AT_ONCE
 
@@ -28,8 +27,6 @@ def batch_indices(images: list[Any], settings: FeatureSettings) -> Iterator[list
     if tf.config.get_visible_devices("GPU"):
         # With mixed sizes, each number of images in a batch would be one more shape to tune.
         budget = _GPU_PIXELS if len(by_shape) == 1 else 0
-    if runtimes_by_precision()[settings.precision].convert:
-        budget = 0  # A converted network runs image by image, and the threads end together.
     most = budget // (settings.detector_size if settings.boxes else settings.image_size) ** 2
     for indices in by_shape.values():
         yield from chunked(indices, max(1, min(most, IMAGES_AT_ONCE // BATCHES_AT_ONCE)))

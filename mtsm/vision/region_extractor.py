@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import hashlib
 import inspect
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +15,7 @@ from mtsm.errors import ImageError, SettingsError
 from mtsm.images.loading import ImageSource, as_sources, file_of, load_image, size_in_memory
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.presets import get_preset
-from mtsm.settings.seams import BACKBONES, resolve, runtimes_by_precision
+from mtsm.settings.seams import BACKBONES, INT8_EXTRACTOR, resolve
 from mtsm.utils.cores import map_sharing_cores
 from mtsm.utils.iteration import chunked
 from mtsm.utils.pretrained import Pretrained
@@ -33,11 +33,13 @@ from mtsm.vision.layout import (
 from mtsm.vision.padding import Extent, padded_sides, round_up
 from mtsm.vision.pooling import pool_boxes
 from mtsm.vision.preprocessing import crop_pixels, detector_pixels, pad_sides, square_images
-from mtsm.vision.regions import GRID_CELL, IMAGES_AT_ONCE, WHOLE_IMAGE, Regions
+from mtsm.vision.regions import GRID_CELL, IMAGES_AT_ONCE, WHOLE_IMAGE, Extractor, Regions
 from mtsm.vision.top_blocks import require_tunable, token_layout
-from mtsm.vision.weights_digest import Weights, digest
+from mtsm.vision.weights_digest import Weights, digest, source_hash
 
 _CROP_COUNTS = [0, 1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]
+
+logger = logging.getLogger(__name__)
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
@@ -91,9 +93,11 @@ class RegionExtractor(keras.layers.Layer):
                 "their features, and use `mtsm evaluate --features`; or train on images."
             )
         networks, precision = {}, self.settings.precision
-        if (convert := runtimes_by_precision()[precision].convert) and self.trainable:
-            raise SettingsError(f"An extractor in {precision} has no gradients. Train in float32.")
-        precision = "float32" if convert else precision
+        if precision == "int8" and self.trainable:
+            raise SettingsError("An extractor in int8 has no gradients. Train in float32.")
+        if precision == "int8" and (reason := self.settings.litert_obstacle):
+            logger.warning("The extractor runs in float32, and not in int8: %s.", reason)
+        precision = "float32" if precision == "int8" else precision  # As a layer, it is in Keras.
         if self.settings.boxes:
             self.detector = networks["detector"] = load_detr(self._detector_files, precision)
         self.backbone = networks["backbone"] = load_backbone(self._backbone_files, precision)
@@ -105,14 +109,8 @@ class RegionExtractor(keras.layers.Layer):
         for network in networks.values():
             network.trainable = self.trainable
         self._changes.watch(networks)
-        if convert:
-            sides = [self._whole_patches(getattr(self.settings, name)) for name in self._size_names]
-            for name, x in resolve(convert)(networks, sides, self.settings.trained_layers).items():
-                setattr(self, name, x)
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        if tf.executing_eagerly():
-            self._follow_weights()
         if self.settings.boxes:
             regions = self.detect(*self.detector_input(images))
         else:
@@ -150,6 +148,8 @@ class RegionExtractor(keras.layers.Layer):
 
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return the regions of each path, encoded image, PIL image or array, in order."""
+        if self.settings.precision == "int8" and not self.settings.litert_obstacle:
+            return self._in_int8().extract(as_sources(images))
         # The batches' threads decode the files, unless DETR's batches need their sizes first, or
         # an iterator may replace one file with the next.
         can_wait = isinstance(images, Sequence) and not self.settings.boxes
@@ -170,15 +170,16 @@ class RegionExtractor(keras.layers.Layer):
 
     def source_digest(self) -> str:
         """Return a hash of what no revision pins: a model folder, or a registered backbone."""
-        files = [self._backbone_files, *[self._detector_files] * self.settings.boxes]
-        found = "".join(one.folder_digest() for one in files)
+        found = self._backbone_files.folder_digest()
+        if self.settings.boxes:
+            found += self._detector_files.folder_digest()
         if self.settings.backbone not in BACKBONES.built_in and self.settings.backbone in BACKBONES:
             if not self.built:
                 self.build(None)
             found += self._changes.pretrained_digest
             with contextlib.suppress(OSError, TypeError):  # A class from a prompt has no source.
                 found += inspect.getsource(resolve(BACKBONES[self.settings.backbone].network))
-        return found and hashlib.sha256(found.encode()).hexdigest()[:16]
+        return source_hash(found)
 
     def with_precision(self, precision: str) -> "RegionExtractor":
         """Return an extractor with the same weights that computes in `precision`."""
@@ -192,7 +193,6 @@ class RegionExtractor(keras.layers.Layer):
         """`call`, traced once for images of any number and size, unless functions run eagerly."""
         if not self.built:
             self.build(None)
-        self._follow_weights()
         if tf.config.functions_run_eagerly():
             return lambda images: self.call(tf.convert_to_tensor(images))
         return self._traced_call
@@ -232,11 +232,15 @@ class RegionExtractor(keras.layers.Layer):
         has_crops = self.settings.boxes and self.settings.box_features == "crops"
         return ["image_size", "crop_size"][: 1 + has_crops]
 
-    def _follow_weights(self) -> None:
-        """A converted network has a copy of the weights, which may have been changed since."""
-        if runtimes_by_precision()[self.settings.precision].convert:
-            for name in ["backbone", *["detector"] * self.settings.boxes]:
-                getattr(self, name).convert()
+    def _in_int8(self) -> Extractor:
+        """It holds a copy of the weights, so it is converted again if they have been changed."""
+        weights, source = self.changed_weights(), self.source_digest()
+        if (key := (digest(weights), source)) != getattr(self, "_int8_key", None):
+            self._int8, self._int8_key = (
+                resolve(INT8_EXTRACTOR)(self.settings, weights, source),
+                key,
+            )
+        return self._int8
 
     def _check_sizes(self) -> None:
         settings, size = self.settings, self.backbone.image_size

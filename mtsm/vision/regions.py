@@ -1,9 +1,12 @@
 """What the extractor finds in one image."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
+
+from mtsm.settings.groups import FeatureSettings
 
 WHOLE_IMAGE, GRID_CELL = "whole image", "grid cell"
 IMAGES_AT_ONCE = 16  # Decoded photos held in memory, among which equal sizes are batched.
@@ -32,6 +35,21 @@ class Regions:
     def found(self) -> list[int]:
         """The indices of the detector's boxes: not the whole image, and no grid cell."""
         return [i for i, label in enumerate(self.labels) if is_box(label)]
+
+
+class Extractor(Protocol):
+    """What a `RegionExtractor` and a LiteRT folder's extractor both do."""
+
+    settings: FeatureSettings
+
+    def extract(self, images: Iterable[Any]) -> list[Regions]:
+        """Return each image's regions."""
+
+    def store_settings(self) -> FeatureSettings:
+        """Return the settings of its feature store."""
+
+    def source_digest(self) -> str:
+        """Return a hash of the weights that no revision pins."""
 
 
 def is_box(label: str) -> bool:

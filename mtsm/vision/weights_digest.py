@@ -15,3 +15,8 @@ def digest(weights: Weights) -> str | None:
         hashed.update(name.encode())
         hashed.update(weights[name].tobytes())
     return hashed.hexdigest()[:16] if weights else None
+
+
+def source_hash(sources: str) -> str:
+    """Return what a feature store knows unpinned weights by. It is empty if all are pinned."""
+    return sources and hashlib.sha256(sources.encode()).hexdigest()[:16]

@@ -84,12 +84,12 @@ def assert_a_mixed_batch_gets_the_models_answers(loaded, captioner, tolerance=1e
     return served["caption"][1:4]
 
 
-def assert_tensorflow_alone_runs_every_warm_up_request(*folders):
+def assert_tensorflow_alone_runs_every_warm_up_request(*folders, outputs=OUTPUTS):
     command = [sys.executable, "-I", Path(__file__).with_name("standalone.py"), *folders]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for report in json.loads(done.stdout):
-        assert {name: {*one["eager"]} for name, one in report["results"].items()} == OUTPUTS
+        assert {name: {*one["eager"]} for name, one in report["results"].items()} == outputs
         for one in report["results"].values():
             assert all(one["eager"]["caption"])
             assert one["session"]["caption"] == one["eager"]["caption"]

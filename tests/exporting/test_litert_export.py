@@ -15,13 +15,14 @@ from PIL import Image
 import mtsm
 from mtsm.errors import ExportError, SettingsError
 from mtsm.runtimes.litert import staging
-from mtsm.runtimes.litert.folder import square_image
+from mtsm.runtimes.litert.extractor import square_image
 from mtsm.vision.preprocessing import square_images
 from tests.helpers import call, flip_a_bit, noise_image, randomize, tiny_model
 
 pytestmark = pytest.mark.slow  # Each needs an export.
 
 IMAGES = [noise_image(0, colour=(40, 40, 200)), noise_image(1, 70, 33, colour=(200, 40, 40))]
+PROMPTS = ["Describe the wall, and say what stands before it.", "Why?"]
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +126,7 @@ def test_a_damaged_file_is_named(name, folder, photo, tmp_path):
 
 def test_what_a_folder_cannot_do_is_refused(folder, photo, colours_folder):
     for options, reason in [
-        (["--prompt", "Describe it."], "fixed by `mtsm export`"),
+        (["--prompt", "Describe it."], "this model is none"),
         (["--precision", "int8"], "exported in float32"),
         (["--model", folder], "an ensemble takes runs"),
     ]:
@@ -158,7 +159,9 @@ def test_a_conversion_that_differs_is_not_published(captioner, tmp_path, monkeyp
     assert not any(tmp_path.iterdir())
 
 
-def test_a_language_model_takes_its_prompt_and_its_tokenizer_along(lm_settings, tmp_path):
+def test_a_language_model_takes_its_tokenizer_along_and_a_prompt_for_each_image(
+    lm_settings, tmp_path
+):
     base = shutil.copytree(lm_settings.text.language_model, tmp_path / "base")
     settings = lm_settings.override({"text.language_model": str(base)})
     model = randomize(mtsm.Captioner(mtsm.Subwords(settings.text), settings.model, settings.decode))
@@ -166,8 +169,17 @@ def test_a_language_model_takes_its_prompt_and_its_tokenizer_along(lm_settings, 
     options = {"prompt": "Describe the wall.", "adapter_scale": 0.5}
     folder = mtsm.export(captioner, tmp_path / "model", format="litert", **options)
     expected = captioner.caption(IMAGES, **options)
+    alone = [captioner.caption(x, prompt=text)[0] for x, text in zip(IMAGES, PROMPTS, strict=True)]
     shutil.rmtree(base)
-    assert_same(mtsm.load_litert(folder).caption(IMAGES), expected)
+    assert_same((exported := mtsm.load_litert(folder)).caption(IMAGES), expected)
+    assert_same(exported.caption(IMAGES, prompt=PROMPTS, adapter_scale=0), alone)
+    assert_same(captioner.caption(IMAGES, prompt=PROMPTS), alone)
+    assert captioner.caption(IMAGES[1], prompt=PROMPTS[0])[0].score != pytest.approx(alone[1].score)
+
+
+def test_format_1_keeps_the_prompt_that_it_was_exported_with():
+    with pytest.raises(SettingsError, match="prompt and adapters were fixed"):
+        mtsm.load(Path(__file__).parents[1] / "stored/litert_1/model").caption([], prompt="Why?")
 
 
 def test_a_tuned_backbone_exports_in_int8(siglip_changes, vocabulary, tmp_path):

@@ -92,7 +92,8 @@ def test_after_the_captions_nouns_come_the_likeliest_of_the_list_and_the_other_b
     beams = [beam("A hot *dog."), beam("A *sausage on a plate.", 0.8), beam("A *roll.", 0.4)]
     keywords = keywords_in(beam("dog, *food, table"), beams)
     assert keywords == ["hot dog", "food", "sausage", "table", "plate", "roll"]
-    assert keywords[2].probability == pytest.approx(0.8 * 0.9)
+    beams[1] = beam("A *sausage on a plate.", 0.3)  # A less likely beam's nouns count for less.
+    assert keywords_in(beam("dog, *food, table"), beams)[:3] == ["hot dog", "food", "table"]
 
 
 @pytest.mark.parametrize("options", [{"beam_size": 3}, {"temperature": 1, "num_captions": 2}])

@@ -18,12 +18,15 @@ STORED = Path(__file__).parents[1] / "stored"
 RUN = STORED / "version_3_language_model"
 PHOTOS = sorted(RUN.glob("data/*.png"))
 CAPTIONS = json.loads((RUN / "expected.json").read_text())["captions"]
-_SLOW = {"litert", "tf-serving"}  # They convert or export the model first.
+_SLOW = {"int8", "tf-serving"}  # They convert or export the model first.
 
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(x, marks=[pytest.mark.slow] * (x in _SLOW)) for x in RUNTIMES.built_in],
+    params=[
+        pytest.param(name, marks=pytest.mark.slow if name in _SLOW else ())
+        for name in (*RUNTIMES.built_in, "int8")
+    ],
 )
 def captioner(request, tmp_path_factory):
     with contextlib.ExitStack() as stack:
@@ -39,11 +42,12 @@ def captioner(request, tmp_path_factory):
 
         captioner = {
             "keras": lambda: mtsm.load("run"),
-            "litert": lambda: mtsm.load("run", precision="int8"),
-            "litert-folder": lambda: mtsm.load(STORED / "litert_1" / "model"),
+            "int8": lambda: mtsm.load("run", precision="int8"),
+            "litert": lambda: mtsm.load(STORED / "litert_1" / "model"),
             "tf-serving": client,
         }[request.param]()
-        assert type(captioner.runtime) is resolve(RUNTIMES[request.param].runtime)
+        entry = RUNTIMES[request.param.replace("int8", "litert")]
+        assert type(captioner.runtime) is resolve(entry.runtime)
         yield captioner
 
 
@@ -86,5 +90,5 @@ def test_a_wrong_option_is_refused_before_an_image_is_read(captioner):
 
 
 def test_an_export_has_no_model_to_save(tmp_path):
-    with pytest.raises(RunError, match="run that it was exported from"):
+    with pytest.raises(RunError, match="Load its run in float32"):
         mtsm.save(mtsm.load(STORED / "litert_1" / "model"), tmp_path)

@@ -40,17 +40,14 @@ def test_each_image_and_text_is_embedded_once(matcher, colours):
     first, second = (one.path for one in colours.take(2))
     images = [first, str(first), first.read_bytes(), second, shutil.copy(second, "copy.png")]
     texts = ["A red wall", "a  RED wall", "A blue wall", "A red wall", "A red wall"]
-    with (
-        mock.patch.object(matcher.extractor, "extract", wraps=matcher.extractor.extract) as extract,
-        mock.patch.object(matcher.text_tower, "embed", wraps=matcher.text_tower.embed) as embed,
-    ):
+    with mock.patch.object(matcher, "embedder", wraps=matcher.embedder) as embedder:
         values = mtsm.match(images, texts)
-    assert [len(one.args[0]) for one in extract.mock_calls + embed.mock_calls] == [2, 2]
+    assert [len(one.args[0]) for one in embedder.mock_calls] == [2, 2]
     assert values[0] == values[1] != values[2] != values[3] == values[4]
 
 
 def test_the_end_of_a_long_caption_counts(colours, matcher, caplog):
-    matcher.text_tower._has_warned = False
+    matcher.embedder.windows._has_warned = False
     start = "a wall stands there today " * 3
     red, blue = mtsm.match(colours[0].path, [start + "red", start + "blue"])
     assert abs(red - blue) > 1e-4

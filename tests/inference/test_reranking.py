@@ -72,7 +72,7 @@ def test_reranking_does_not_hide_a_doubtful_caption_from_the_check(captioner, co
     first, second = (text for text, _ in captioner.caption(path, num_captions=2)[0].candidates)
     scores = {first: 0.01, second: 0.5}
 
-    def match(images, texts):
+    def match(images, texts, precision=None):
         return [scores.get(str(text), 0) for text in texts]
 
     monkeypatch.setattr("mtsm.inference.matching.match", match)

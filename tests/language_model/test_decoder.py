@@ -71,6 +71,7 @@ def test_merged_adapters_give_the_same_logits_and_leave_the_shared_weights(model
     expected, merged = model(inputs), model.copy()
     assert merged.decoder.llama is model.decoder.llama
     merged.decoder.prepare_export(model.decoding)
+    merged.decoder.merge_adapters(model.decoding)
     for weight in merged.weights:
         if weight.name == "up":
             weight.assign(np.full(weight.shape, np.nan))

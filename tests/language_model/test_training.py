@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import mtsm
-from mtsm.text.styles import Detailed, Keywords
+from mtsm.text.prompts import prompt_inputs
 from mtsm.text.subwords import Subwords
 from tests.exporting import checks, samples
 from tests.helpers import COLOURS, call, interrupted, json_lines
@@ -58,17 +58,29 @@ def test_the_export_passes_the_serving_checks(run, tmp_path):
     loaded = tf.saved_model.load(str(folder))
     checks.assert_a_mixed_batch_gets_the_models_answers(loaded, captioner, tolerance=2e-3)
     checks.assert_only_resizing_needs_the_cpu(folder)
-    checks.assert_tensorflow_alone_runs_every_warm_up_request(folder)
+    outputs = checks.OUTPUTS | {"with_prompts": checks.OUTPUTS["serving_default"]}
+    checks.assert_tensorflow_alone_runs_every_warm_up_request(folder, outputs=outputs)
     stored = tf.train.list_variables(str(folder / "variables" / "variables"))
     assert not [shape for _, shape in stored if shape[-1:] == [16]]  # The adapters' rank.
 
 
-def test_an_export_has_its_prompt_fixed(run, tmp_path):
+def test_an_export_has_its_own_prompt_and_takes_one_for_each_image(run, tmp_path):
     folder = call("export", run.path, "--out", tmp_path, "--prompt", "Say more.").stdout.strip()
-    served = checks.predict(tf.saved_model.load(folder), "with_regions", image_bytes=samples.WALLS)
+    served = checks.predict(
+        loaded := tf.saved_model.load(folder), "with_regions", image_bytes=samples.WALLS
+    )
     expected = mtsm.load(run.path).caption(samples.WALLS, prompt="Say more.")
     assert served["score"] == pytest.approx([one.score for one in expected], abs=2e-3)
     assert served["truncated"].tolist() == [one.truncated for one in expected]
+
+    captioner, images = mtsm.load(run.path), [b"", *samples.WALLS[:2]]
+    prompts = ["Not read.", "Why?", "Describe the wall, and say what stands before it."]
+    padded = prompt_inputs(captioner.model.vocabulary, captioner.model.decoding, prompts)
+    own = {"prompt_ids": padded["prompt_ids"], "prompt_length": padded["prompt_mask"].sum(1, "i")}
+    served = checks.predict(loaded, "with_prompts", image_bytes=images, **own)
+    alone = [captioner.caption(images[i], prompt=prompts[i])[0].score for i in (1, 2)]
+    assert served["score"] == pytest.approx([0, *alone], abs=2e-3)
+    assert alone != pytest.approx([one.score for one in expected[:2]], abs=2e-3)
 
 
 @pytest.mark.soak
@@ -86,12 +98,9 @@ def test_one_adapter_learns_three_styles_and_fine_tuning_on_sentences_ends_two(
 ):
     def styled(example):
         colour = example.captions[0].split()[1]
-        captions = (
-            f"A {colour} wall.",
-            Detailed("A wall. A wall stands."),
-            Keywords(f"wall, {colour}"),
-        )
-        return dataclasses.replace(example, captions=captions)
+        captions = f"A {colour} wall.", "A wall. A wall stands.", f"wall, {colour}"
+        styles = "sentence", "detailed", "keywords"
+        return dataclasses.replace(example, captions=captions, styles=styles)
 
     dataset = dataclasses.replace(colours, examples=tuple(map(styled, colours.split("train"))))
     changes = {"scst.epochs": 0, "train.epochs": 25, "decode.whole_sentences": True}

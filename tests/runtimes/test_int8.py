@@ -1,9 +1,13 @@
 """int8 and LiteRT's float32, against the Keras models that they are converted from."""
 
 import logging
+import os
+import signal
 import subprocess
 import sys
+import time
 import uuid
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,20 +16,24 @@ import tensorflow as tf
 from keras import ops
 
 import mtsm
-from mtsm.errors import ConversionError, SettingsError, StoreError
+from mtsm.decoding.search import plan_search
+from mtsm.errors import ConversionError, RunError, SettingsError, StoreError
+from mtsm.inference.matching import Matcher
 from mtsm.layers.language_model.llama_block import rms_norm
 from mtsm.layers.language_model.low_rank_adapter import Frozen
 from mtsm.layers.language_model.token_table import TokenTable
+from mtsm.runtimes.embedder import Embedder
 from mtsm.runtimes.litert import cache
-from mtsm.runtimes.litert.conversion import convert, trace
-from mtsm.runtimes.litert.converted_run import ConvertedRun
-from mtsm.runtimes.litert.network import Network
-from mtsm.runtimes.litert.tracing import frozen_copy, trace_decoder
+from mtsm.runtimes.litert.converter import convert_folder
+from mtsm.runtimes.litert.manifest import RUN, Manifest
+from mtsm.runtimes.litert.network import only_network
+from mtsm.runtimes.litert.search import search
+from mtsm.runtimes.litert.tracing import frozen_copy, require_plain_search, trace, trace_decoder
 from mtsm.utils.cache import cache_folder
+from mtsm.utils.saved_models import save_signatures
 from mtsm.vision.backbones.smolvlm import SmolVlmTower
 from tests.helpers import (
     call,
-    demo_photo,
     flip_a_bit,
     json_lines,
     noise_image,
@@ -37,29 +45,30 @@ from tests.helpers import (
 from tests.tiny_smolvlm import WIDTH
 
 IMAGES = [noise_image(0), noise_image(1, 50, 33, colour=(200, 40, 40))]
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def converted(signatures, int8):
-    convert(signatures, path := cache_folder() / uuid.uuid4().hex, int8=int8)
-    return Network(path)
+    save_signatures(signatures, (folder := cache_folder() / uuid.uuid4().hex) / RUN)
+    convert_folder(folder, Manifest(), int8)
+    return only_network(folder)
 
 
-class InInt8(ConvertedRun):
-    def candidates(self, inputs, beam_size=None, **changes):
-        regions = {name: x for name, x in inputs.items() if name != "token_ids"}
-        return self.search(regions, self.request(beam_size=beam_size, **changes))
-
-
-class InFloat32(InInt8):
-    """The same conversion and search without the rounding, so that the tokens must agree."""
+class InFloat32:
+    """int8's conversion and search without the rounding, so that the tokens must agree."""
 
     def __init__(self, model):
-        super().__init__(model)
-        signatures = trace_decoder(frozen_copy(model, model.decoding))
-        self.converted = converted(signatures, int8=False)
+        self.model = model
+        self.network = converted(trace_decoder(frozen_copy(model, model.decoding)), int8=False)
 
-    def network(self, decoding):
-        return self.converted
+    def candidates(self, inputs, beam_size=None, **changes):
+        decoding, words = (
+            self.model.decoding_with(beam_size=beam_size, **changes),
+            self.model.vocabulary,
+        )
+        regions = {name: x for name, x in inputs.items() if name != "token_ids"}
+        regions |= self.model.prompt_inputs(decoding)
+        return search(self.network, regions, plan_search(decoding, None, words), words.special_ids)
 
 
 def assert_same(found, expected):
@@ -100,56 +109,58 @@ def product(layer):
     return {"run": trace(lambda x: {"y": layer(x)}, {"x": tf.TensorSpec((None, 64))})}
 
 
-def dense(activation=None):
-    layer = keras.layers.Dense(256, activation)
+def dense():
+    layer = keras.layers.Dense(256)
     layer.build((None, 64))
     return randomize(layer)
 
 
-def test_a_conversion_is_reused_until_the_weights_or_the_graph_change(
+def test_a_conversion_is_reused_until_its_key_changes_or_it_is_damaged(
     monkeypatch, tmp_path, caplog
 ):
     monkeypatch.setenv("MTSM_CACHE", str(tmp_path))
     layer, x = dense(), np.random.default_rng(0).normal(size=(3, 64)).astype("float32")
 
-    def run(layer):
-        return cache.in_int8(product(layer), "it")("run", x=x)["y"]
+    def stage(folder):
+        save_signatures(product(layer), folder / RUN)
+        return Manifest()
 
-    first, (path,) = run(layer), cache_folder().rglob("*.tflite")
+    def run(key):
+        return cache.cached("it", key, stage, only_network, is_local=True)("run", x=x)["y"]
+
+    first, (path,) = run(1), cache_folder().rglob("*.tflite")
     assert 1e-4 < np.abs(first - layer(x)).max() < 0.1
     assert path.stat().st_size < 2 * 64 * 256
-
-    written = path.stat().st_ino
-    np.testing.assert_array_equal(run(dense()), first)  # Its layer has another name.
-    assert [one.stat().st_ino for one in cache_folder().rglob("*.tflite")] == [written]
     flip_a_bit(path)
     with caplog.at_level(logging.WARNING):
-        np.testing.assert_array_equal(run(layer), first)
+        np.testing.assert_array_equal(run(1), first)
     assert "damaged" in caplog.text
 
-    np.testing.assert_allclose(run(dense("relu")), np.maximum(first, 0), atol=1e-5)
     layer.kernel.assign(-layer.kernel)
-    np.testing.assert_allclose(run(layer), layer(x), atol=0.1)
+    np.testing.assert_array_equal(run(1), first)
+    np.testing.assert_allclose(run(2), layer(x), atol=0.1)
+    monkeypatch.setattr(cache, "CONVERSION_FORMAT", 0)
+    np.testing.assert_allclose(run(1), layer(x), atol=0.1)
 
 
-def test_the_cache_knows_each_weight_by_its_place_in_the_graph():
-    def key(scales, strategy=tf.distribute.get_strategy):
-        with strategy().scope():
-            weights = [tf.Variable(float(scale)) for scale in scales]
-            return cache._key(product(lambda x: tf.stack([x * weight for weight in weights])))
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_killed_conversion_leaves_no_process():
+    work = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
+    program = f"from mtsm.utils.processes import in_own_process; in_own_process('', exec, {work!r})"
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
+        worker = int(parent.stdout.readline())
+        parent.kill()
 
-    assert key(range(20)) == key(range(20)) != key([1, 0, *range(2, 20)])
-    assert key([1, 2], tf.distribute.MirroredStrategy) != key(
-        [2, 1], tf.distribute.MirroredStrategy
-    )
+    def is_running():
+        state = Path(f"/proc/{worker}/stat")
+        return state.exists() and state.read_text().rpartition(") ")[2][0] != "Z"
 
-
-def test_the_cache_ignores_how_many_layers_were_made_before():
-    def key(*names):
-        layers = [keras.layers.Dense(64, kernel_initializer="ones", name=name) for name in names]
-        return cache._key(product(lambda x: layers[1](layers[0](x))))
-
-    assert key("dense_8", "dense_9") == key("dense_9", "dense_10")
+    deadline = time.monotonic() + 20
+    while is_running() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if is_running():
+        os.kill(worker, signal.SIGKILL)
+        pytest.fail("The worker outlived its parent.")
 
 
 def test_a_huge_channel_that_a_gain_damps_does_not_take_up_int8s_range():
@@ -194,7 +205,7 @@ def test_what_cannot_be_converted_is_named():
             return super().generate(*arguments, **options)
 
     with pytest.raises(ConversionError, match="overrides `generate`"):
-        InInt8(Sorted([tiny_model()])).candidates(random_inputs(0))
+        require_plain_search(Sorted([tiny_model()]))
 
     class Biased(mtsm.Captioner):
         def step_function(self, inputs):
@@ -203,32 +214,19 @@ def test_what_cannot_be_converted_is_named():
     plain = tiny_model()
     ensemble = mtsm.Ensemble([plain, Biased(plain.vocabulary, plain.settings)])
     with pytest.raises(ConversionError, match="Biased overrides `step_function`"):
-        InInt8(ensemble).candidates(random_inputs(0))
+        require_plain_search(ensemble)
     with pytest.raises(SettingsError, match="no gradients"):
         mtsm.RegionExtractor.from_preset("mtsm-fast", trainable=True, precision="int8").build()
 
 
 @pytest.mark.slow
-def test_it_follows_weights_that_change_after_its_first_caption():
-    model, inputs = tiny_model(), random_inputs(0)
-    runtime = InInt8(model)
-    before = runtime.candidates(inputs, max_length=4)
-    table = model.decoder.embedding.output_table
-    table.assign(table + np.eye(*table.shape, k=-4) * 3)
-    after = runtime.candidates(inputs, max_length=4)
-    assert_same(after, model.generate(inputs, max_length=4))  # Too small to be quantised.
-    assert np.abs(after.scores - before.scores).max() > 0.1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["detr", "dinov2", "tuned siglip", "smolvlm"])
+@pytest.mark.parametrize("kind", ["dinov2", soak("tuned siglip"), soak("smolvlm")])
 def test_every_kind_of_extractor_gives_nearly_the_same_regions(
     kind, tiny_settings, tiny_dinov2, siglip_changes, lm_settings
 ):
     pooled = {"features.backbone": tiny_dinov2, "features.box_features": "pooled"}
     tuned = siglip_changes | {"train.backbone_layers": 1}
     settings = {
-        "detr": tiny_settings,
         "dinov2": tiny_settings.override(pooled | {"features.boxes": False}),
         "tuned siglip": mtsm.get_preset("mtsm-siglip").override(tuned),
         "smolvlm": lm_settings,
@@ -244,47 +242,93 @@ def test_every_kind_of_extractor_gives_nearly_the_same_regions(
         assert error < 0.05 * np.linalg.norm(expected.features)
 
 
-@pytest.mark.slow
-def test_the_commands_take_int8_and_a_store_records_it(
-    trained_run, colours_folder, tiny_changes, tmp_path
-):
-    photos, int8 = sorted(colours_folder.glob("images/*"))[:3], ("--precision", "int8")
-    lines = json_lines(call("caption", *photos, "--model", trained_run, *int8, "--json"))
-    assert [line["caption"].split()[1] for line in lines] == ["red", "green", "blue"]
-    call("caption", *photos, "--model", trained_run, *int8, "--html", tmp_path / "gallery.html")
+def test_a_model_with_boxes_runs_in_keras_and_says_so_once(trained_run, colours):
+    result = call("caption", colours[0].path, "--model", trained_run, "--precision", "int8")
+    assert result.stdout == call("caption", colours[0].path, "--model", trained_run).stdout
+    (line,) = (line for line in result.stderr.splitlines() if "Keras" in line)
+    assert "DETR's boxes" in line
 
-    changes = [f"--set={name}={value}" for name, value in tiny_changes.items()]
-    call("extract", colours_folder, "--out", tmp_path / "store", *changes, *int8)
-    assert mtsm.FeatureStore(tmp_path / "store").settings.precision == "int8"
-    test = mtsm.load_dataset(colours_folder).split("test")
-    scores = mtsm.evaluate(mtsm.load(trained_run, precision="int8"), test, tmp_path / "store")
-    assert scores.captions == mtsm.evaluate(mtsm.load(trained_run), test).captions
+
+@pytest.fixture
+def language_model(monkeypatch):
+    """A stored run, and its photos."""
+    monkeypatch.chdir(STORED / "version_3_language_model")
+    return "run", sorted(Path("data").glob("*.png"))
+
+
+@pytest.mark.slow
+def test_caption_evaluate_and_serve_are_one_pipeline(language_model, tmp_path):
+    (run, photos), int8 = language_model, ("--precision", "int8")
+    lines = json_lines(call("caption", *photos, "--model", run, *int8, "--json"))
+    captioner, dataset = mtsm.load(run, precision="int8"), mtsm.load_dataset("data")
+    scores = mtsm.evaluate(captioner, dataset, tmp_path / "store")
+    assert list(scores.captions.values()) == [line["caption"] for line in lines]
+
+    store = mtsm.FeatureStore(tmp_path / "store")
+    for example, caption in zip(dataset, captioner.caption(photos), strict=True):
+        np.testing.assert_array_equal(
+            store[example.key()].features, caption.regions.features.astype("f2")
+        )
     with pytest.raises(StoreError, match="precision is 'int8' there"):
-        mtsm.evaluate(mtsm.load(trained_run), test, tmp_path / "store")
+        mtsm.evaluate(mtsm.load(run), dataset, tmp_path / "store")
+    with pytest.raises(RunError, match="Load its run in float32"):
+        _ = captioner.model
+
+    conversions = set(cache_folder().glob("int8/*"))
+    with subprocess.Popen(
+        [sys.executable, "-m", "mtsm", "serve", run, *int8, "--port=0"], stdout=subprocess.PIPE
+    ) as server:
+        try:
+            client = mtsm.Client(server.stdout.readline().split()[-1].decode())
+            served = [
+                (one.text, pytest.approx(one.score, abs=1e-3)) for one in client.caption(photos)
+            ]
+        finally:
+            server.terminate()
+    assert served == [(line["caption"], line["score"]) for line in lines]
+
+    prompts = ["Describe the wall, and say what stands before it.", "Why?"]
+    options = {"max_length": 4, "whole_sentences": False}
+    alone = [
+        captioner.caption(x, prompt=y, **options)[0] for x, y in zip(photos, prompts, strict=False)
+    ]
+    together = captioner.caption(photos[:2], prompt=prompts, **options)
+    assert [one.text for one in together] == [one.text for one in alone]
+    assert set(cache_folder().glob("int8/*")) == conversions
 
 
 @pytest.mark.slow
-def test_once_it_is_converted_a_run_captions_without_tensorflow(tmp_path):
-    extractor = mtsm.RegionExtractor.from_preset("mtsm-fast")
-    mtsm.save(
-        mtsm.ImageCaptioner(extractor, tiny_model(feature_width=384)), run := tmp_path / "run"
+def test_once_it_is_converted_a_gallery_and_a_check_need_no_tensorflow(
+    language_model, siglip_changes, tmp_path
+):
+    run, (photo, *_) = language_model
+    found, expected = (
+        mtsm.load(run, precision=x).caption(photo, attention=True)[0] for x in ("int8", None)
     )
-    captioner, photo = mtsm.load(run, precision="int8"), demo_photo("chelsea.png")
-    (found,) = captioner.caption(photo, attention=True, max_length=3)
-    features = extractor.extract(photo)[0].features
-    error = np.linalg.norm(found.regions.features - features) / np.linalg.norm(features)
-    assert 1e-3 < error < 0.2
-    assert "".join(found.attention.words) == found.text
-    with pytest.raises(SettingsError, match="this model is none"):
-        captioner.caption(photo, prompt="Say more.")
+    assert found.attention.words == expected.attention.words
+    np.testing.assert_allclose(found.attention.weights, expected.attention.weights, atol=0.05)
 
-    program = "import sys; from mtsm.cli.main import main; main(standalone_mode=False); "
-    program += "print('tensorflow' in sys.modules)"
-    options = "--model", run, "--precision", "int8", "--set", "decode.max_length=3"
-    command = [sys.executable, "-c", program, "caption", photo, *options]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert done.stdout == f"{photo}\t{found.text}\nFalse\n"
-    assert "Converting" not in done.stderr
+    settings = mtsm.get_preset("mtsm-siglip").override(siglip_changes)
+    matches = [
+        Matcher(Embedder(settings.override({"features.precision": x}).features)).match(
+            [photo], [found.text]
+        )[0]
+        for x in ("int8", "float32")
+    ]
+    assert 1e-6 < abs(matches[0] - matches[1]) < 0.03
 
-    captioner.model.decoding = captioner.model.decoding_with(max_length=1)
-    assert captioner.runtime.decoding.max_length == 1
+    program = f"""
+import sys
+sys.modules["tensorflow"] = None
+from mtsm.inference import matching
+tiny = matching.get_preset("mtsm-siglip").override({siglip_changes!r})
+matching.get_preset = lambda name: tiny
+from mtsm.cli.main import main
+main()
+"""
+    command = [sys.executable, "-c", program, "caption", photo, "--model", run, "--precision=int8"]
+    for options in [f"--html={tmp_path}/a.html"], [f"--html={tmp_path}/b.html", "--check"]:
+        done = subprocess.run(command + options, capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.split("\t")[1:3] == [found.text, f"{matches[0]:.3f}"]
+    assert 'class="word"' in (tmp_path / "a.html").read_text()

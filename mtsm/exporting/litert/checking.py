@@ -24,7 +24,9 @@ def check_folder(folder: Path, captioner: ImageCaptioner[Any], int8: bool) -> No
     """
     exported = LiteRtFolder(folder)
     images = list(map(exported.read, sample_images()))
-    inputs, own = (pad_regions(one.extract(images)) for one in (captioner.extractor, exported))
+    inputs, own = (
+        pad_regions(one.extract(images)) for one in (captioner.extractor, exported.extractor)
+    )
     expected, features = (one["features"].astype(np.float32) for one in (inputs, own))
     token_ids, scores = (np.asarray(x)[:, 0] for x in captioner.model.generate(inputs))
     lengths = (token_ids != exported.vocabulary.special_ids.pad).sum(axis=1)
@@ -46,7 +48,7 @@ def check_folder(folder: Path, captioner: ImageCaptioner[Any], int8: bool) -> No
 def _scores(exported: LiteRtFolder, regions: dict[str, Any], token_ids: np.ndarray) -> np.ndarray:
     """Return the log-probability of each image's tokens, from cached steps."""
     special, images = exported.vocabulary.special_ids, np.arange(len(token_ids))
-    steps = Steps(exported.decoder, regions | exported.prompt, special)
+    steps = Steps(exported.decoder, regions | exported.prompt_inputs(exported.request()), special)
     previous, state, scores = np.full(len(images), special.start), images, np.zeros(len(images))
     for position, tokens in enumerate(token_ids.T[(token_ids != special.pad).any(axis=0)]):
         logits, state = steps(previous, position, state)

@@ -77,6 +77,9 @@ class Decoder(keras.layers.Layer):
     def prepare_export(self, decoding: DecodeSettings) -> None:
         """Fix what an export never changes. It is called on the copy that is exported."""
 
+    def merge_adapters(self, decoding: DecodeSettings) -> None:
+        """Add any adapters to their matrices, in the copy that becomes a SavedModel."""
+
     def summary_rows(self) -> list[Row]:
         """Return its rows of `model.summary()`."""
         return [Row.of("decoder", self, (None, None, None, len(self.tokenizer)))]

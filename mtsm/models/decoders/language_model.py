@@ -79,19 +79,23 @@ class LanguageModelDecoder(Decoder):
 
     def prepare_export(self, decoding: DecodeSettings) -> None:
         self.embedding = self.embedding.with_row_scales()
+
+    def merge_adapters(self, decoding: DecodeSettings) -> None:
         for block in self.blocks:
             block.merge(adapter_scale(decoding))
 
     def project_memory(self, regions: EncodedRegions) -> PrefixMemory:
         prompt = self.prompt_inputs(DecodeSettings()) | dict(regions.prompt or {})
         scale, images = ops.convert_to_tensor(prompt["adapter_scale"]), ops.shape(regions.mask)[0]
+        opening = np.array([self.chat.before_image], np.int32)
         before, after = (
-            ops.tile(self.embedding(ids)[None], (images, 1, 1))
-            for ids in (np.array(self.chat.before_image, np.int32), prompt["prompt_ids"])
+            _for_each_image(self.embedding(ids), images) for ids in (opening, prompt["prompt_ids"])
         )
         x = ops.concatenate([before, ops.cast(regions.layers[-1], "float32"), after], axis=1)
         around = (0, 0), (len(self.chat.before_image), ops.shape(after)[1])
-        mask = ops.pad(ops.cast(regions.mask, "float32"), around, constant_values=1) > 0
+        in_prompt = _for_each_image(ops.cast(prompt["prompt_mask"], "float32"), images)
+        is_real = ops.concatenate([ops.cast(regions.mask, "float32"), in_prompt], axis=1)
+        mask = ops.pad(is_real, ((0, 0), (around[1][0], 0)), constant_values=1) > 0
         # Padding takes no position, so an image's captions do not depend on its batch.
         positions = ops.cumsum(ops.cast(mask, "float32"), axis=1) - 1
         rotation, length = self._rotation(ops.reshape(positions, (-1,))), ops.shape(mask)[1]
@@ -214,6 +218,11 @@ class LanguageModelDecoder(Decoder):
     def _logits(self, x: Tensor) -> Tensor:
         x = ops.cast(rms_norm(x, self.llama.gain.variable, self.sizes.epsilon), self.compute_dtype)
         return ops.cast(ops.matmul(x, self.llama.output.variable), "float32")
+
+
+def _for_each_image(x: Tensor, images: Tensor) -> Tensor:
+    """Repeat a single row. One that has a row for each image stays as it is."""
+    return ops.tile(x, (images // ops.shape(x)[0], *[1] * (len(x.shape) - 1)))
 
 
 def _for_each_row(memory: PrefixMemory, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mtsm.errors import ExportError
+from mtsm.runtimes.litert.manifest import RUN, Manifest
 from mtsm.utils.cores import share_of_cores
+from mtsm.utils.files import is_file
 from mtsm.utils.stderr import stderr_silenced
 
 Arrays = dict[str, np.ndarray]
@@ -53,6 +56,24 @@ class Network:
             runners = _load(self._model, threads)
         yield runners
         self._idle[threads].append(runners)
+
+
+def open_network(folder: Path, manifest: Manifest, name: str) -> Network:
+    """Return one of a folder's networks."""
+    return Network(checked_file(folder, manifest, f"{name}.tflite"))
+
+
+def only_network(folder: Path) -> Network | None:
+    """Return the network of a folder that has at most one."""
+    manifest = Manifest.read(folder)
+    return open_network(folder, manifest, RUN) if manifest.checksums else None
+
+
+def checked_file(folder: Path, manifest: Manifest, name: str) -> Path:
+    """Return a folder's file, if it is as it was written."""
+    if not is_file(path := folder / name) or checksum(path) != manifest.checksums.get(name):
+        raise ExportError(f"{path} is missing or damaged. Copy or export it again.")
+    return path
 
 
 def checksum(path: Path) -> str:

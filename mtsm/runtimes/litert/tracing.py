@@ -1,6 +1,6 @@
 """A Keras model as the two functions that LiteRT runs: `encode`, and one `step`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +12,6 @@ from mtsm.models.captioner import Captioner
 from mtsm.models.ensemble import Ensemble
 from mtsm.models.generation import GenerativeModel
 from mtsm.models.subclassing import overrides
-from mtsm.runtimes.litert.conversion import Signatures, trace
 from mtsm.runtimes.litert.search import CACHE, ENCODE, MEMORY, STEP
 from mtsm.settings.groups import DecodeSettings
 
@@ -21,6 +20,14 @@ _BYPASSED: dict[type, list[str]] = {
     Captioner: ["generate", "step_function"],
     Ensemble: ["generate", "step_function", "encode", "step"],
 }
+
+
+def trace(function: Callable[..., Mapping[str, Any]], specs: Mapping[str, Any]) -> Any:
+    """Trace a function that takes keywords and returns a dictionary, as a signature does."""
+    named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}
+    traced = tf.function(function, autograph=False).get_concrete_function(**named)
+    traced.source = function  # A graph refers to its variables weakly.
+    return traced
 
 
 def members_of(model: Any) -> Sequence[Captioner]:
@@ -47,11 +54,11 @@ def require_plain_search(model: GenerativeModel) -> None:
         if name := next((x for x in _BYPASSED[base] if overrides(type(part), base, x)), None):
             raise ConversionError(
                 f"{type(part).__name__} overrides `{name}`, which LiteRT would not run. Override a "
-                "Captioner's `encode` or `step` instead, or stay in floating point."
+                "Captioner's `encode` or `step` instead."
             )
 
 
-def trace_decoder(model: GenerativeModel) -> Signatures:
+def trace_decoder(model: GenerativeModel) -> dict[str, Any]:
     """Trace `encode` and `step` for any number of images, regions, beams and tokens."""
     structures = {}
 

@@ -65,13 +65,13 @@ class TfServing(Runtime):
     def generate(self, images: Sequence[Any], request: Request) -> list[Generated | ImageError]:
         return [
             self._converted(image) if isinstance(answer, str) else answer
-            for image, answer in zip(images, self._predict(images), strict=True)
+            for image, answer in zip(images, self._predict([x.data for x in images]), strict=True)
         ]
 
     def _converted(self, image: uploads.Upload) -> Generated | ImageError:
         """The server decodes the images. One that it cannot read is converted here and resent."""
         try:
-            (answer,) = self._predict([uploads.as_png(image.file or image)])
+            (answer,) = self._predict([uploads.as_png(image.file or image.data)])
         except ImageError as error:
             return error
         return (

@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import os
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -16,9 +17,10 @@ from mtsm.runtimes.tf_serving.protocol import MAX_PIXELS, MAX_SIDE
 from mtsm.utils.files import PathLike
 
 
-class Upload(bytes):
+class Upload(NamedTuple):
     """An encoded image. It knows its file, if it has one, so that errors can name that."""
 
+    data: bytes
     file: PathLike | None
 
 
@@ -26,9 +28,7 @@ def upload(source: ImageSource) -> Upload:
     """Return the image's own bytes if their format can be sent unconverted, or else a PNG."""
     data = read_file(source) if isinstance(source, str | os.PathLike) else source
     file = file_of(source)
-    result = Upload(data if isinstance(data, bytes) and _suits(data) else as_png(file or data))
-    result.file = file
-    return result
+    return Upload(data if isinstance(data, bytes) and _suits(data) else as_png(file or data), file)
 
 
 def as_png(source: ImageSource) -> bytes:

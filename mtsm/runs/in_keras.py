@@ -1,0 +1,27 @@
+"""Runs in floating point, with their Keras networks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mtsm.errors import SettingsError
+from mtsm.inference.captioner import ImageCaptioner
+from mtsm.models.ensemble import Ensemble
+from mtsm.runs.folder import RunFolder
+from mtsm.settings.groups import differences
+
+
+def load_in_keras(runs: Sequence[RunFolder], precision: str | None) -> ImageCaptioner[Any]:
+    """Return a run, or an ensemble of several. Without a precision, each has its own."""
+    extractors, models = [], []
+    for run in runs:
+        settings = run.read_settings()
+        extractors.append(run.read_extractor(precision or settings.features.precision))
+        first, own = extractors[0].store_settings(), extractors[-1].store_settings()
+        if changed := differences(own.model_dump(), first.in_effect(), "features."):
+            raise SettingsError(
+                f"{run.path} was trained on other features than {runs[0].path}: {changed}. "
+                "An ensemble shares them."
+            )
+        models.append(run.read_model())
+        models[-1].decoding = settings.decode
+    return ImageCaptioner(extractors[0], Ensemble(models) if len(models) > 1 else models[0])
