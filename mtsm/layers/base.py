@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import keras
 
+from mtsm.layers.dense import Dense
+
 Tensor: TypeAlias = Any  # A tensor of whichever backend Keras runs on.
 Cache: TypeAlias = tuple[Tensor, ...]  # A mixer's decoding state, such as past keys and values.
 
@@ -16,16 +18,16 @@ def small_normal(*shape: int) -> keras.initializers.Initializer:
     return keras.initializers.RandomNormal(stddev=0.32 / min(shape) ** 0.5)
 
 
-def dense(inputs: int, units: int, dtype: Any, **kwargs: Any) -> keras.layers.Dense:
+def dense(inputs: int, units: int, dtype: Any, **kwargs: Any) -> Dense:
     """Return a built dense layer. Every width is known up front, so no build is deferred."""
-    layer = keras.layers.Dense(
+    layer = Dense(
         units, dtype=dtype, **{"kernel_initializer": small_normal(inputs, units)} | kwargs
     )
     layer.build((None, inputs))
     return layer
 
 
-def hidden_layers(widths: Sequence[int], dtype: Any) -> list[keras.layers.Dense]:
+def hidden_layers(widths: Sequence[int], dtype: Any) -> list[Dense]:
     """Return a layer with ReLU from each width to the next."""
     # With small weights, little of the input would be left after a few of them.
     return [

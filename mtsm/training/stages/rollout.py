@@ -1,20 +1,19 @@
-"""Sampling that keeps each dense layer's output, so that the gradient need not compute it again.
+"""Sampling that keeps each dense layer's projection, so that the gradient need not repeat it.
 
 The teacher-forced pass over the samples has the very values that sampling had. With those at
 hand, it multiplies matrices only on its way back.
 """
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
-from keras.layers import Dense
 
 from mtsm.decoding.constraints import Limits
 from mtsm.decoding.sampling import sample
+from mtsm.layers.dense import Dense, projected_by
 from mtsm.layers.fully_connected import FullyConnected
 from mtsm.layers.geometric_attention import GeometricAttention
 from mtsm.layers.packing import Packing
@@ -29,7 +28,7 @@ class Rollout(NamedTuple):
     """What sampling computed. The words are the samples' alone, in the order of the steps.
 
     Attributes:
-        of_regions: Each dense layer's output, (regions, width).
+        of_regions: Each dense layer's xW + b, (regions, width).
         of_words: The same, (words, width), and last the logits.
         rows: Each word's sample.
         positions: Its position there.
@@ -73,8 +72,9 @@ class Recorder:
         self, regions: Inputs, count: tf.Tensor, num_greedy: int, limits: Limits, **options: Any
     ) -> tuple[tf.Tensor, Rollout]:
         """Return the token ids that `sample` gives, and their rollout."""
-        with _recording(self.of_regions) as of_regions:
+        with _recording() as projections:
             memory = self.model.encode(regions)
+        of_regions = [projections[layer] for layer in self.of_regions]
         special, images = self.model.vocabulary.special_ids, tf.shape(regions["features"])[0]
         step, specs = self.decoder.step_function(memory), self.spec()[1:]
 
@@ -86,9 +86,10 @@ class Recorder:
             is_sample = tf.cast(running.indices % count >= num_greedy, tf.int32)
             greedy, rows = tf.dynamic_partition(running.indices, is_sample, 2)
             running.indices = tf.concat([greedy, rows], 0)
-            with _recording(self.of_words) as outputs:
+            with _recording() as projections:
                 logits, cache = step(token_ids, position, state[0], running)
-            own = [x[tf.size(greedy) :] for x in (*outputs, logits)]
+            outputs = *(projections[layer] for layer in self.of_words), logits
+            own = [x[tf.size(greedy) :] for x in outputs]
             own += [rows - (rows // count + 1) * num_greedy, tf.fill(tf.shape(rows), position)]
             kept = [one.write(position, x) for one, x in zip(state[1], own, strict=True)]
             return running.unpack(logits)[:, 0], (cache, kept)
@@ -108,10 +109,17 @@ class Recorder:
         rollout, embedding = batch["rollout"], self.decoder.embedding
         words.indices = rollout.rows * words.length + rollout.positions
         *of_words, logits = rollout.of_words
-        pairs = zip(self.of_regions + self.of_words, rollout.of_regions + of_words, strict=True)
-        with _called_as({x: functools.partial(_replay, x, known) for x, known in pairs}):
+        layers = self.of_regions + self.of_words
+        projections = dict(zip(layers, rollout.of_regions + of_words, strict=True))
+
+        def replay(layer: Dense, x: tf.Tensor) -> tf.Tensor:
+            if layer not in projections:
+                return layer.project(x)
+            return _with_gradient(projections[layer], x, layer.kernel, layer.bias)
+
+        with projected_by(replay):
             hidden = self.decoder.hidden_states(previous, self.model.encode(batch), words)
-        return _known(logits, False, hidden, embedding.output_kernel(), embedding.bias)
+        return _with_gradient(logits, hidden, embedding.output_kernel(), embedding.bias)
 
 
 def _dense_layers(layer: keras.Layer) -> list[Dense]:
@@ -125,46 +133,28 @@ def _dense_layers(layer: keras.Layer) -> list[Dense]:
 
 
 @contextlib.contextmanager
-def _recording(layers: list[Dense]) -> Iterator[list[tf.Tensor]]:
-    """Yield a list that gets each layer's output."""
-    outputs = [None] * len(layers)
+def _recording() -> Iterator[dict[Dense, tf.Tensor]]:
+    """Yield a dictionary that gets the projection of each dense layer that is called."""
+    projections = {}
 
-    def record(index: int, x: tf.Tensor, training: Any = None) -> tf.Tensor:
-        outputs[index] = Dense.call(layers[index], x)
-        return outputs[index]
+    def record(layer: Dense, x: tf.Tensor) -> tf.Tensor:
+        projections[layer] = layer.project(x)
+        return projections[layer]
 
-    with _called_as({x: functools.partial(record, index) for index, x in enumerate(layers)}):
-        yield outputs
-
-
-@contextlib.contextmanager
-def _called_as(calls: dict[Dense, Callable[..., tf.Tensor]]) -> Iterator[None]:
-    """Replace some layers' `call` while a graph is traced."""
-    for layer, call in calls.items():
-        vars(layer)["call"] = call
-    try:
-        yield
-    finally:
-        for layer in calls:
-            del vars(layer)["call"]
+    with projected_by(record):
+        yield projections
 
 
-def _replay(layer: Dense, output: tf.Tensor, x: tf.Tensor, training: Any = None) -> tf.Tensor:
-    return _known(output, layer.activation is keras.activations.relu, x, layer.kernel, layer.bias)
-
-
-def _known(output: tf.Tensor, has_relu: bool, *operands: Any) -> tf.Tensor:
-    """Return `output`, with the gradient of x W + b, for the operands x, W and b."""
+def _with_gradient(projection: tf.Tensor, *operands: Any) -> tf.Tensor:
+    """Return a recorded xW + b, with its gradient for the operands x, W and b."""
 
     @tf.custom_gradient
-    def dense(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> Any:
+    def recorded(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> Any:
         def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            if has_relu:
-                upstream = tf.raw_ops.ReluGrad(gradients=upstream, features=output)
             own = tf.cast(upstream, x.dtype)
             to_x, to_kernel = tf.matmul(own, kernel, transpose_b=True), tf.matmul(x, own, True)
             return to_x, to_kernel, tf.raw_ops.BiasAddGrad(out_backprop=upstream)
 
-        return tf.identity(output), gradient
+        return tf.identity(projection), gradient
 
-    return dense(*map(keras.ops.convert_to_tensor, operands))
+    return recorded(*map(keras.ops.convert_to_tensor, operands))
