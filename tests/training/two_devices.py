@@ -25,10 +25,10 @@ store = mtsm.FeatureStore.open(None, settings.features)
 batches = mtsm.make_batches(dataset.split("train"), store, start.vocabulary, 17, shuffle=False)
 
 
-def fitted(strategy, dtype):
+def fitted(strategy, dtype, clip=1.0):
     with strategy.scope():
         model = start.copy(dtype)
-        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=1.0), metrics=["accuracy"])
+        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=clip), metrics=["accuracy"])
     losses = model.fit(batches, epochs=2, verbose=0).history["loss"]
     return np.concatenate([losses, *model.get_weights()], axis=None)
 
@@ -36,6 +36,21 @@ def fitted(strategy, dtype):
 alone = fitted(tf.distribute.get_strategy(), "float32")
 np.testing.assert_allclose(fitted(strategy, "float32"), alone, atol=1e-4)
 np.testing.assert_allclose(fitted(strategy, "mixed_float16"), alone, atol=1e-2)
+unclipped = fitted(tf.distribute.get_strategy(), "float32", clip=None)
+assert np.abs(unclipped - alone).max() > 1e-2
+np.testing.assert_allclose(fitted(strategy, "float32", clip=None), unclipped, atol=1e-4)
+
+# An overflow on the second replica alone makes both skip the step.
+with strategy.scope():
+    model = start.copy("mixed_float16")
+    model.compile("sgd")
+    model.build_optimizer()
+bias, specs = model.decoder.embedding.bias, {"features": tf.TensorSpec(())}
+objective = Objective(specs, lambda x: 1, lambda x: {"loss": x["features"] * tf.reduce_sum(bias)})
+step = ReplicatedStep(model, model.optimizer, objective, Execution(2))
+step([{"features": 1.0}, {"features": np.inf}])
+for copy in strategy.experimental_local_results(bias.value):
+    np.testing.assert_array_equal(copy, start.decoder.embedding.bias)
 
 # Each replica has its own dropout masks. The first one's are those of a single device.
 with strategy.scope():

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from mtsm.models.fitting.bucketing import bucketed
 from mtsm.models.inputs import Inputs
-from mtsm.models.keras_private import apply_summed_gradients
 
 Sums = dict[str, tf.Tensor]
 Gradients = dict[int, tf.Tensor]  # By the index of each weight that the loss depends on.
@@ -60,10 +59,10 @@ class TrainingStep:
         count = sum_replicas(tf.cast(self.objective.count(shard), tf.float32))
         with _own_random_streams(self.model):
             gradients, sums = self._accumulated(shard, count)
-        # Keras would sum the replicas last. It would clip each one's own gradient, and in float16
-        # one replica could skip a step that another takes, and leave that one waiting for ever.
-        summed, weights = sum_replicas(gradients), self.model.trainable_weights
-        apply_summed_gradients(self.optimizer, [*map(summed.get, range(len(weights)))], weights)
+        if _inspects_gradients(self.optimizer):
+            gradients = _gathered_on_first_replica(gradients)
+        weights = self.model.trainable_weights
+        self.optimizer.apply([gradients.get(index) for index in range(len(weights))], weights)
         return sum_replicas(sums) | {"count": count}
 
     def _accumulated(self, shard: Inputs, count: tf.Tensor) -> tuple[Gradients, Sums]:
@@ -105,6 +104,25 @@ def sum_replicas(values: Any) -> Any:
         return values
     placed = tf.nest.map_structure(tf.identity, values)  # A graph's input has no device yet.
     return context.all_reduce(tf.distribute.ReduceOp.SUM, placed)
+
+
+def _inspects_gradients(optimizer: keras.optimizers.Optimizer) -> bool:
+    """Say whether it clips them or checks them for overflow, as Keras does before it sums them."""
+    clips = optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue
+    return bool(clips) or isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+
+
+def _gathered_on_first_replica(gradients: Gradients) -> Gradients:
+    """Give the first replica the whole batch's gradients and the others zeros, for the same sum.
+
+    The optimiser then clips the whole batch's gradient. Zero times an overflow is NaN, so in
+    float16 all replicas skip the same steps, and none is left waiting for another.
+    """
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return gradients
+    is_first = tf.equal(context.replica_id_in_sync_group, 0)
+    return {i: x * tf.cast(is_first, x.dtype) for i, x in sum_replicas(gradients).items()}
 
 
 def random_state(model: keras.Model) -> list[keras.Variable]:
