@@ -36,27 +36,14 @@ def repository(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.status, server.body = [], 200, b"classes"
         server.url = f"http://127.0.0.1:{server.server_port}"
+        with_login = server.url.replace("://", "://me:secret%40%2F@")
+        monkeypatch.setenv("MTSM_MAVEN_URL", f"{with_login}/maven/")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
-def configure(home, url, more=""):
-    settings = f"""<settings xmlns="urn:settings">
-      <mirrors>
-        <mirror><id>no</id><mirrorOf>*,!central</mirrorOf><url>{url}/others</url></mirror>
-        <mirror><id>ours</id><mirrorOf>*</mirrorOf><url>{url}/maven/</url></mirror>
-      </mirrors>
-      <servers>
-        <server><id>ours</id><username>me</username><password>${{env.WORD}}@/</password></server>
-      </servers>{more}
-    </settings>"""
-    write_files(home, {".m2/settings.xml": settings})
-
-
-def test_a_jar_comes_once_from_the_users_mirror(repository, tmp_path, monkeypatch):
-    monkeypatch.setenv("WORD", "secret")
-    configure(tmp_path, repository.url)
+def test_a_jar_comes_once_from_the_users_mirror(repository, tmp_path):
     assert maven.fetch([JAR])[0].read_bytes() == b"classes"
     login = "Basic " + base64.b64encode(b"me:secret@/").decode()
     assert repository.seen[0] == (f"/maven/{FILE}", login)
@@ -65,35 +52,32 @@ def test_a_jar_comes_once_from_the_users_mirror(repository, tmp_path, monkeypatc
     assert not repository.seen
 
 
-@pytest.mark.parametrize("direct", ["localhost", "localhost|127.0.*"])
-def test_it_goes_through_the_users_proxy(direct, repository, tmp_path):
-    proxy = f"<host>127.0.0.1</host><port>{repository.server_port}</port>"
-    proxy += f"<nonProxyHosts>{direct}</nonProxyHosts>"
-    configure(tmp_path, repository.url, f"<proxies><proxy>{proxy}</proxy></proxies>")
+@pytest.mark.parametrize("direct", ["localhost", "localhost,127.0.0.1"])
+def test_it_goes_through_the_users_proxy(direct, repository, monkeypatch):
+    monkeypatch.setenv("http_proxy", repository.url)
+    monkeypatch.setenv("no_proxy", direct)
     maven.fetch([JAR])
     # A proxy is asked for a whole URL.
     assert repository.seen[0][0].startswith("http://") == (direct == "localhost")
-    assert "http_proxy" not in os.environ
 
 
-def test_offline_it_names_what_to_fetch_and_takes_the_local_repositorys(repository, tmp_path):
-    more = "<offline>true</offline><localRepository>${user.home}/own</localRepository>"
-    configure(tmp_path, repository.url, more)
+def test_it_names_what_to_fetch_and_takes_the_local_repositorys(repository, tmp_path):
+    repository.status = 503
     with pytest.raises(mtsm.MtsmError, match=r"org.example:parser:1.0:jar:models.*mvn dependency"):
         maven.fetch([JAR])
-    write_files(tmp_path, {f"own/{FILE}": "classes"})
-    assert maven.fetch([JAR])[0].read_bytes() == (tmp_path / "own" / FILE).read_bytes()
+    repository.seen.clear()
+    write_files(tmp_path, {f".m2/repository/{FILE}": "changed"})
+    with pytest.raises(mtsm.MtsmError, match=r"checksum.*Delete it"):
+        maven.fetch([JAR])
+    write_files(tmp_path, {f".m2/repository/{FILE}": "classes"})
+    assert maven.fetch([JAR])[0].read_bytes() == b"classes"
     assert not repository.seen
 
 
 @pytest.mark.parametrize(
     ("status", "body", "message"), [(200, b"changed", "checksum"), (401, b"refused", "cannot be")]
 )
-def test_a_bad_download_is_not_kept_and_shows_no_password(
-    status, body, message, repository, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("WORD", "secret")
-    configure(tmp_path, repository.url)
+def test_a_bad_download_is_not_kept_and_shows_no_password(status, body, message, repository):
     repository.status, repository.body = status, body
     with pytest.raises(mtsm.MtsmError, match=message) as raised:
         maven.fetch([JAR])

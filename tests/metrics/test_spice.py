@@ -27,12 +27,11 @@ def test_it_runs_only_when_asked_for(monkeypatch, caplog):
 @pytest.mark.parametrize(("version", "message"), [("1.8.0_392", "not Java 8"), ("11.0.2", "3.6.0")])
 def test_what_it_lacks_stops_the_command(version, message, tmp_path, monkeypatch):
     files = {"java": f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2"}
-    files[".m2/settings.xml"] = "<settings><offline>true</offline></settings>"
     files["captions.json"] = json.dumps({1: "a dog"})
     files["references.json"] = json.dumps({"annotations": [{"image_id": 1, "caption": "a dog"}]})
     write_files(tmp_path, files)
     (tmp_path / "java").chmod(0o755)
-    for name in "PATH", "HOME", "MTSM_CACHE":
+    for name in "PATH", "HOME", "MTSM_CACHE", "MTSM_MAVEN_URL":  # A path is no address to fetch.
         monkeypatch.setenv(name, str(tmp_path))
     result = call(
         "score", tmp_path / "captions.json", tmp_path / "references.json", "--spice", status=1
