@@ -2,17 +2,19 @@
 
 import contextlib
 import functools
+import logging
 import re
 from pathlib import Path
 
 from mtsm.errors import RunError
 
-_REQUIRED = ("model.keras",)
 _OPTIONAL = ("extractor.safetensors", "history.jsonl", "splits.json")
-_PATIENCE = 3  # Seconds.
+_TIMEOUT_SECONDS = 3
 # A Path keeps only one of the two slashes.
 _SCHEME = re.compile(r"hf://?")
 _ADDRESS = re.compile(rf"{_SCHEME.pattern}(?:models/)?([\w.-]+/[\w.-]+)(?:@(.+?))?/?")
+
+logger = logging.getLogger(__name__)
 
 
 def is_hub_address(name: str) -> bool:
@@ -24,6 +26,7 @@ def is_hub_address(name: str) -> bool:
 def fetch_run(address: str) -> tuple[Path, str]:
     """Download what captioning needs. Return its folder, and the address of that very commit."""
     import huggingface_hub
+    from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
     if not (match := _ADDRESS.fullmatch(address)):
         raise RunError(f"{address} is not hf://OWNER/NAME, or hf://OWNER/NAME@REVISION.")
@@ -35,10 +38,11 @@ def fetch_run(address: str) -> tuple[Path, str]:
         )
         folder = Path(download("run.json", revision=revision)).parent
         commit = folder.name
-        for name in _REQUIRED:
-            download(name, revision=commit)
+        download("model.keras", revision=commit)
+        # Online, a LocalEntryNotFoundError is a failed connection, and not a file that is absent.
+        absent = LocalEntryNotFoundError if is_local else RemoteEntryNotFoundError
         for name in _OPTIONAL:
-            with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
+            with contextlib.suppress(absent):
                 download(name, revision=commit)
     except Exception as error:  # The Hub's client raises its HTTP library's errors too.
         raise RunError(
@@ -51,16 +55,26 @@ def fetch_run(address: str) -> tuple[Path, str]:
 
 def _must_use_cache(repository: str, revision: str | None) -> bool:
     """Ask once whether the Hub is there. Its client would keep trying for half a minute."""
-    import huggingface_hub
+    import huggingface_hub.constants
 
     cached = functools.partial(
         huggingface_hub.try_to_load_from_cache, repository, revision=revision
     )
-    if not all(isinstance(cached(name), str) for name in ("run.json", *_REQUIRED)):
+    if not all(isinstance(cached(name), str) for name in ("run.json", "model.keras")):
         return False
+    if huggingface_hub.constants.HF_HUB_OFFLINE:
+        return True
     try:
         address = huggingface_hub.hf_hub_url(repository, "run.json", revision=revision)
-        answer = huggingface_hub.get_session().head(address, timeout=_PATIENCE)
-    except Exception:  # Its HTTP library's own errors.
-        return True
-    return bool(answer.status_code >= 500)
+        status = huggingface_hub.get_session().head(address, timeout=_TIMEOUT_SECONDS).status_code
+        if status < 500:
+            return False
+        cause = f"status {status}"
+    except Exception as error:  # Its HTTP library's own errors.
+        cause = f"{type(error).__name__}: {error}"
+    logger.warning(
+        "The Hugging Face Hub cannot be reached (%s), so the cached copy of %s is used. To work "
+        "offline, set HF_HUB_OFFLINE=1.",
+        *(cause, repository),
+    )
+    return True

@@ -5,7 +5,7 @@ import http.server
 import threading
 from pathlib import Path
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
 import mtsm
@@ -22,6 +22,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         path = self.server.folder / name
         if repository != "/shop/captioner" or revision not in ("main", COMMIT):
             return self.answer(404, {"X-Error-Code": "RepoNotFound"})
+        if name in self.server.failing:
+            return self.answer(503, {})
         if not path.is_file():
             return self.answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         data = path.read_bytes()
@@ -45,7 +47,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @pytest.fixture(autouse=True)
 def hub(trained_run, tmp_path, monkeypatch):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.folder = trained_run
+    server.folder, server.failing = trained_run, ()
     endpoint, constants = f"http://127.0.0.1:{server.server_port}", huggingface_hub.constants
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -69,7 +71,7 @@ def test_a_run_on_the_hub_is_evaluated_like_its_folder(trained_run, colours_fold
     assert results.read_text() == Path("local.json").read_text()
 
 
-def test_its_address_names_the_commit_and_works_offline(trained_run, monkeypatch):
+def test_its_address_names_the_commit_and_works_offline(trained_run, monkeypatch, caplog):
     run = mtsm.RunFolder.find(Path("hf://shop/captioner"))
     assert run.address == f"hf://shop/captioner@{COMMIT}"
     assert run.read_history() == mtsm.RunFolder(trained_run).read_history()
@@ -77,6 +79,7 @@ def test_its_address_names_the_commit_and_works_offline(trained_run, monkeypatch
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     for address in run.address, "hf://shop/captioner/":
         assert mtsm.RunFolder.find(address).path == run.path
+    assert "cannot be reached" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -91,10 +94,21 @@ def test_a_wrong_address_is_named(address, message):
     assert message in call("export", address, status=1).stderr
 
 
-def test_a_cached_run_opens_with_no_retries_when_the_hub_is_gone(hub, monkeypatch):
+def test_a_cached_run_opens_with_no_retries_when_the_hub_is_gone(hub, monkeypatch, caplog):
     run = mtsm.RunFolder.find("hf://models/shop/captioner")
     fetch_run.cache_clear()
     hub.shutdown()
     hub.server_close()
     monkeypatch.setattr("time.sleep", lambda seconds: pytest.fail("It waits to try again."))
     assert mtsm.RunFolder.find("hf://shop/captioner").path == run.path
+    assert "cannot be reached (ConnectError" in caplog.text
+
+
+def test_a_failing_hub_is_reported_and_not_taken_for_a_missing_file(hub, monkeypatch, caplog):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    hub.failing = ["history.jsonl"]
+    with pytest.raises(mtsm.MtsmError, match="Cannot fetch the run"):
+        mtsm.RunFolder.find("hf://shop/captioner")
+    hub.failing = ["run.json"]
+    mtsm.RunFolder.find("hf://shop/captioner")
+    assert "cannot be reached (status 503)" in caplog.text
