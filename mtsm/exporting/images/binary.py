@@ -68,6 +68,19 @@ def split_at(data: tf.Tensor, marker: bytes) -> tuple[tf.Tensor, tf.Tensor]:
     return parts[0], parts[1]
 
 
+def png_chunk(data: tf.Tensor, start: bytes) -> tf.Tensor:
+    """Return the rest of the first PNG chunk whose type and data begin with `start`, if any."""
+    before, rest = split_at(data, start)
+    length_at = tf.maximum(tf.cast(tf.strings.length(before), tf.int64) - 4, 0)
+    length = Bytes(section(before, length_at, 4)).number(0, 4)
+    return section(rest, 0, tf.maximum(length + 4 - len(start), 0))
+
+
+def inflate(stream: tf.Tensor) -> tf.Tensor:
+    """Return what a zlib stream holds, or nothing if it is damaged."""
+    return attempt(lambda x: tf.io.decode_compressed(x, "ZLIB"), stream, "")
+
+
 def walk(start: Any, condition: Callable[..., Any], step: Callable[..., Any]) -> tf.Tensor:
     """Apply `step` from `start` while `condition` holds, and return the final offset."""
     ends = tf.while_loop(condition, step, [int64(start)], maximum_iterations=MAX_STEPS)

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from mtsm.exporting.images.binary import Bytes, attempt, int64, section, split_at
+from mtsm.exporting.images.binary import Bytes, inflate, int64, png_chunk, section, split_at
 from mtsm.images.appearance import PROBE
 
 _SEARCHED = 2**20  # A profile comes before the pixels.
@@ -46,17 +46,12 @@ def in_srgb(pixels: tf.Tensor, data: tf.Tensor) -> tf.Tensor:
 
 def _profile(data: tf.Tensor) -> tf.Tensor:
     """Return the profile of a JPEG, a PNG or a WebP, with whatever follows it."""
-    start, (before, chunk) = Bytes(section(data, 0, 34)), split_at(data, b"iCCP")
-
-    def decompress() -> tf.Tensor:
-        length = Bytes(section(before, tf.cast(tf.strings.length(before), tf.int64) - 4, 4))
-        stream = section(split_at(section(chunk, 0, length.number(0, 4)), b"\0")[1], 1, -1)
-        return attempt(lambda x: tf.io.decode_compressed(x, "ZLIB"), stream, "")
-
+    start, chunk = Bytes(section(data, 0, 34)), png_chunk(data, b"iCCP")
+    stream = section(split_at(chunk, b"\0")[1], 1, -1)  # After its name and its method.
     others = tf.where(
         start.has(30, b"ICCP"), section(data, 38, -1), split_at(data, b"ICC_PROFILE\0\1\1")[1]
     )
-    return tf.cond(start.has(1, b"PNG") & (chunk != ""), decompress, lambda: others)
+    return tf.cond(start.has(1, b"PNG") & (chunk != ""), lambda: inflate(stream), lambda: others)
 
 
 def _curves(profile: Bytes, at: tf.Tensor) -> tf.Tensor:

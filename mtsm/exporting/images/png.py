@@ -5,7 +5,7 @@ import functools
 import tensorflow as tf
 
 from mtsm.exporting.images.alpha import over_background
-from mtsm.exporting.images.binary import Bytes, Header, attempt, int64, section, split_at
+from mtsm.exporting.images.binary import Bytes, Header, inflate, int64, png_chunk, section, split_at
 from mtsm.exporting.images.orientation import read_orientation
 
 _HAS_ALPHA = 4  # A bit of the colour type.
@@ -40,15 +40,8 @@ def decode(data: tf.Tensor) -> tf.Tensor:
 
 def _profile(data: tf.Tensor) -> tf.Tensor:
     """Return the bytes of ImageMagick's EXIF profile, if there is one."""
-    before, compressed = split_at(data, _COMPRESSED_PROFILE)
-
-    def decompress() -> tf.Tensor:
-        length_at = tf.cast(tf.strings.length(before), tf.int64) - 4
-        length = Bytes(section(before, length_at, 4)).number(0, 4) - len(_COMPRESSED_PROFILE) + 4
-        stream = section(compressed, 0, tf.clip_by_value(length, 0, _MAX_PROFILE))
-        return attempt(lambda text: tf.io.decode_compressed(text, "ZLIB"), stream, "")
-
-    text = tf.cond(compressed != "", decompress, lambda: split_at(data, _PLAIN_PROFILE)[1])
+    stream = section(png_chunk(data, _COMPRESSED_PROFILE), 0, _MAX_PROFILE)
+    text = tf.cond(stream != "", lambda: inflate(stream), lambda: png_chunk(data, _PLAIN_PROFILE))
     text = section(text, 0, _MAX_PROFILE)
     for _ in ("empty line", "name", "length"):
         text = split_at(text, b"\n")[1]
