@@ -41,29 +41,30 @@ def read(path: Path, options: ReadOptions) -> dict[str, Table]:
 
 
 def _read_sheets(data: io.BytesIO, path: Path, wanted: str | None) -> dict[str, list[Row]]:
-    import openpyxl
+    from openpyxl.reader.excel import ExcelReader
 
-    book = openpyxl.load_workbook(data, read_only=True, data_only=True, keep_links=False)
+    reader = ExcelReader(data, read_only=True, data_only=True, keep_links=False)
+    reader.read()
+    book, files = reader.wb, {sheet.name: x.target for sheet, x in reader.parser.find_sheets()}
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     if wanted is not None:
         sheets = [sheet for sheet in book.worksheets if sheet.title.casefold() == wanted.casefold()]
         if not sheets:
             names = ", ".join(map(repr, book.sheetnames))
             raise DatasetError(f"{path} has no sheet {wanted!r}. Give --sheet one of {names}.")
-    return {sheet.title: list(_rows(sheet)) for sheet in sheets}
+    return {x.title: list(_rows(x, reader.archive.read(files[x.title]))) for x in sheets}
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: Any, xml: bytes) -> Iterator[Row]:
     """Yield the rows, with a cell that is merged downwards repeated in each."""
     from openpyxl.utils import column_index_from_string
 
     # openpyxl's streaming mode omits merged ranges, and its normal mode creates an object for
     # every cell in them, so they are read from the XML.
     merged: dict[int, dict[int, tuple[int, int]]] = {}
-    with sheet._get_source() as source:
-        for left, top, right, bottom in _MERGED.findall(source.read()):
-            first, last = (column_index_from_string(side.decode()) for side in (left, right))
-            merged.setdefault(int(top), {})[first - 1] = last, int(bottom)
+    for left, top, right, bottom in _MERGED.findall(xml):
+        first, last = (column_index_from_string(side.decode()) for side in (left, right))
+        merged.setdefault(int(top), {})[first - 1] = last, int(bottom)
 
     sheet.reset_dimensions()  # Some programs write a wrong size.
     carried: dict[int, tuple[int, str, str | None]] = {}
