@@ -8,7 +8,7 @@ import itertools
 import json
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from markupsafe import Markup
@@ -40,10 +40,6 @@ _MIN_WRAP = 30
 logger = logging.getLogger(__name__)
 
 
-class Verbatim(str):
-    """A caption that mtsm or its review page wrote, and that is meant as it stands."""
-
-
 class Cleaner:
     """Cleans captions, and counts what it took from them.
 
@@ -55,11 +51,11 @@ class Cleaner:
         self.as_written: dict[str, str] = {}
         self._removed: dict[str, list[str]] = collections.defaultdict(list)
 
-    def __call__(self, captions: Iterable[str]) -> tuple[str, ...]:
-        """Return them clean. JSON may hold several captions, and reasoning alone holds none."""
+    def __call__(self, captions: Iterable[str], verbatim: Container[str] = ()) -> tuple[str, ...]:
+        """Clean those that are not in `verbatim`. One caption may become several, or none."""
         cleaned = []
         for caption in captions:
-            if isinstance(caption, Verbatim) or not _SUSPECT.search(caption):
+            if caption in verbatim or not _SUSPECT.search(caption):
                 cleaned.append(str(caption))
                 continue
             text = self._step("reasoning", caption, _REASONING.sub("", caption).strip())

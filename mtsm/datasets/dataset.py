@@ -26,6 +26,7 @@ class Record:
         alias: What a workbook's cell stores, if it shows `name` in its place.
         listed_id: The id that a table gives it beside its name. Predictions may go by that.
         unreviewed: Those of its captions that a model wrote, or may have, and nobody has reviewed.
+        verbatim: Those that mtsm or its review page wrote, which are not to be cleaned.
     """
 
     name: str
@@ -37,11 +38,28 @@ class Record:
     alias: str | None = None
     listed_id: str | None = None
     unreviewed: tuple[str, ...] = ()
+    verbatim: tuple[str, ...] = ()
 
     @property
     def reviewed(self) -> tuple[str, ...]:
         """The captions that people wrote or approved."""
         return tuple(text for text in self.captions if text not in self.unreviewed)
+
+    def renamed(self, name: str) -> "Record":
+        """Return it under another name. An id that was the name changes with it."""
+        if name == self.name:
+            return self
+        image_id = name if self.image_id == self.name else self.image_id
+        return dataclasses.replace(self, name=name, image_id=image_id)
+
+    def joined(self, other: "Record") -> "Record":
+        """Return it with the captions of another record of the same image."""
+        return dataclasses.replace(
+            self,
+            captions=self.captions + other.captions,
+            unreviewed=self.unreviewed + other.unreviewed,
+            verbatim=self.verbatim + other.verbatim,
+        )
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import logging
-import operator
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -111,16 +110,13 @@ def records_of(files: list[CaptionFile]) -> list[Record]:
     merged: dict[tuple[str, str | None], Record] = {}
     for record in portable(records, keep_posix=False):  # `a\b.jpg` and `./a/b.jpg` become equal.
         key = record.name, record.split
-        if known := merged.get(key):
-            record = dataclasses.replace(known, captions=known.captions + record.captions)
-        merged[key] = record
+        merged[key] = merged[key].joined(record) if key in merged else record
     return list(merged.values())
 
 
 def _cleaned(record: Record, cleaner: Cleaner) -> Record:
-    captions = cleaner(record.captions)
-    is_same = all(map(operator.is_, captions, record.captions)) and captions == record.captions
-    return record if is_same else dataclasses.replace(record, captions=captions)
+    captions = cleaner(record.captions, record.verbatim)
+    return record if captions == record.captions else dataclasses.replace(record, captions=captions)
 
 
 def _with_seeded_splits(records: list[Record], seed: int) -> list[Record]:

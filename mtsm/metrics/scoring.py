@@ -5,7 +5,7 @@ import json
 import logging
 import math
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mtsm.datasets.cleaning import Cleaner
@@ -62,6 +62,7 @@ def score(
     characters: bool = False,
     use_java: bool = True,
     spice: bool = False,
+    verbatim: Container[str] = (),
 ) -> Scores:
     """Score one caption for each image. `references` may cover other images too.
 
@@ -72,11 +73,12 @@ def score(
         characters: Compare characters in any script. One without spaces always is.
         use_java: Without it, METEOR and SPICE are None, and mtsm's own tokeniser is used.
         spice: Also compute SPICE, which is slow, and downloads 390 MB on first use.
+        verbatim: Texts to score as they stand. HTML and the like are removed from the others.
     """
     metrics, cleaner = usable_metrics(use_java, spice), Cleaner()
 
     def clean(text: Any) -> Sequence[Any]:  # `score_with` names what is no text.
-        return cleaner([text]) or [""] if isinstance(text, str) else [text]
+        return cleaner([text], verbatim) or [""] if isinstance(text, str) else [text]
 
     captions = {key: clean(text)[0] for key, text in captions.items()}
     references = {

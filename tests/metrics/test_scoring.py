@@ -204,3 +204,9 @@ def test_a_published_models_scores(sample_data, use_java, error):
     published["METEOR"] = 28.8 if use_java else None
     scores = mtsm.score(captions, references, use_java=use_java)
     assert {name: scores[name] for name in published} == pytest.approx(published, abs=error)
+
+
+def test_a_verbatim_reference_is_not_cleaned():
+    captions, references = {1: "a dog"}, {1: ["<p>a dog</p>"]}
+    assert mtsm.score(captions, references, use_java=False)["ROUGE-L"] == pytest.approx(100)
+    assert mtsm.score(captions, references, use_java=False, verbatim=references[1])["ROUGE-L"] < 99

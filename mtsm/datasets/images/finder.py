@@ -2,11 +2,11 @@
 
 import collections
 import os
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from mtsm.datasets.dataset import Record
+from mtsm.datasets.images.names import folded, without_image_suffix
 from mtsm.datasets.images.numbers import has_lost_digits, number_in
 from mtsm.datasets.splits.assignment import split_in_name
 from mtsm.errors import DatasetError
@@ -159,12 +159,11 @@ def _location(record: Record) -> Path | None:
 
 
 def _folded_parts(name: str) -> Parts:
-    """Return a path's parts, case-folded and normalised as Windows and macOS compare them."""
-    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    parts = folded(name).replace("\\", "/").split("/")
     return tuple(part for part in parts if part not in ("", ".")) or ("",)
 
 
 def _spellings(path: Path) -> list[Parts]:
     parts = _folded_parts(str(path))
-    stem, dot, suffix = parts[-1].rpartition(".")
-    return [parts, (*parts[:-1], stem)] if dot + suffix in IMAGE_SUFFIXES else [parts]
+    stem = without_image_suffix(parts[-1])
+    return [parts] if stem == parts[-1] else [parts, (*parts[:-1], stem)]

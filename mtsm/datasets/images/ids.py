@@ -1,14 +1,13 @@
 """Match predictions to reference images, whether the ids are numbers, strings or file names."""
 
 import collections
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 
 from mtsm.datasets.dataset import ImageId
+from mtsm.datasets.images.names import folded, without_image_suffix
 from mtsm.datasets.images.numbers import number_in
 from mtsm.datasets.tables.table import is_image_name
 from mtsm.errors import DatasetError
-from mtsm.images.finding import IMAGE_SUFFIXES
 
 
 def match_ids(
@@ -54,7 +53,7 @@ def match_ids(
 
 
 def _parts(image_id: ImageId) -> list[str]:
-    text = unicodedata.normalize("NFC", str(image_id)).strip().casefold().replace("\\", "/")
+    text = folded(str(image_id)).strip().replace("\\", "/")
     return [part for part in text.split("/") if part != "."] or [""]
 
 
@@ -62,8 +61,7 @@ def _forms(image_id: ImageId) -> Iterator[str]:
     """Yield the ways to write an id, the most exact first."""
     parts = _parts(image_id)
     yield from ("/".join(parts[start:]) for start in range(len(parts)))
-    stem, dot, suffix = parts[-1].rpartition(".")
-    stem = stem if dot + suffix in IMAGE_SUFFIXES else parts[-1]
+    stem = without_image_suffix(parts[-1])
     yield stem
     if number := number_in(stem):
         yield number

@@ -1,12 +1,10 @@
 """Whether a cell names an image that is there. That tells a table's columns apart."""
 
 import functools
-import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from mtsm.datasets.images.names import without_upload_prefix
+from mtsm.datasets.images.names import base_name, folded, without_upload_prefix
 from mtsm.datasets.images.numbers import number_in
 from mtsm.datasets.tables.cells import names_in
 from mtsm.datasets.tables.table import is_image_name
@@ -28,17 +26,13 @@ class KnownImages:
     def _has(self, name: str) -> bool:
         if is_image_name(name) and any(is_file(root / name) for root in self._roots):
             return True
-        base = re.split(r"[\\/]", name.partition("?")[0] if "://" in name else name)[-1]
+        base = base_name(name.partition("?")[0] if "://" in name else name)
         spellings = base, unescaped_name(base), without_upload_prefix(base), number_in(base)
-        return any(one and _folded(one) in self._names for one in spellings)
+        return any(one and folded(one) in self._names for one in spellings)
 
     @functools.cached_property
     def _names(self) -> set[str]:
         files = (path for root in self._roots for path in walk_files(root))
         images = (path for path in files if path.suffix.lower() in IMAGE_SUFFIXES)
         names = (x for path in images for x in (path.name, path.stem, number_in(path.stem)))
-        return set(map(_folded, filter(None, names)))
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+        return set(map(folded, filter(None, names)))

@@ -35,21 +35,15 @@ def locate(
 
 
 def _as_stored(record: Record) -> Record:
-    return _renamed(record, record.alias or record.name)
+    return record.renamed(record.alias or record.name)
 
 
 def _as_uploaded(record: Record) -> Record:
-    return _renamed(record, without_upload_prefix(record.name))
+    return record.renamed(without_upload_prefix(record.name))
 
 
 def _unescaped(record: Record) -> Record:
-    return _renamed(record, unescaped_name(record.name))
-
-
-def _renamed(record: Record, name: str) -> Record:
-    image_id = name if record.image_id == record.name else record.image_id
-    is_same = name == record.name
-    return record if is_same else dataclasses.replace(record, name=name, image_id=image_id)
+    return record.renamed(unescaped_name(record.name))
 
 
 def _with_restored_ids(
@@ -68,7 +62,7 @@ def _with_restored_ids(
                     record, name=folder + slash + path.stem, image_id=image_id
                 )
         if known := merged.get((record.name, record.split)):
-            record = dataclasses.replace(known[0], captions=known[0].captions + record.captions)
+            record = known[0].joined(record)
         merged[record.name, record.split] = record, path
     if doubtful:
         logger.warning(

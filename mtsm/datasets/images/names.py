@@ -3,11 +3,13 @@
 import dataclasses
 import posixpath
 import re
+import unicodedata
 import urllib.parse
 from pathlib import Path
 
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.tables.table import is_image_name
+from mtsm.images.finding import IMAGE_SUFFIXES
 from mtsm.utils.paths import path_from
 
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
@@ -30,19 +32,29 @@ def portable(records: list[Record], keep_posix: bool) -> list[Record]:
     depth = next((index for index, count in enumerate(levels) if count > 1), len(levels))
 
     def rename(record: Record) -> Record:
-        name = path = paths.get(record.name, record.name)
-        location = record.location
-        if record.name in paths and _ABSOLUTE.match(path):
-            name, location = (
-                "/".join(path.split("/")[depth:]).lstrip("/"),
-                str(path_from(Path(), path)),
-            )
-        if name == record.name:
-            return record
-        image_id = name if record.image_id == record.name else record.image_id
-        return dataclasses.replace(record, name=name, image_id=image_id, location=location)
+        path = paths.get(record.name, record.name)
+        if record.name not in paths or not _ABSOLUTE.match(path):
+            return record.renamed(path)
+        relative = record.renamed("/".join(path.split("/")[depth:]).lstrip("/"))
+        return dataclasses.replace(relative, location=str(path_from(Path(), path)))
 
     return list(map(rename, records))
+
+
+def folded(name: str) -> str:
+    """Return a name case-folded and normalised, as Windows and macOS compare names."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def base_name(name: str) -> str:
+    """Return what follows the last slash or backslash."""
+    return re.split(r"[\\/]", name)[-1]
+
+
+def without_image_suffix(name: str) -> str:
+    """Return `dog` for `dog.JPG`, and `v1.2` for `v1.2`."""
+    stem, dot, suffix = name.rpartition(".")
+    return stem if (dot + suffix).lower() in IMAGE_SUFFIXES else name
 
 
 def without_upload_prefix(name: str) -> str:

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mtsm.datasets.dataset import Record
+from mtsm.datasets.images.names import base_name, without_image_suffix
 from mtsm.datasets.images.numbers import number_in
 from mtsm.datasets.reading import first_lines, read_text
 from mtsm.datasets.splits.assignment import canonical_split, split_in_name
 from mtsm.datasets.tables.table import is_image_name
-from mtsm.images.finding import IMAGE_SUFFIXES
 
 _SUFFIXES = (".txt", ".lst", ".list")
 _FOLDER = re.compile(r"(?i).*splits?|imagesets")
@@ -49,7 +49,7 @@ def apply(records: list[Record], folder: Path) -> list[Record]:
         by_stem[_loose(name)] |= name_splits
     stems = collections.Counter(_loose(name) for name in {record.name for record in records})
     for record in records:
-        base = _base(record.name)
+        base = base_name(record.name)
         spellings = record.name, base, base.rpartition(".")[0]
         found = next((splits[name] for name in spellings if name in splits), None)
         if found is None and stems[stem := _loose(record.name)] == 1:
@@ -102,12 +102,7 @@ def _is_name(line: str) -> bool:
     return not re.search(r"[\t,;|]\s*\S", name) and (" " not in name or is_image_name(name))
 
 
-def _base(name: str) -> str:
-    return re.split(r"[\\/]", name)[-1]
-
-
 def _loose(name: str) -> str:
     """Return a name without its folders, its suffix, and a number's leading zeros."""
-    stem, dot, suffix = _base(name).rpartition(".")
-    stem = stem if (dot + suffix).lower() in IMAGE_SUFFIXES else _base(name)
+    stem = without_image_suffix(base_name(name))
     return number_in(stem) or stem

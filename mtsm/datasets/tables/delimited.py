@@ -64,10 +64,11 @@ def find_separator(text: str, options: ReadOptions) -> tuple[list[str], str]:
 def read(text: str, path: Path, options: ReadOptions) -> Table:
     """Return the table."""
     (lines, separator), given = find_separator(text, options), options.column_names
-    full_separator = None if separator == " " else separator + " " * _is_spaced(lines, separator)
     rows = list(_rows(lines, separator))
     if separator == " ":
-        rows = [_after_stem(row, options) for row in rows]
+        rows, full_separator = [_after_stem(row, options) for row in rows], None
+    else:
+        full_separator = f"{separator} " if _is_spaced(lines, separator) else separator
     table = with_header(str(path), "line", rows, given, full_separator)
     if too_wide := next((row for row in table.rows if len(row.cells) > _MAX_COLUMNS), None):
         raise DatasetError(f"{table.locate(too_wide)} has more than {_MAX_COLUMNS:,} columns.")

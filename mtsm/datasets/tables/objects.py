@@ -118,7 +118,8 @@ def _flattened(entries: list[Entry], source: str, options: ReadOptions) -> Itera
                     flat["image"] = chat.images
                 if wanted or not has_plain_captions:
                     flat[f"{key}.caption"] = chat.answers[0]
-                    long_chats += [number] * (len(chat.answers) > 1)
+                    if len(chat.answers) > 1:
+                        long_chats.append(number)
             elif not is_nested(value):
                 flat[key] = value
             elif opens(key, value):

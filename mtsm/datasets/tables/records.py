@@ -4,7 +4,6 @@ import logging
 import re
 import unicodedata
 
-from mtsm.datasets.cleaning import Verbatim
 from mtsm.datasets.dataset import Record
 from mtsm.datasets.formats.unusable_captions import is_flag_name, is_flagged, warn_of_flagged
 from mtsm.datasets.read_options import ReadOptions
@@ -79,6 +78,7 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
     flagged, broken, with_several = [], [], []
     ids, id_column = dict[str, str](), _id_column(table, columns)
     unreviewed: dict[str, list[str]] = {}
+    verbatim: set[str] = set()
     author_of = author_reader(table.header or (), [row.cells for row in table.rows])
     for row in table.rows:
         cell, stored = row.shown(columns.image), row.cell(columns.image)
@@ -96,7 +96,8 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
         cells = list(map(value_in, cells)) if len(cells) > 1 else cells
         captions = [text for cell in cells for text in captions_in(cell, lists_are_words)]
         if (author := author_of(row.cells, cells[0])).digest:  # mtsm or its review page wrote it.
-            captions = [Verbatim(text) for text in cells if text]
+            captions = [text for text in cells if text]
+            verbatim.update(captions)
             if author.is_about(cells[0]) and author.reviewed is not Reviewed.YES:
                 unreviewed.setdefault(name, []).append(cells[0])
         elif any(map(is_broken_list, cells)):
@@ -141,6 +142,7 @@ def _records(table: Table, columns: Columns, lists_are_words: bool) -> list[Reco
             alias=aliases.get(name),
             listed_id=ids.get(name),
             unreviewed=tuple(unreviewed.get(name, ())),
+            verbatim=tuple(text for text in captions if text in verbatim),
         )
         for (name, split), captions in merged.items()
     ]

@@ -62,8 +62,8 @@ class RunKeeper(keras.callbacks.Callback):
             limit = f"{self.group}.patience"
         else:
             if done or self.position.step:
-                position = "SCST " * is_scst, done + 1, self.position.step + 1
-                logger.info("Resuming at %sepoch %d, batch %d.", *position)
+                epoch = "SCST epoch" if is_scst else "epoch"
+                logger.info("Resuming at %s %d, batch %d.", epoch, done + 1, self.position.step + 1)
             return True
         if is_scst or not self.settings.scst.epochs:
             logger.info("%s has finished already. Raise %s to continue.", self.run.path, limit)
