@@ -136,6 +136,25 @@ def test_a_tiny_model_climbs_a_known_reward(baseline, dtype, colours, store):
 
 
 @pytest.mark.slow
+def test_a_rollout_gives_the_gradient_of_a_whole_pass_with_any_activation(colours, store):
+    model, ends = tiny_model(decoder_layers=1), []
+    for block in *model.encoder.blocks, *model.decoder.blocks:
+        block.inner.activation = keras.activations.gelu
+    model.decoding, start = model.decoding_with(max_length=MAX_LENGTH), model.get_weights()
+    for steps in 1, 2:
+        model.set_weights(start)
+        options = {"optimizer": keras.optimizers.SGD(1.0), "accumulation_steps": steps}
+        trainer = mtsm.SelfCriticalTrainer(
+            model, colours, store, reward=lambda ids, _: np.sin(ids.sum(axis=1)), **options
+        )
+        assert (trainer.policy.recorder is None) == (steps == 2)
+        trainer.train_step(IMAGES, [1, 2])
+        ends.append(np.concatenate(model.get_weights(), axis=None))
+    assert np.abs(ends[0] - np.concatenate(start, axis=None)).max() > 0.01
+    np.testing.assert_allclose(*ends, atol=1e-4)
+
+
+@pytest.mark.slow
 def test_weights_that_are_not_finite_give_a_loss_that_is_not(colours, store):
     model = tiny_model(decoder_layers=1)
     model.decoder.embedding.bias.assign(np.full(len(model.vocabulary), np.nan))

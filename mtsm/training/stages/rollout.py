@@ -46,8 +46,8 @@ class Recorder:
     def __init__(self, model: Captioner) -> None:
         self.model, self.decoder = model, model.decoder
         keys = [x.cross_attention.key_value for x in self.decoder.blocks if x.linked]
-        self.of_regions = [*_dense_layers(model.encoder), *keys]
-        self.of_words = [x for x in _dense_layers(self.decoder) if x not in keys]
+        self.of_regions = _dense_layers([model.encoder, *keys])
+        self.of_words = [x for x in _dense_layers([self.decoder]) if x not in keys]
 
     @staticmethod
     def suits(model: Captioner) -> bool:
@@ -122,14 +122,17 @@ class Recorder:
         return _with_gradient(logits, hidden, embedding.output_kernel(), embedding.bias)
 
 
-def _dense_layers(layer: keras.Layer) -> list[Dense]:
-    """Return those within a layer that take packed rows."""
-    if isinstance(layer, Dense):
-        return [layer]
-    if isinstance(layer, GeometricAttention):
-        return [layer.query_key_value, layer.combine]
-    parts = keras.tree.flatten([x for name, x in vars(layer).items() if name[0] != "_"])
-    return [x for part in parts if isinstance(part, keras.Layer) for x in _dense_layers(part)]
+def _dense_layers(parts: Any) -> list[Dense]:
+    """Return those among and within some layers that take packed rows."""
+    found = []
+    for part in keras.tree.flatten(parts):
+        if isinstance(part, Dense):
+            found.append(part)
+        elif isinstance(part, GeometricAttention):
+            found += _dense_layers([part.query_key_value, part.combine])
+        elif isinstance(part, keras.Layer):
+            found += _dense_layers([x for name, x in vars(part).items() if name[0] != "_"])
+    return found
 
 
 @contextlib.contextmanager
