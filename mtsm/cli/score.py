@@ -30,12 +30,18 @@ def command(
     from mtsm.datasets.formats.results import by_predicted_ids, read_reference_records, read_results
 
     records = read_reference_records(references, **reading)
-    captions = read_results(predictions, {x for one in records.values() for x in one.captions})
+    captions = read_results(predictions, (x for one in records.values() for x in one.captions))
     records = by_predicted_ids(records, captions)
     reference_captions = {key: record.captions for key, record in records.items()}
     names = {key: record.name for key, record in records.items()}
+    verbatim = {text for record in records.values() for text in record.verbatim}
     scores = mtsm.score(
-        captions, reference_captions, names=names, characters=characters, spice=spice
+        captions,
+        reference_captions,
+        names=names,
+        characters=characters,
+        spice=spice,
+        verbatim=verbatim,
     )
     print_scores(scores, as_json)
 

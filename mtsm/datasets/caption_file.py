@@ -14,6 +14,7 @@ class CaptionFile(NamedTuple):
     Attributes:
         columns: For a table, each role's column title.
         first_sidecar: If `path` is a folder of them.
+        is_from_job: Whether it is a table that had a model's unreviewed captions.
         warnings: To give if it turns out to be the data set.
     """
 
@@ -23,6 +24,7 @@ class CaptionFile(NamedTuple):
     columns: Mapping[str, str] = {}
     first_sidecar: Path | None = None
     warnings: tuple[str, ...] = ()
+    is_from_job: bool = False
 
     def in_split(self, split: str | None) -> "CaptionFile":
         """Assign the file's images to `split`, unless the file already gives splits."""

@@ -12,6 +12,7 @@ from mtsm.datasets.tables.columns import NoCaptionsError
 from mtsm.datasets.tables.language import is_mostly
 from mtsm.datasets.tables.table import SAMPLE_ROWS, is_caption_name
 from mtsm.errors import DatasetError
+from mtsm.images.metadata import takeout
 
 _LARGEST_STRAY = 1000  # Images. A file that captions more is the data set.
 
@@ -30,7 +31,7 @@ def without_unreviewed(file: CaptionFile) -> CaptionFile:
     logger.warning(
         "A model's unreviewed captions in %s are left out: %d. %s", file.path, count, hint
     )
-    return file._replace(records=records)
+    return file._replace(records=records, is_from_job=True)
 
 
 def are_photos_the_data(
@@ -48,18 +49,27 @@ def are_photos_the_data(
     if options.for_tables or len(records) > _LARGEST_STRAY or any(x.split for x in records):
         return False
     captioned = len({x.name for x in records if x.location or options.names_a_file(x.name)})
-    found, photos = described.count(folder, 2 * captioned)
-    if not found or found < (2 * captioned if files else photos / 2):
+    # A file needs half as many captions as the photos have, or more if it does not name them.
+    needed = captioned * (2 if all(map(_names_captions, files)) else 1)
+    if any(file.first_sidecar and takeout.read(file.first_sidecar) for file in files):
+        needed = 0  # The descriptions include Takeout's, and know which of them mtsm wrote.
+    found, photos = described.count(folder, needed, with_drafts=captioned > 0)
+    if not found or found < (needed if files else photos / 2):
         return False
-    meant = [x.path for x in files if x.columns and re.match("(?i)caption|metadata", x.path.name)]
-    if meant and captioned:
+    tables = (file.path for file in files if file.columns and not file.is_from_job)
+    if captioned and (meant := [x for x in tables if re.match("(?i)caption|metadata", x.name)]):
         logger.warning("%s is read, and not the photos' own descriptions.", meant[0])
-    return not (meant and captioned)
+        return False
+    return True
+
+
+def _names_captions(file: CaptionFile) -> bool:
+    return not file.columns or any(map(is_caption_name, file.columns["captions"].split(", ")))
 
 
 def has_prose(file: CaptionFile) -> bool:
     """Say whether its captions are named so, or are more than labels such as "Side view"."""
-    if not file.columns or any(map(is_caption_name, file.columns["captions"].split(", "))):
+    if _names_captions(file):
         return True
     texts = [text for record in file.records[:SAMPLE_ROWS] for text in record.captions]
     return is_mostly(lambda text: text.count(" ") > 1 or not text.isascii(), texts)

@@ -109,7 +109,7 @@ class StoredCaption:
         """Take the record that another file has of the text: copying does not change its author."""
         if self.text and self.reviewed in (None, Reviewed.UNKNOWN):
             for author in (other.author for other in others):
-                if author.model and author.is_about(self.text):
+                if author.is_about(self.text):
                     return self.with_text(self.text, author)
         return self
 
@@ -141,6 +141,14 @@ def is_record(line: str) -> bool:
 def keyword_digest(keyword: str) -> str:
     """A digest keeps a keyword that a person has removed from being found in the file."""
     return hashlib.sha256(_plain(keyword).casefold().encode()).hexdigest()[:8]
+
+
+def by_digest(keywords: Iterable[str]) -> dict[str, str]:
+    """Return each keyword once, in its first spelling."""
+    found: dict[str, str] = {}
+    for keyword in filter(None, map(without_controls, keywords)):
+        found.setdefault(keyword_digest(keyword), keyword)
+    return found
 
 
 def without_controls(text: str) -> str:

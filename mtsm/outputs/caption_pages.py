@@ -17,7 +17,7 @@ from mtsm.outputs.page import thumbnail_url
 from mtsm.outputs.writer import JobOptions, bare_caption
 from mtsm.runtimes.runtime import Word
 from mtsm.utils.files import is_file
-from mtsm.utils.paths import escaped_name, shareable_path
+from mtsm.utils.paths import escaped_name, file_named, shareable_path
 
 GALLERY_SIDE = 480
 REVIEW_SIDE = 320  # About 20 kB, so that 5,000 pictures make a file that a browser opens at once.
@@ -107,7 +107,7 @@ class CaptionPage(MergedFile):
             raise SettingsError(f"{self.path} is damaged ({error!r}). Name another file.") from None
         found = {}
         for item in items:
-            path = self.located(item.name)
+            path = file_named(item.name, self.folder)
             found[self.key(path)] = dataclasses.replace(item, name=self.written_name(str(path)))
         return found
 

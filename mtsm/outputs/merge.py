@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Sequence
 
-from mtsm.images.stored_caption import Author, Reviewed, StoredCaption, keyword_digest
+from mtsm.images.stored_caption import Author, Reviewed, StoredCaption, by_digest
 
 
 class Overwrite(enum.IntEnum):
@@ -12,6 +12,10 @@ class Overwrite(enum.IntEnum):
     NOTHING = 0
     DRAFTS = 1
     EVERYTHING = 2  # But never a person's keywords.
+
+    def since_start(self, has_changed: bool) -> "Overwrite":
+        """Return what holds for a file. --overwrite is not for what was saved during the job."""
+        return min(self, Overwrite.DRAFTS) if has_changed else self
 
 
 def merge(
@@ -53,7 +57,7 @@ def _takes_text(known: Sequence[StoredCaption], new: StoredCaption, overwrite: O
 def _with_keywords(
     stored: StoredCaption, new: StoredCaption, overwrite: Overwrite, beside: Sequence[StoredCaption]
 ) -> StoredCaption:
-    present, offered = _by_digest(stored), _by_digest(new)
+    present, offered = by_digest(stored.keywords), by_digest(new.keywords)
     is_edited = offered.keys() != _record(new)  # A person has added to the list, or cut it.
     has_news = offered or new.author.keywords is not None
     if not has_news or not (stored.author.keywords is None or is_edited or overwrite):
@@ -61,11 +65,13 @@ def _with_keywords(
 
     known = [stored, *beside]
     generated = frozenset().union(*map(_record, [*known, new]))
-    persons = {key for one in known for key in _by_digest(one).keys() - _record(one)}
+    persons = {key for one in known for key in by_digest(one.keywords).keys() - _record(one)}
     # A list with no record may be a copy of the model's, so only its other words count as typed.
     is_copy = new.author.keywords is None and overwrite is not Overwrite.EVERYTHING
     typed = offered.keys() - (generated if is_copy else _record(new))
-    removed = {key for one in [*known, new] for key in _record(one) - _by_digest(one).keys()}
+    removed = {
+        key for one in [*known, new] for key in _record(one) - by_digest(one.keywords).keys()
+    }
     removed -= typed
 
     wanted = {key: word for key, word in offered.items() if key not in removed}
@@ -75,10 +81,6 @@ def _with_keywords(
     record |= (removed | (_record(stored) if is_edited else set())) - keywords.keys()
     was_asked = record or any(one.author.keywords is not None for one in (stored, new))
     return stored.with_keywords(keywords.values(), frozenset(record) if was_asked else None)
-
-
-def _by_digest(caption: StoredCaption) -> dict[str, str]:
-    return {keyword_digest(word): word for word in caption.keywords}
 
 
 def _record(caption: StoredCaption) -> frozenset[str]:

@@ -16,10 +16,9 @@ from mtsm.errors import ImageError, MtsmError
 from mtsm.images.stored_caption import Author, StoredCaption
 from mtsm.inference.caption import Caption, Result
 from mtsm.outputs.destinations import check_output
-from mtsm.outputs.merge import Overwrite, merge
+from mtsm.outputs.merge import merge
 from mtsm.outputs.writer import CaptionStore, JobOptions, Merged, bare_caption
-from mtsm.utils.files import is_file
-from mtsm.utils.paths import escaped_name, file_named, relative_path
+from mtsm.utils.paths import escaped_name, relative_path
 from mtsm.utils.signals import uninterrupted
 from mtsm.utils.user_files import ChangedError, replace_file, version_of
 
@@ -77,12 +76,11 @@ class MergedFile(CaptionStore):
 
     def replay(self, change: Change, stored: StoredCaption) -> tuple[StoredCaption, bool]:
         """Return what the file should hold in place of `stored`, and whether it takes the entry."""
-        # --overwrite was not given for what has been written since the job began.
-        is_as_before = stored.text == change.before.text
-        overwrite, merged = self.options.overwrite if is_as_before else Overwrite.NOTHING, stored
+        has_changed, merged = stored.text != change.before.text, stored
         for new in change.offers:
-            merged = merge(merged, new, overwrite)
-        is_kept = bool(stored.text) and merged.text == stored.text and not overwrite
+            merged = merge(merged, new, self.options.overwrite.since_start(has_changed))
+        # A text that comes out the same takes its new score only at the first save.
+        is_kept = merged.text == stored.text != "" and (has_changed or not self.options.overwrite)
         return merged, change.entry is not None and merged.says(change.text) and not is_kept
 
     def written_name(self, name: str) -> str:
@@ -93,13 +91,6 @@ class MergedFile(CaptionStore):
         """Return one text for every way of naming a file."""
         folder, base = os.path.split(str(name).replace("\0", ""))
         return unicodedata.normalize("NFC", escaped_name(f"{self._real(folder)}/{base}"))
-
-    def located(self, written: str) -> Path:
-        """Return the image that the file names so."""
-        path = file_named(written, self.folder)
-        # Earlier releases wrote names from the working directory. A bare one could be any folder's.
-        is_earlier = "/" in written and not is_file(path) and is_file(written)
-        return Path(written) if is_earlier else path
 
     def read(self, name: str) -> Iterator[StoredCaption]:
         yield self.replay(change := self._change(name), change.before)[0]

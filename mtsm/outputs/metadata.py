@@ -10,6 +10,7 @@ from mtsm.images.metadata.library import Library
 from mtsm.images.metadata.tool import RefusalError
 from mtsm.images.stored_caption import StoredCaption
 from mtsm.inference.caption import Caption
+from mtsm.outputs.merge import merge
 from mtsm.outputs.writer import FilePerImage, JobOptions, Merged
 from mtsm.utils.files import one_line
 from mtsm.utils.user_files import Version, replace_file
@@ -36,7 +37,8 @@ class XmpSidecars(FilePerImage):
         # The twins come first, since a job that is run again goes by the photo.
         for twin in self.library.folders.raw_twins(Path(name)):
             if not self.options.exclusion(twin):
-                super().offer(str(twin), new.attributed(self.read(name)))
+                allowed = merge(StoredCaption(), new, self.options.overwrite, [*self.read(name)])
+                super().offer(str(twin), new.with_text(allowed.text, allowed.author))
         return super().offer(name, new)
 
     def write(self, place: Path, image: Path, merged: Merged, version: Version) -> None:

@@ -10,7 +10,12 @@ from typing import Any
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.reading import read_exact_text
 from mtsm.datasets.tables.delimited import find_separator
-from mtsm.datasets.tables.own_rows import PREFIX, author_reader, is_log_probability
+from mtsm.datasets.tables.own_rows import (
+    PREFIX,
+    are_log_probabilities,
+    author_reader,
+    is_log_probability,
+)
 from mtsm.errors import DatasetError
 from mtsm.images.stored_caption import is_record
 from mtsm.utils.files import printable
@@ -64,7 +69,7 @@ class Sheet:
         rows = [row | {"author": str(row.get("author", ""))} for row in self.rows]
         rows = [row for row in rows if any(row.values())]
         used = {name for row in rows for name, value in row.items() if value != ""}
-        order = "caption", *DETAILS, "keywords", "author"
+        order = "caption", "author", *DETAILS, "keywords"
         added = [name for name in order if name in used | {"author"} and name not in self.columns]
         file, columns = io.StringIO(), self.columns + added
         writer = csv.writer(file, delimiter=self.separator, quoting=csv.QUOTE_NONNUMERIC)
@@ -73,15 +78,30 @@ class Sheet:
         return printable(f"\ufeff{self._hint}{file.getvalue()}")
 
     def _own_columns(self, rows: list[list[str]]) -> dict[int, str]:
+        """mtsm adds its columns at the end, from `author` or, in format 1, from `score`."""
         names = self._names
+
+        def cells(name: str) -> list[str]:
+            index = names.index(name)
+            return [row[index].strip() for row in rows if index < len(row) and row[index].strip()]
+
         own = {names.index(name): name for name in _SHARED if name in names}
-        for name, is_own in (DETAILS | {"author": is_record}).items():
-            if PREFIX + name in names:
-                own[names.index(PREFIX + name)] = name
-            elif name in names and (name != "review" or "match" in own.values()):
-                index = names.index(name)
-                cells = (row[index].strip() for row in rows if index < len(row))
-                own |= {index: name} if all(map(is_own, filter(None, cells))) else {}
+        prefixed = (name for name in ("author", *DETAILS) if PREFIX + name in names)
+        own |= {names.index(PREFIX + name): name for name in prefixed}
+        if (
+            "author" in names
+            and "author" not in own.values()
+            and all(map(is_record, cells("author")))
+        ):
+            own[names.index("author")] = "author"
+        starts = [index for index, name in own.items() if name == "author"]
+        is_new_table = ",".join(names).startswith(_NEW_TABLE)
+        if is_new_table or ("score" in names and are_log_probabilities(cells("score"))):
+            starts.append(names.index("score"))
+        for name, could_be_own in DETAILS.items():
+            is_after = name in names[min(starts, default=len(names)) :] and names.count(name) == 1
+            if is_after and name not in own.values() and all(map(could_be_own, cells(name))):
+                own[names.index(name)] = name
         return own
 
     def _cell(self, column: str | int, value: Any) -> Any:

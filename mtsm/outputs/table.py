@@ -8,8 +8,9 @@ import re
 from pathlib import Path
 
 from mtsm.datasets.read_options import ReadOptions
+from mtsm.datasets.tables.own_rows import is_approval
 from mtsm.errors import DatasetError, ImageError, SettingsError
-from mtsm.images.stored_caption import Author, StoredCaption, keyword_digest, most_telling
+from mtsm.images.stored_caption import Author, StoredCaption, by_digest, most_telling
 from mtsm.inference.caption import Result
 from mtsm.outputs.merged_file import MergedFile
 from mtsm.outputs.sheet import DETAILS, Row, Sheet
@@ -75,10 +76,7 @@ class CaptionTable(MergedFile):
     def _by_image(self, sheet: Sheet) -> dict[str, list[Row]]:
         found = collections.defaultdict(list)
         for row in filter(lambda row: row.get("image"), sheet.rows):
-            path = self.located(name := unguarded(row["image"].strip()))
-            if not path.is_absolute():  # From now on, it must not depend on the working directory.
-                row["image"] = guarded(self.written_name(name))
-            found[self.key(path)].append(row)
+            found[self.key(file_named(unguarded(row["image"].strip()), self.folder))].append(row)
         return found
 
 
@@ -110,14 +108,15 @@ def _stored(rows: list[Row]) -> StoredCaption:
     words = filter(None, ("".join(parts).strip() for cell in cells for parts in cell))
     records = [author.keywords for author in authors if author.keywords is not None]
     record = frozenset().union(*records) if records else None
-    return caption.with_keywords({keyword_digest(x): x for x in words}.values(), record)
+    return caption.with_keywords(by_digest(words).values(), record)
 
 
 def _replace_captions(rows: list[Row], entry: list[Row]) -> None:
     """An approval goes with the text that it was for."""
     for row, values in itertools.zip_longest(rows, entry, fillvalue=Row()):
-        is_same = row.get("caption") == values.get("caption")
-        for name in "caption", *DETAILS, *(() if is_same else ("reviewed",)):
+        if row.get("caption") != values.get("caption") and is_approval(row.get("reviewed", "")):
+            del row["reviewed"]
+        for name in "caption", *DETAILS:
             row.pop(name, None)
         row |= {"author": Author()} | values
 

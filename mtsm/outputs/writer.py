@@ -128,9 +128,8 @@ class FilePerImage(CaptionStore):
     def offer_at(self, place: Path, image: Path, new: StoredCaption) -> Merged:
         """Do what `offer` does, with this file."""
         for _ in range(_TRIES):
-            version, overwrite = version_of(place), self.options.overwrite
-            if version.changed_ns > self._started_ns:  # --overwrite was not given for this text.
-                overwrite = min(overwrite, Overwrite.DRAFTS)
+            version = version_of(place)
+            overwrite = self.options.overwrite.since_start(version.changed_ns > self._started_ns)
             stored, *beside = self.read_at(place, image)
             merged = Merged(stored, merge(stored, self.held(new), overwrite, beside))
             with contextlib.suppress(ChangedError):

@@ -51,6 +51,8 @@ def test_a_cameras_text_is_no_description(text):
     ("text", "is_for_training"),
     [
         *((x, False) for x in ("Apple", "sky", "2019", "🐕", "MY TRIP", "Zeta Imager", "X100-3")),
+        *((x, False) for x in ("bbq", "Olympus 2018", "Shot with DxO ONE", "Изображение 012")),
+        *((x, True) for x in ("Polaroid photo 1978", "<Grandma at the lake>")),
         *((x, True) for x in ("My Sony digital camera", "Tom on the pier", "海辺の犬", "Дача")),
     ],
 )
@@ -71,6 +73,13 @@ def test_a_programs_comment_is_no_description(text):
     assert described(text, {}, "File:Comment").text == ""
 
 
+@pytest.mark.parametrize(
+    "text", ["Wedding on 12.06.2019 in Rome", "Paul McCartney", "Left: Ann, middle: Bo, right: Cy"]
+)
+def test_a_persons_comment_is_one(text):
+    assert described(text, {}, "IFD0:XPComment").is_protected
+
+
 @needs_tools
 @pytest.mark.parametrize(
     "stray",
@@ -82,6 +91,8 @@ def test_a_programs_comment_is_no_description(text):
         {"albums.csv": "file,album\n" + "".join(f"{x}.jpg,Winter\n" for x in TEXTS)},
         {"stars.csv": "file,stars\n" + "".join(f"{x}.jpg,5\n" for x in TEXTS)},
         {"shop.csv": "image,text\n" + "".join(f"{x}.png,Not here at all\n" for x in range(9))},
+        {"todo.csv": "file,note\n" + "".join(f"{x}.jpg,Crop the {x} a bit\n" for x in TEXTS)},
+        {"out.txt": "".join(f"{x}.jpg\tA model saw a {x}\n" for x in TEXTS)},
         {"broken.json": '{"a": '},
     ],
     ids=lambda files: next(iter(files)),
@@ -153,6 +164,11 @@ def test_a_results_file_is_scored_by_its_predictions_and_not_its_references(monk
 
     for key in "prediction", "pred_caption", "generated_text", "hypothesis", "output":
         assert beside(key) == 0
+    for value in ["purple clouds drift"], {"text": "purple clouds drift"}, None:
+        rows = [x | {"caption": x["caption"].lower()[:-1], "prediction": value} for x in references]
+        assert rouge(rows, references) == 0
+    rows = [x | {"caption": x["caption"].lower()[:-1], "output": "purple"} for x in references]
+    assert rouge(rows, references) == 0
     assert beside("gt_caption") == beside("prompt") == pytest.approx(100)
     assert "If 'blip' holds the predictions" in beside("blip", status=1)
 

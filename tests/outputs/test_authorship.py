@@ -18,6 +18,7 @@ from tests.outputs.second_reader import description, exiv2_tags, exiv2_write, ke
 pytestmark = [needs_tools, pytest.mark.usefixtures("library")]
 
 A, B, C = (Path(f"in/{stem}.png") for stem in "abc")
+TAKEOUT = {"title": "a.png", "description": "Café 1"}
 LISTS = "Xmp.dc.subject", "Xmp.digiKam.TagsList", "Xmp.lr.hierarchicalSubject"
 
 
@@ -123,8 +124,53 @@ def test_a_keyword_that_a_person_removed_in_any_app_never_comes_back(edited_list
     exiv2_write(A, f"set {edited_list} XmpBag thing 1")
     call("apply", "all.csv", "--embed")
     call("caption", A, "--embed", "--xmp", "--keywords", "--overwrite")
-    assert [keywords(x, name) for x in (A, Path(f"{A}.xmp")) for name in LISTS] == [["thing 2"]] * 6
+    assert keywords(A, edited_list) == keywords(Path(f"{A}.xmp"), edited_list) == ["thing 2"]
+
+
+def test_a_keyword_that_a_person_types_again_stays():
+    call("caption", A, "--embed", "--keywords")
+    exiv2_write(A, *(f"del {name}" for name in LISTS))
+    call("apply", table([(A, "", "Oslo")]), "--embed")
     assert b"cup" not in A.read_bytes()
+    exiv2_write(A, "set Xmp.dc.subject cup")
+    call("apply", table([(A, "", "Rome")]), "--embed")
+    assert keywords(A) == ["Oslo", "cup", "Rome"]
+
+
+def test_xmp_in_a_code_page_is_read_and_kept():
+    call("apply", table([(photo("d.jpg"), "XXXXXXXXXXXXXXX", "YYYYY")]), "--embed")
+    data = Path("d.jpg").read_bytes()
+    Path("d.jpg").write_bytes(data.replace(b"X" * 15, "Собака на пляже".encode("cp1251")))
+    Path("e.jpg").write_bytes(data.replace(b"Y" * 5, "Grüße".encode("cp1252")))
+    call("caption", "d.jpg", "e.jpg", "--embed", "--keywords")
+    assert "Собака на пляже".encode("cp1251") in Path("d.jpg").read_bytes()
+    assert keywords(Path("e.jpg")) == ["Grüße", "cup", "thing 2"]
+
+
+def test_a_doubtful_text_stays_so_in_a_new_sidecar():
+    call("caption", photo("in/d.jpg", described="Back Camera"), "--xmp", "--keywords")
+    assert (description(Path("in/d.jpg.xmp")), trained_on()) == ("Back Camera", {})
+
+
+@pytest.mark.parametrize("stray", [{"a.txt": "Print it twice"}, {"a.png.json": TAKEOUT}])
+def test_a_stray_file_among_drafts_is_no_data_set(stray):
+    call("caption", "in", "--embed")
+    write_files(Path("in"), stray)
+    assert trained_on() == {}
+
+
+def test_cells_that_look_like_mtsms_are_the_users_in_a_table_of_their_own():
+    mine = {"reviewed": "ask first", "score": "-2", "match": "0,5", "review": "TRUE"}
+    table([(A, "", *mine.values())], ("image", "caption", *mine))
+    for _ in range(2):
+        call("caption", A, "--csv", "table.csv", "--overwrite")
+    assert mine.items() <= rows_of("table.csv")[0].items()
+
+
+def test_a_raw_file_gets_no_draft_if_its_jpeg_has_a_persons_text():
+    raw_file("d.dng")
+    call("caption", photo("d.jpg", described="My own red wall."), "--xmp")
+    assert not list(Path().glob("*.xmp"))
 
 
 def test_keywords_that_are_edited_in_a_table_are_edited_in_the_photo():
@@ -285,9 +331,21 @@ def test_format_1s_draft_is_still_one_once_it_has_keywords(format_1):
     call("caption", "photos", "--embed", "--xmp", "--keywords", "--skip-existing")
     assert trained_on("photos") == {"reviewed": "A green wall."}
     assert description(Path("photos/draft.jpg.xmp")) == "Café 1"
+    assert "Xmp.tiff.Model" not in exiv2_tags(Path("photos/draft.jpg.xmp"))
 
 
 def test_format_1s_gallery_holds_the_models_text(format_1):
     call("caption", "photos/bare.jpg", "--html", "gallery.html", "--xmp", "--skip-existing")
     assert description(Path("photos/bare.jpg.xmp")) == "Café 4"
     assert "bare" not in trained_on("photos")
+
+
+def test_format_2_keeps_its_authors_and_its_removed_keywords(monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "stored/library_2", "copy"))
+    assert trained_on("photos") == trained_on(".") == {"edited": "A green wall."}
+    Counting.seen = 6
+    call("caption", "photos", "--embed", "--xmp", "--csv=captions.csv", "--keywords", "--overwrite")
+    expected = [["cup", "thing 7"], ["Rex", "thing 8"], ["cup", "thing 9"]]
+    assert [row["keywords"].split(", ") for row in rows_of("captions.csv")] == expected
+    names = "draft.jpg", "edited.png", "sidecar.jpg.xmp"
+    assert [keywords(Path("photos", name)) for name in names] == expected

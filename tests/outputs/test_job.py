@@ -181,13 +181,6 @@ def test_a_table_names_images_from_its_own_folder_whatever_they_are_called(monke
     assert {one.path for one in mtsm.load_dataset("out.csv")} == expected
 
 
-def test_a_table_that_names_images_from_the_working_directory_is_continued():
-    table = write_files(Path("out"), {"t.csv": "image,caption\nin/a.png,Mine"}) / "t.csv"
-    assert "1 skipped" in call("caption", "in", "--csv", table, "--skip-existing").stderr
-    first = mtsm.load_dataset(table)[0]
-    assert (first.name, first.captions) == ("../in/a.png", ("Mine",))
-
-
 def test_a_second_image_of_one_stem_does_not_hide_a_persons_sidecar():
     write_files(Path("in"), {"a.txt": "Mine", "a.heic": PHOTO})
     call("caption", "in", "--sidecars")

@@ -15,9 +15,11 @@ from tests.helpers import call, write_files
 
 
 def read_csv(path):
-    """Without the last column, which is the record of authorship."""
+    """Without the record of authorship."""
     with Path(path).open(encoding="utf-8-sig", newline="") as file:
-        return [row[:-1] for row in csv.reader(file, quoting=csv.QUOTE_NONNUMERIC)]
+        rows = list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))
+    author = rows[0].index("author")
+    return [row[:author] + row[author + 1 :] for row in rows]
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "＝1"])

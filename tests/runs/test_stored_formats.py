@@ -32,7 +32,12 @@ def test_the_model_gives_the_captions_it_gave(stored):
 
 @pytest.mark.parametrize(
     ("stored", "model"),
-    [("version_3_language_model", "run"), ("version_4", "run"), ("litert_1", "model")],
+    [
+        ("version_3_language_model", "run"),
+        ("version_4", "run"),
+        ("litert_1", "model"),
+        ("litert_2", "model"),
+    ],
     indirect=["stored"],
 )
 def test_photos_get_the_captions_that_they_got(stored, model):

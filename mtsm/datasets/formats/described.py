@@ -19,8 +19,8 @@ _SAMPLE = 40
 logger = logging.getLogger(__name__)
 
 
-def count(folder: Path, at_least: int) -> tuple[float, int]:
-    """Return about how many photos a person has described, and how many there are.
+def count(folder: Path, at_least: int, *, with_drafts: bool) -> tuple[float, int]:
+    """Return about how many photos have a description, and how many there are.
 
     It reads a sample, and none if there are not `at_least` photos.
     """
@@ -28,7 +28,8 @@ def count(folder: Path, at_least: int) -> tuple[float, int]:
     if len(photos) < max(at_least, 1) or not is_installed():
         return 0, len(photos)
     sample = photos[:: math.ceil(len(photos) / _SAMPLE)]
-    found = sum(one.is_for_training for _, one in _descriptions(sample, logger.debug))
+    texts = (one for _, one in _descriptions(sample, logger.debug))
+    found = sum(one.is_for_training or (with_drafts and one.is_draft) for one in texts)
     return found * len(photos) / len(sample), len(photos)
 
 

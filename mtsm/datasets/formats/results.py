@@ -1,10 +1,11 @@
 """COCO results files, and the references that they are scored against."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from mtsm.datasets.cleaning import texts_in
 from mtsm.datasets.dataset import ImageId, Record
 from mtsm.datasets.discovery import read_caption_files
 from mtsm.datasets.formats import coco, detection
@@ -13,12 +14,12 @@ from mtsm.datasets.images.numbers import number_in
 from mtsm.datasets.loading import records_of
 from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.tables.language import is_mostly, is_sentence
-from mtsm.datasets.tables.table import ANSWER_NAMES, SAMPLE_ROWS, best_named
+from mtsm.datasets.tables.table import ANSWER_NAMES, SAMPLE_ROWS, best_named, normalize_name
 from mtsm.errors import DatasetError
 
 _ID_KEYS = ("image_id", "image", "file_name", "filename", "img_id", "imgid", "id")
 _PREDICTION_NAMES = (
-    "(model)?(pred(ict(ed|ions?))?|gen(erat(ed|ion))?|hyp(othesis)?|candidate)(caption|text)?"
+    "(model)?(pred(ict(ed|ions?))?|gen(erat(ed|ion))?|hyp(othesis)?|candidate)(captions?|texts?)?"
     "|caption(pred|gen).*",
 )
 _ANSWER_NAMES = (*ANSWER_NAMES, "model(output|caption|answer|response)|result")
@@ -27,7 +28,7 @@ _REFERENCE_NAMES = ("(gt|groundtruth|gold|ref|true|target|label|prompt|question)
 logger = logging.getLogger(__name__)
 
 
-def read_results(path: Path, references: Collection[str] = ()) -> dict[ImageId, str]:
+def read_results(path: Path, references: Iterable[str] = ()) -> dict[ImageId, str]:
     """Return the caption of each image id. Ids become strings, so that 7 and "7" match.
 
     Args:
@@ -46,6 +47,7 @@ def read_results(path: Path, references: Collection[str] = ()) -> dict[ImageId, 
             "The predictions come first, then the references."
         )
     captions: dict[ImageId, str] = {}
+    document = [_flattened(entry) if isinstance(entry, dict) else entry for entry in document]
     text_key = _prediction_key([x for x in document if isinstance(x, dict)], references, path)
     for index, entry in enumerate(document):
         where = f"{path}, entry {index}"
@@ -102,17 +104,34 @@ def by_predicted_ids(
     return listed
 
 
-def _prediction_key(entries: list[dict[str, Any]], references: Collection[str], path: Path) -> str:
+def _flattened(entry: dict[str, Any]) -> dict[str, Any]:
+    """A pipeline gives a list of one text, or an object that holds the text."""
+    flat = {}
+    for key, value in entry.items():
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+        if isinstance(value, dict) and len(texts := texts_in(value)) == 1:
+            value = texts[0]
+        flat[key] = value
+    return flat
+
+
+def _are_among(captions: list[str], references: Iterable[str]) -> bool:
+    known = set(map(normalize_name, references))  # Without case and punctuation.
+    return is_mostly(lambda caption: normalize_name(caption) in known, captions)
+
+
+def _prediction_key(entries: list[dict[str, Any]], references: Iterable[str], path: Path) -> str:
     """An evaluation script often adds its output to entries whose `caption` is the reference."""
     columns: dict[str, list[str]] = {}
     for entry in entries[:SAMPLE_ROWS]:
         for key, value in entry.items():
-            if key not in _ID_KEYS and isinstance(value, str):
-                columns.setdefault(key, []).append(value.strip())
+            is_named = best_named([key], _PREDICTION_NAMES)  # Then even a wrong type must show.
+            if key not in _ID_KEYS and (isinstance(value, str) or is_named):
+                columns.setdefault(key, []).append(str(value).strip())
     captions = columns.pop("caption", [])
     rivals = [key for key, texts in columns.items() if texts != captions]
     found = best_named(rivals, _PREDICTION_NAMES)
-    if not found and (not captions or is_mostly(references.__contains__, captions)):
+    if rivals and not found and (not captions or _are_among(captions, references)):
         others = [key for key in rivals if not best_named([key], _REFERENCE_NAMES)]
         found = best_named(others, _ANSWER_NAMES)
         texts = [x for x in others if is_mostly(is_sentence, columns[x]) and x != "error"]

@@ -31,7 +31,7 @@ def author_reader(
     titles = [name for name in (f"{PREFIX}author", "author") if name in names]
     has_records = any(is_record(cell(row, title)) for title in titles for row in rows)
 
-    is_format_1 = not has_records and _are_log_probabilities(cell(row, "score") for row in rows)
+    is_format_1 = not has_records and are_log_probabilities(cell(row, "score") for row in rows)
     has_marks = "caption" in names and (titles or {"reviewed", "score"} & set(names))
 
     def author_of(row: Sequence[str], text: str) -> Author:
@@ -49,10 +49,10 @@ def author_reader(
     return author_of
 
 
-def _are_log_probabilities(cells: Iterable[str]) -> bool:
-    """A user's own scores may have a zero among them, but are seldom below it."""
-    filled = list(filter(None, cells))
-    return 2 * sum(x.startswith("-") and is_log_probability(x) for x in filled) > len(filled)
+def are_log_probabilities(cells: Iterable[str]) -> bool:
+    """Say whether a column holds captions' scores. A user's own are seldom negative fractions."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    return 2 * sum(bool(re.fullmatch(r"-\d+[.,]\d+", cell)) for cell in filled) > len(filled)
 
 
 def is_approval(cell: str) -> bool:

@@ -12,25 +12,29 @@ _MAKERS = (
 )
 _JARGON = "digital|dsc|csc|dcf|dcim|exif|jpe?g|binary"
 _FILLER = (
-    r"still|video|camera|cam|image|imaging|pictures?|photo|comment|systems|co|ltd|inc|\w*\d\w*"
+    r"still|video|camera|cam|image|imaging|pictures?|comment|systems|co|ltd|inc"
+    r"|(?!(19|20)\d\d$)\w*\d\w*"  # A model's number, but no year.
 )
 _STOCK = re.compile(
-    r"(?i)default|untitled|my beautiful picture|<[^<>]*>|dcim[\\/].*|exif_jpeg\w*|oplus_\d+|_cuva"
-    r"|(dsc[a-z]?|_?[id]mg|imgp|imag|pict|pxl|cimg|sam|dji|gopr|mvi|p)[_-]?\d{4,}[\d_]*(\.\w+)?"
-    r"|(file written|created|generated|processed) (by|with) (the )?(adobe photoshop|gimp|vsco)\b.*"
+    rf"(?i:default|untitled|my beautiful picture|<({_MAKERS})\b[^<>]*>|dcim[\\/].*|exif_jpeg\w*"
+    r"|oplus_\d+|_cuva|(file written by adobe photoshop|created with (the )?gimp)\W*[\d.]*)"
+    r"|(DSC[A-Z]?|_?[ID]MG|IMGP|IMAG|PICT|PXL|CIMG|SAM|DJI|GOPR|MVI|P)[_-]?\d{4,}[\d_]*(\.\w+)?"
 )
 # Huawei's phones give the shooting mode.
-_MODE = re.compile(r"[b-df-hj-np-tv-xz]{3,6}|cof|dav|mde|nor|edf|dig|bty|oz[a-z]{2,4}|smacap_\w+")
+_MODE = re.compile(
+    r"r?[hs]dr[a-z]{0,2}|cof|dav|mde|nor|edf|dig|bty|[fr]bt|btf|ptr|rpt|oz(nor|edf|cob)|smacap_\w+"
+)
+_CREDIT = re.compile(
+    r"(?i)(?:(?:file|picture|photo|(?:this )?image)(?: was)? )?(?:written|created|generated|shot"
+    r"|taken|scanned|saved|processed|optimi[sz]ed|compressed|converted|edited|resized)"
+    r" (?:by|with|using)\b"
+)
 _SIGNATURE = re.compile(
     r"""(?x)
-    (?i: \b(?:v(?:er(?:sion)?)?\.?\s?\d+\.\d | copyright | https?: | www\. | \w\.com\b
-        | jpe?g | quality | corp\b | inc\b | (?:creator|software|host|source|filter|charset)\s?: )
-      | ^\s*(?:file\ |this\ image\ was\ )?
-        (?:written|created|generated|processed|optimi[sz]ed|compressed|converted|edited|resized)
-        \ (?:by|with|using)\b
-      | \((?:c|r|tm)\) )
-    | [©®™] | \w\s?=\s?\S | \d\.\d+\.\d | [{<].*[}>] | (?:\w+\s?:[^:]+){3}
-    | ^[A-Z]\w*\ [A-Z][a-z]+[A-Z]\w*$
+    (?i: \b(?:v(?:er(?:sion)?)?\.?\s?\d+\.\d | copyright | https?: | www\. | \w\.com\b | jpe?g
+        | (?:corp|inc|gmbh)\b | (?:creator|software|host|source|filter|charset)\s?: )
+      | \((?:c|r|tm)\) | ^adobe\b | \b(?:gimp|photoshop|vsco|snapseed|imagemagick)\b )
+    | [©®™] | \w\s?=\s?\S | \{.*\} | <\?xml | (?:\w:\s?-?\d.*){2} | ^Created\ with\ [A-Z]
     """
 )
 
@@ -43,9 +47,12 @@ def is_boilerplate(text: str, device: Iterable[str] = ()) -> bool:
     """
     if not text.isascii():
         return False
-    if not any(map(str.isalnum, text)) or _STOCK.fullmatch(text) or _MODE.fullmatch(text):
-        return True
     names = {word for name in device for word in _words(name)}
+    is_mode = _MODE.fullmatch(text) or (
+        {"huawei", "honor"} & names and re.fullmatch("[a-z]{3}", text)
+    )
+    if not any(map(str.isalnum, text)) or _STOCK.fullmatch(text) or is_mode:
+        return True
     marks = [x in names or bool(re.fullmatch(f"{_MAKERS}|{_JARGON}", x)) for x in _words(text)]
     others = [word for word, is_mark in zip(_words(text), marks, strict=True) if not is_mark]
     # "Apple" or "Canon camera" could be what a photo shows.
@@ -56,7 +63,7 @@ def is_boilerplate(text: str, device: Iterable[str] = ()) -> bool:
 
 def is_signature(comment: str) -> bool:
     """Say whether a comment is a program's name, its settings or a notice, as most are."""
-    is_code = comment.isascii() and " " not in comment and not comment.istitle()
+    is_code = comment.isascii() and " " not in comment and not re.fullmatch("[A-Z][a-z]+", comment)
     return is_code or comment == "Screenshot" or bool(_SIGNATURE.search(comment))
 
 
@@ -67,6 +74,8 @@ def is_doubtful(text: str, *, is_from_camera_tag: bool = False) -> bool:
         is_from_camera_tag: Whether it is in a tag that cameras and converters write.
     """
     if UNREADABLE in text or not any(map(str.isalpha, text)):
+        return True
+    if _CREDIT.match(text) or re.fullmatch(r"\w+ \d{3,}", text):  # As in "Picture 001".
         return True
     if not text.isascii():
         return False

@@ -18,7 +18,14 @@ from mtsm.images.stored_caption import (
 DESCRIPTION, _RECORD = "XMP-dc:Description", "XMP-mtsm:Authorship"
 EXIF, IPTC, _TIFF = "IFD0:ImageDescription", "IPTC:Caption-Abstract", "XMP-tiff:ImageDescription"
 # mtsm reads these, and never changes them.
-COMMENTS = "ExifIFD:UserComment", "IFD0:XPComment", "File:Comment", "PNG:Description", "PNG:Comment"
+COMMENTS = (
+    "ExifIFD:UserComment",
+    "XMP-exif:UserComment",
+    "IFD0:XPComment",
+    "File:Comment",
+    "PNG:Description",
+    "PNG:Comment",
+)
 # Apps that ask ExifTool for `Model` take the first of these for the camera.
 _FORMAT_1 = "XMP-mtsm:Model", "XMP-mtsm:TextDigest", "XMP-mtsm:Reviewed"
 _IPTC_BYTES = 2000

@@ -1,12 +1,9 @@
 """A file's lists of keywords. Each app reads its own, so all must agree."""
 
-from collections.abc import Iterable
-
 from mtsm.images.metadata.descriptions import author_in, items, readable_items
-from mtsm.images.metadata.tool import Tags
-from mtsm.images.stored_caption import StoredCaption, keyword_digest, without_controls
+from mtsm.images.metadata.tool import RefusalError, Tags
+from mtsm.images.stored_caption import UNREADABLE, StoredCaption, by_digest, keyword_digest
 
-IPTC_KEYWORDS = "IPTC:Keywords"
 _SUBJECT = "XMP-dc:Subject"
 # Each list of nested keywords, and what parts their levels.
 _NESTED = {"XMP-digiKam:TagsList": "/", "XMP-lr:HierarchicalSubject": "|"}
@@ -14,7 +11,7 @@ _NESTED = {"XMP-digiKam:TagsList": "/", "XMP-lr:HierarchicalSubject": "|"}
 
 def keywords_in(tags: Tags) -> list[str]:
     """Return the keywords of every list, but not a model's that a person has taken from one."""
-    flat = [*readable_items(tags, _SUBJECT), *readable_items(tags, IPTC_KEYWORDS)]
+    flat = [*readable_items(tags, _SUBJECT), *readable_items(tags, "IPTC:Keywords")]
     flat += [x.strip() for text in readable_items(tags, "IFD0:XPKeywords") for x in text.split(";")]
     leaves = [
         item if item in flat else item.rpartition(separator)[2]
@@ -25,32 +22,39 @@ def keywords_in(tags: Tags) -> list[str]:
     lists = [_levels(items(tags, name), name) for name in _NESTED if name in tags]
     everywhere = _levels(items(tags, _SUBJECT), _SUBJECT).intersection(*lists)
     removed = (author_in(tags).keywords or frozenset()) - everywhere
-    return [word for key, word in _by_digest([*flat, *leaves]).items() if key not in removed]
+    return [word for key, word in by_digest([*flat, *leaves]).items() if key not in removed]
 
 
-def keyword_values(caption: StoredCaption, tags: Tags, photo: Tags) -> dict[str, list[str]]:
+def keyword_values(
+    old: StoredCaption, caption: StoredCaption, tags: Tags, photo: Tags
+) -> dict[str, list[str]]:
     """Return the values that give a file these keywords.
 
     Args:
         photo: The photo's own tags, if the file is its sidecar. Apps read a sidecar's list in
             place of the photo's, so a list that is begun here gets the person's keywords too.
     """
-    own, keywords = caption.author.keywords or frozenset(), _by_digest(caption.keywords)
-    records = (author_in(one).keywords or () for one in (tags, photo))
-    unwanted = own.union(*records) - keywords.keys()
-    before = _by_digest(keywords_in(tags))
+    own, keywords = caption.author.keywords or frozenset(), by_digest(caption.keywords)
+    dropped = by_digest(old.keywords).keys() - keywords.keys()
+    unwanted = {*own, *dropped, *(author_in(photo).keywords or ())} - keywords.keys()
+    before = by_digest(keywords_in(tags))
     new = [word for key, word in keywords.items() if key in own or key not in before]
     values: dict[str, list[str]] = {}
     for name in _SUBJECT, *_NESTED:
         listed, wanted = items(tags, name), new
+        # A keyword that only some lists have stays in those: a person may have typed it again.
+        left_out = dropped
         if not any(listed):
             listed, wanted = _nested(name, tags, photo), [*keywords_in(photo), *keywords.values()]
+            left_out = unwanted
         covered = _levels(listed, name)
-        added = [word for key, word in _by_digest(wanted).items() if key not in covered]
+        added = [word for key, word in by_digest(wanted).items() if key not in covered]
         listed = [
-            x for x in dict.fromkeys(listed + added) if x and keyword_digest(x) not in unwanted
+            x for x in dict.fromkeys(listed + added) if x and keyword_digest(x) not in left_out
         ]
         if listed != items(tags, name):
+            if any(UNREADABLE in item for item in listed):
+                raise RefusalError("its keywords are in an unknown encoding")
             values[name] = listed
     return values
 
@@ -68,10 +72,3 @@ def _nested(name: str, *files: Tags) -> list[str]:
 def _levels(listed: list[str], name: str) -> set[str]:
     parts = (part for item in listed if name in _NESTED for part in item.split(_NESTED[name]))
     return set(map(keyword_digest, [*listed, *parts]))
-
-
-def _by_digest(words: Iterable[str]) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for word in filter(None, map(without_controls, words)):
-        found.setdefault(keyword_digest(word), word)
-    return found

@@ -1,26 +1,19 @@
 """A library's photos with their sidecars: reading their captions, and writing them safely."""
 
-import contextlib
 import functools
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from mtsm.errors import ImageError
 from mtsm.images.finding import is_raw
 from mtsm.images.metadata import descriptions, survival, takeout, xmp_sidecars
-from mtsm.images.metadata.keywords import IPTC_KEYWORDS, keyword_values, keywords_in
+from mtsm.images.metadata.keywords import keyword_values, keywords_in
 from mtsm.images.metadata.tool import ExifTool, RefusalError, Tags
 from mtsm.images.stems import Folders, is_for_all, is_same_shot
 from mtsm.images.stored_caption import Reviewed, StoredCaption, most_telling
 from mtsm.utils.files import is_file
 from mtsm.utils.user_files import Version, version_of
 
-_TEXT_TAGS = (
-    *descriptions.COMMENTS,
-    IPTC_KEYWORDS,
-    *(name for names in xmp_sidecars.OLDER_TAGS.values() for name in names),
-)
 _IPTC_DIGEST = "Photoshop:IPTCDigest"
 
 
@@ -28,7 +21,7 @@ class Library:
     """It must be closed."""
 
     def __init__(self) -> None:
-        self.folders, self._tool = Folders(), ExifTool(_TEXT_TAGS)
+        self.folders, self._tool = Folders(), ExifTool()
         self._read_version = functools.lru_cache(maxsize=16)(self._read)
         self._takeout_files = functools.lru_cache(maxsize=64)(_takeout_files)
         self._has_short_name = functools.lru_cache(maxsize=16)(self._owns_stem)
@@ -82,12 +75,8 @@ class Library:
             values.pop(descriptions.DESCRIPTION, None)
             values |= descriptions.text_values(new.text, tags, photo_tags)
         values |= descriptions.record_values(old, new, tags)
-        has_same_keywords = (new.keywords, new.author.keywords) == (
-            old.keywords,
-            old.author.keywords,
-        )
-        if not has_same_keywords or is_new:
-            values |= keyword_values(new, tags, photo_tags)
+        if is_new or old.with_keywords(new.keywords, new.author.keywords) != old:
+            values |= keyword_values(old, new, tags, photo_tags)
         # The digest tells Adobe's programs that IPTC holds no later edit than XMP does.
         is_in_step = tags.get(_IPTC_DIGEST, "") == tags.get("File:CurrentIPTCDigest")
         renewed = {_IPTC_DIGEST: "new"} if is_in_step and descriptions.IPTC in values else {}
@@ -137,15 +126,12 @@ class Library:
 
     def _takeout_text(self, photo: Path) -> str:
         files = self._takeout_files(photo.parent)
+        # Its name may lack the suffix that tells two pictures apart. Its title has it.
+        others = [other.name for other in self.folders.namesakes(photo)]
         for path in filter(None, map(files.get, takeout.keys_of_photo(photo) if files else ())):
-            with contextlib.suppress(OSError, ValueError, RecursionError):  # It is not Takeout's.
-                document = json.loads(path.read_bytes())
-                # Its name may lack the suffix that tells two pictures apart. Its title has it.
-                others = [other.name for other in self.folders.namesakes(photo)]
-                if (text := takeout.description_in(document)) and document.get(
-                    "title"
-                ) not in others:
-                    return text
+            document = takeout.read(path)
+            if (text := takeout.description_in(document)) and document.get("title") not in others:
+                return text
         return ""
 
 

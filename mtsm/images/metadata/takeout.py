@@ -1,10 +1,15 @@
 """The JSON file that Google Takeout puts beside a photo, under a name that it may cut short."""
 
+import contextlib
+import json
 import re
 from pathlib import Path
 from typing import Any
 
+from mtsm.images.finding import IMAGE_SUFFIXES
+
 _ENDING = ".supplemental-metadata"
+_KEYS = {"photoTakenTime", "creationTime", "imageViews"}
 _LONGEST = 46  # Characters before the number and `.json`.
 _NUMBERED = re.compile(r"(?s)(.*?)(\(\d+\))?")
 
@@ -27,9 +32,22 @@ def keys_of_photo(photo: Path) -> list[Key]:
     )
 
 
+def read(path: Path) -> dict[str, Any]:
+    """Return a file's contents, or nothing if it is not Takeout's."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        if path.suffix.lower() == ".json" and is_takeouts(
+            document := json.loads(path.read_bytes())
+        ):
+            return dict(document)
+    return {}
+
+
 def is_takeouts(document: Any) -> bool:
     """Say whether a parsed file is one."""
-    return isinstance(document, dict) and bool({"photoTakenTime", "imageViews"} & document.keys())
+    if not isinstance(document, dict):
+        return False
+    names_a_photo = Path(str(document.get("title"))).suffix.lower() in IMAGE_SUFFIXES
+    return bool(_KEYS & document.keys()) or (names_a_photo and "description" in document)
 
 
 def description_in(document: Any) -> str:

@@ -26,6 +26,7 @@ INSTALL = "`apt install libimage-exiftool-perl`, or `brew install exiftool`"
 
 # Numbers as they are stored, and IPTC's bytes as they are, since it seldom names its encoding.
 _READING = ("-json", "-G1:4", "-n", "-a", "-e", "-charset", "iptc=UTF8")
+_TEXT = re.compile(r"(IFD0|IPTC|XMP-\w+|PNG):[\w-]+|\w+:(User)?Comment")
 # ExifTool waits for ever at the end of its input. This tells it to stop, also if mtsm is killed.
 _FEEDER = ("/bin/sh", "-c", r"cat; printf '\n-stay_open\nFalse\n'")
 
@@ -40,16 +41,12 @@ def is_installed() -> bool:
 
 
 class ExifTool:
-    """Its arguments are lines of text, so users' texts and bytes go through files without names.
+    """Its arguments are lines of text, so users' texts and bytes go through files without names."""
 
-    Args:
-        text_tags: Those in which text that is not UTF-8 is decoded.
-    """
-
-    def __init__(self, text_tags: Iterable[str]) -> None:
+    def __init__(self) -> None:
         if not is_installed():
             raise MtsmError(f"A photo's metadata needs ExifTool. Install it with {INSTALL}.")
-        self._text_tags, self._stack = tuple(text_tags), contextlib.ExitStack()
+        self._stack = contextlib.ExitStack()
         self._pipes: tuple[IO[bytes], IO[bytes]] | None = None
 
     def read(self, source: Path | bytes) -> Tags:
@@ -59,9 +56,11 @@ class ExifTool:
         if error := tags.get("ExifTool:Error"):
             raise RefusalError(error)
         # ExifTool shows each byte that is not UTF-8 as a question mark, unless asked for bytes.
-        if doubtful := [x for x in self._text_tags if "?" in str(tags.get(x))]:
+        if doubtful := [x for x, value in tags.items() if "?" in str(value) and _TEXT.fullmatch(x)]:
             exact = _tags(self._run(*_READING, "-b", *(f"-{x}" for x in doubtful), name))
-            tags |= _decoded({x: as_list(exact[x]) for x in doubtful if x in exact})
+            tags |= _decoded(
+                {x: as_list(exact[x]) for x in doubtful if "base64:" in str(exact.get(x))}
+            )
         return tags
 
     def changed(self, data: bytes, values: Values) -> bytes:
@@ -76,7 +75,7 @@ class ExifTool:
 
     def sidecar_from(self, photo: Path, without: Iterable[str]) -> bytes:
         """Return a sidecar with the photo's XMP, or no bytes if it has nothing to copy."""
-        copied = "-tagsFromFile", self._name_of(photo.read_bytes()), "-XMP:all"
+        copied = "-tagsFromFile", self._name_of(photo.read_bytes()), "-all:all<XMP:all"
         with contextlib.suppress(RefusalError):
             return self._run(*copied, *(f"--{name}" for name in without), "-o", "-.xmp")
         return b""
@@ -167,12 +166,13 @@ def _decoded(tags: Mapping[str, list[str]]) -> dict[str, list[str]]:
     for item in (item for items in tags.values() for item in items if item.startswith("base64:")):
         with contextlib.suppress(ValueError):
             data = base64.b64decode(item.removeprefix("base64:"), validate=True)
-            coded[item] = data.replace(b"\0", b"")
+            if UNREADABLE in data.decode(errors="replace"):
+                coded[item] = data.replace(b"\0", b"")
     found = list(readings(b"\n".join(coded.values()), ["Windows-1252"]).values())
     texts = {
         item: data.decode(found[0], "replace")
         if len(found) == 1
-        else data.decode("ascii", "replace") or UNREADABLE
+        else data.decode("ascii", "replace")
         for item, data in coded.items()
     }
     return {name: [texts.get(item, item) for item in items] for name, items in tags.items()}
