@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ class Caption:
         match, review: With `check=True`: `mtsm.match`, and whether a person should look.
         words: Each with its probability. A server gives none.
         keywords: With `keywords=True`: up to ten, the caption's own nouns first.
+        keyword_probabilities: That of each keyword's first word, where the model wrote it.
     """
 
     text: str
@@ -50,6 +52,9 @@ class Caption:
     review: bool | None = dataclasses.field(default=None, repr=False)
     words: tuple[Word, ...] = dataclasses.field(default=(), repr=False, compare=False)
     keywords: list[str] | None = dataclasses.field(default=None, repr=False, hash=False)
+    keyword_probabilities: Mapping[str, float] = dataclasses.field(
+        default_factory=dict, repr=False, compare=False
+    )
 
     def __str__(self) -> str:
         return self.text

@@ -38,15 +38,15 @@ def keyword_settings(decoding: DecodeSettings) -> dict[str, Any]:
     }
 
 
-def keywords_in(listed: Hypothesis, beams: Sequence[Hypothesis] = ()) -> list[str]:
-    """Return each once, in lower case: the caption's nouns, and then the others by probability."""
+def keywords_in(listed: Hypothesis, beams: Sequence[Hypothesis] = ()) -> dict[str, float]:
+    """Return each with its probability: the caption's nouns, and then the likeliest others."""
     found = [list(_nouns(x.words, math.exp(min(x.score - beams[0].score, 0)))) for x in beams]
     others = sorted(itertools.chain(_items(listed), *found[1:]), key=lambda x: -x.probability)
-    keywords: list[str] = []
-    for item, _ in itertools.chain(*found[:1], others):
-        if not any(_is_in(item, other) for other in keywords):
-            keywords.append(item)
-    return keywords[:MAX_KEYWORDS]
+    keywords: dict[str, float] = {}
+    for item, probability in itertools.chain(*found[:1], others):
+        if len(keywords) < MAX_KEYWORDS and not any(_is_in(item, other) for other in keywords):
+            keywords[item] = probability
+    return keywords
 
 
 def _is_in(item: str, other: str) -> bool:

@@ -158,7 +158,9 @@ class _Loop:
                 words = keywords_in(
                     listed.hypotheses[0], image.found.hypotheses if is_plain else ()
                 )
-                image.caption = dataclasses.replace(image.caption, keywords=words)
+                image.caption = dataclasses.replace(
+                    image.caption, keywords=list(words), keyword_probabilities=words
+                )
 
 
 def _texts(value: str | Sequence[str] | None) -> list[str]:

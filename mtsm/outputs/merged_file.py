@@ -105,10 +105,8 @@ class MergedFile(CaptionStore):
         change.written = self.written_name(name)
         if needs_entry:
             result = details or bare_caption(new.text)
-            change.text, change.entry = (
-                new.text,
-                self.entry(name, change.written, result, after.author),
-            )
+            change.text = new.text
+            change.entry = self.entry(name, change.written, result, after.author)
         change.offers.append(self.held(new))
         self.changes[self.key(name)], self._has_news = change, True
         self._save_if_due()

@@ -88,10 +88,8 @@ class _OnDemand(LocalRuntime):
     def __init__(self, paths: Sequence[PathLike], precision: str | None) -> None:
         settings, *_ = [RunFolder.find(path).read_settings() for path in paths]
         changes = {"precision": precision} if precision else {}
-        self._features, self.decoding = (
-            settings.features.model_copy(update=changes),
-            settings.decode,
-        )
+        self._features = settings.features.model_copy(update=changes)
+        self.decoding = settings.decode
         self._load = functools.partial(load_runs, paths, precision)
 
     @property

@@ -30,6 +30,6 @@ def wanted_fields(schema: dict[str, Any], text: str) -> list[str]:
 
 def as_json(caption: Caption, fields: list[str]) -> str:
     """Both numbers are the keyword's probability where the model wrote it."""
-    keywords: Any = caption.keywords
-    rows = (dict.fromkeys(fields, round(x.probability, 3)) | {"name": x} for x in keywords)
+    keywords = caption.keyword_probabilities.items()
+    rows = (dict.fromkeys(fields, round(chance, 3)) | {"name": name} for name, chance in keywords)
     return json.dumps({"labels": list(rows)})

@@ -58,7 +58,7 @@ def test_a_caption_without_a_whole_sentence_fails_alone():
 
 def test_keywords_are_ten_at_most_in_lower_case_and_without_repeats():
     def keywords(text, truncated=False):
-        return keywords_in(Hypothesis(text, 0, truncated))
+        return list(keywords_in(Hypothesis(text, 0, truncated)))
 
     assert keywords("Dog, dogs, , tennis ball, dog.") == ["dog", "tennis ball"]
     assert keywords("bunch, tree, tree trunk") == ["tree", "tree trunk"]
@@ -85,15 +85,14 @@ def beam(text, share=1.0):
     ],
 )
 def test_a_captions_keywords_are_its_nouns_and_a_compound_stays_whole(caption, nouns):
-    assert keywords_in(beam(""), [beam(caption)]) == nouns.split(", ")
+    assert list(keywords_in(beam(""), [beam(caption)])) == nouns.split(", ")
 
 
 def test_after_the_captions_nouns_come_the_likeliest_of_the_list_and_the_other_beams():
     beams = [beam("A hot *dog."), beam("A *sausage on a plate.", 0.8), beam("A *roll.", 0.4)]
     keywords = keywords_in(beam("dog, *food, table"), beams)
-    assert keywords == ["hot dog", "food", "sausage", "table", "plate", "roll"]
-    beams[1] = beam("A *sausage on a plate.", 0.3)  # A less likely beam's nouns count for less.
-    assert keywords_in(beam("dog, *food, table"), beams)[:3] == ["hot dog", "food", "table"]
+    assert list(keywords) == ["hot dog", "food", "sausage", "table", "plate", "roll"]
+    assert keywords["sausage"] == pytest.approx(0.8 * 0.9)
 
 
 @pytest.mark.parametrize("options", [{"beam_size": 3}, {"temperature": 1, "num_captions": 2}])

@@ -4,7 +4,7 @@ import tensorflow as tf
 from PIL import Image
 
 import mtsm
-from mtsm.runtimes.litert.folder import square_image
+from mtsm.runtimes.litert.extractor import square_image
 from mtsm.settings.groups import FeatureSettings
 from mtsm.vision.layout import select_regions
 from mtsm.vision.preprocessing import crop_pixels, detector_pixels, square_images

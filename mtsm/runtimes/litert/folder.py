@@ -31,7 +31,7 @@ class LiteRtFolder(LocalRuntime):
     """
 
     name = "A LiteRT folder"
-    attention_network: Callable[[], Network | None] = staticmethod(lambda: None)
+    attention_network: Callable[[], Network | None] | None = None
 
     def __init__(self, folder: Path) -> None:
         manifest, self.extractor = CaptionerManifest.read(folder), LiteRtExtractor(folder)
@@ -70,7 +70,7 @@ class LiteRtFolder(LocalRuntime):
         return search(self.decoder, inputs, plan, self.vocabulary.special_ids)
 
     def attention_weights(self, inputs: dict[str, Any]) -> np.ndarray | None:
-        if (network := self.attention_network()) is None:
+        if not (network := self.attention_network and self.attention_network()):
             return None
         features = inputs["features"].astype(np.float32)
         return network(RUN, **inputs | {"features": features})["weights"]
