@@ -53,10 +53,12 @@ def evaluate(
     captioner.caption_each([], rerank=rerank, **decoding)  # It refuses a wrong option at once.
     if not isinstance(runtime := captioner.runtime, LocalRuntime):
         raise RunError(f"{runtime.name} cannot be evaluated. Load the run that it was made from.")
+    # An export's float32 features are not quite Keras's, whose store they would share.
+    extractor = runtime.extractor if runtime.precision == "int8" else captioner.extractor
     tokenizer = runtime.vocabulary
     metrics = usable_metrics(use_java=True, spice=spice) if dataset.captions else []
     _warn_of_spelling(tokenizer.settings, dataset.captions)
-    store = extract_features(dataset, runtime.extractor, features, progress=progress)
+    store = extract_features(dataset, extractor, features, progress=progress)
     captions = caption_dataset(
         runtime, dataset, store, progress=progress, rerank=rerank, **decoding
     )

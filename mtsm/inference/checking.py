@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from mtsm.images.loading import ImageSource
 from mtsm.inference import matching
@@ -11,19 +12,25 @@ from mtsm.inference.caption import Caption
 REVIEW_BELOW = 0.11
 
 
-def checked(
-    checks: Sequence[tuple[ImageSource, Caption, str | None]], precision: str
-) -> list[Caption]:
-    """Return each image's caption with its `match` and `review`.
+class Check(NamedTuple):
+    """An image and its caption.
 
-    A caption that was picked for its match would nearly always pass. So the third of each check,
-    the model's own first choice, must pass too.
+    Attributes:
+        first_choice: The model's own best text, after reranking. It must pass too, since a caption
+            that was picked for its match nearly always would.
     """
-    pairs = [
-        (image, text) for image, own, first in checks for text in (own.text, first or own.text)
-    ]
-    values = matching.match([x for x, _ in pairs], [x for _, x in pairs], precision=precision)
+
+    image: ImageSource
+    caption: Caption
+    first_choice: str | None = None
+
+
+def checked(checks: Sequence[Check], precision: str) -> list[Caption]:
+    """Return the captions with their `match` and `review`."""
+    texts = [one.caption.text for one in checks]
+    firsts = [one.first_choice or one.caption.text for one in checks]
+    values = matching.match([one.image for one in checks] * 2, texts + firsts, precision=precision)
     return [
         dataclasses.replace(x, match=own, review=min(own, first) < REVIEW_BELOW or x.truncated)
-        for (_, x, _), own, first in zip(checks, values[::2], values[1::2], strict=True)
+        for (_, x, _), own, first in zip(checks, values, values[len(checks) :], strict=False)
     ]

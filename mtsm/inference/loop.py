@@ -12,7 +12,7 @@ from mtsm.errors import ImageError
 from mtsm.images.drawing import preview
 from mtsm.images.loading import ImageSource, as_sources, file_of, size_in_memory
 from mtsm.inference.caption import Candidate, Caption, Result
-from mtsm.inference.checking import checked
+from mtsm.inference.checking import Check, checked
 from mtsm.inference.finishing import at_whole_sentences, prepended, within
 from mtsm.inference.keywords import keyword_settings, keywords_in
 from mtsm.inference.options import CaptionOptions
@@ -20,6 +20,7 @@ from mtsm.inference.reranking import candidate_count, reranked
 from mtsm.runtimes.runtime import Attention, Generated, Request, Runtime
 from mtsm.text.prefixes import one_for_each
 from mtsm.text.sentences import NO_SENTENCE
+from mtsm.text.subwords import CAPTION_PROMPT
 from mtsm.utils.files import PathLike
 from mtsm.utils.iteration import chunked, prefetched
 from mtsm.vision.regions import Regions
@@ -74,7 +75,11 @@ class _Loop:
         runtime.require(rerank=options.rerank, keywords=options.keywords or None)
         self.runtime, self.options = runtime, options
         prefixes, prompts = map(_texts, (options.prefix, options.prompt))
-        changes = options.changes | {"prompt": prompts[0] if prompts else None}
+        # The settings need to know only that there is a prompt. Each image's own replaces this one.
+        has_own_prompts = not isinstance(options.prompt, str | None)
+        changes = options.changes | {
+            "prompt": CAPTION_PROMPT if has_own_prompts else options.prompt
+        }
         decoding = runtime.decoding.changed(**changes)
         self.num_captions = decoding.num_captions  # The search may be asked for more.
         if options.rerank:
@@ -83,8 +88,7 @@ class _Loop:
             changes["num_captions"] = max(decoding.beam_size, decoding.num_captions)
         if options.keywords:
             self.keyword_request = runtime.request(**keyword_settings(decoding))
-        is_one_prompt = isinstance(options.prompt, str)
-        self.request = runtime.request(prefixes, () if is_one_prompt else prompts, **changes)
+        self.request = runtime.request(prefixes, prompts if has_own_prompts else (), **changes)
 
     def results(self, sources: Iterable[Any], *texts: Iterable[str | None]) -> Iterator[Result]:
         images, size = map(self._read, sources, *texts), self.runtime.batch_size
@@ -92,8 +96,9 @@ class _Loop:
         # An iterator stays on the caller's thread. So do a few paths: one may be a pipe, and Ctrl-C
         # cannot stop a thread that waits on it.
         reads_ahead = isinstance(sources, Sequence) and len(sources) > size
+        steps = self._generate, self._rerank, self._make_captions, self._check, self._add_keywords
         for batch in prefetched(batches) if reads_ahead else batches:
-            for step in self._generate, self._rerank, self._make_captions, self._check, self._tag:
+            for step in steps:
                 if good := [image for image in batch if not image.error]:
                     step(good)
             for image in batch:
@@ -144,11 +149,11 @@ class _Loop:
 
     def _check(self, images: list[_Image]) -> None:
         if self.options.check:
-            checks = [(image.source, image.caption, image.first_choice) for image in images]
+            checks = [Check(image.source, image.caption, image.first_choice) for image in images]
             for image, caption in zip(images, checked(checks, self.runtime.precision), strict=True):
                 image.caption = caption
 
-    def _tag(self, images: list[_Image]) -> None:
+    def _add_keywords(self, images: list[_Image]) -> None:
         """Keywords come from the regions, so that the extractor runs once."""
         if self.options.keywords:
             regions = [image.found.regions for image in images]

@@ -3,7 +3,6 @@
 import functools
 import json
 import logging
-import secrets
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +12,10 @@ from mtsm.errors import ConversionError
 from mtsm.runs.folder import RunFolder
 from mtsm.runtimes.litert.cache import cached
 from mtsm.runtimes.litert.folder import LiteRtFolder
-from mtsm.runtimes.litert.manifest import Manifest
+from mtsm.runtimes.litert.manifest import SUBWORDS, Manifest
 from mtsm.runtimes.litert.network import Network, only_network
 from mtsm.settings.seams import BACKBONES, DECODERS, TOKENIZERS
-from mtsm.utils.files import file_digest
+from mtsm.utils.files import file_digest, is_file
 from mtsm.utils.pretrained import Pretrained
 
 logger = logging.getLogger(__name__)
@@ -31,19 +30,18 @@ def load_in_int8(runs: Sequence[RunFolder]) -> LiteRtFolder:
     settings = runs[0].read_settings()
     if reason := settings.features.litert_obstacle:
         raise ConversionError(f"LiteRT cannot run this model: {reason}.")
-    is_local = any(map(_has_own_code, runs))
     # No digest shows that a user's code has changed, so its conversion is never used again.
-    key = secrets.token_hex() if is_local else list(map(_identity, runs))
+    key = None if any(map(_has_own_code, runs)) else list(map(_identity, runs))
     paths = [run.path.absolute() for run in runs]
-    stage = functools.partial(_stage_captioner, paths)
-    runtime = cached("the model", key, stage, LiteRtFolder, is_local=is_local)
+    stage = functools.partial(_stage_captioner, paths, key)
+    runtime = cached("the model", key, stage, LiteRtFolder)
 
     @functools.cache
     def attention_network() -> Network | None:
-        """It is converted apart, since it would slow the first run of all who want no gallery."""
-        stage = functools.partial(_stage_attention, paths)
+        """It is converted separately, so that only galleries wait for it."""
+        stage = functools.partial(_stage_attention, paths, key)
         try:
-            return cached("the model's attention", key, stage, only_network, is_local=is_local)
+            return cached("the model's attention", key, stage, only_network)
         except ConversionError as error:
             logger.warning("%s In int8 it shows no attention.", error)
             return None
@@ -61,6 +59,7 @@ def _identity(run: RunFolder) -> object:
         file_digest(run.require_model()),
         features.model_dump(exclude={"precision"}),
         [folder.folder_digest() for folder in folders],
+        file_digest(subwords) if is_file(subwords := Path(text.language_model, SUBWORDS)) else None,
     )
 
 
@@ -79,22 +78,24 @@ def _has_own_code(run: RunFolder) -> bool:
     )
 
 
-def _frozen(paths: Sequence[Path]) -> Any:
+def _frozen(paths: Sequence[Path], key: object) -> Any:
     from mtsm.runs.in_keras import load_in_keras
     from mtsm.runtimes.litert.tracing import frozen_copy
 
-    captioner = load_in_keras(list(map(RunFolder, paths)), "float32")
+    captioner = load_in_keras(runs := list(map(RunFolder, paths)), "float32")
+    if key not in (None, list(map(_identity, runs))):  # Training may have saved a later epoch.
+        raise ConversionError(f"{paths[0]} has changed since it was loaded.")
     return frozen_copy(captioner.model, captioner.model.decoding), captioner.extractor
 
 
-def _stage_captioner(paths: Sequence[Path], folder: Path) -> Manifest:
+def _stage_captioner(paths: Sequence[Path], key: object, folder: Path) -> Manifest:
     from mtsm.runtimes.litert.staging import stage_captioner
 
-    model, extractor = _frozen(paths)
+    model, extractor = _frozen(paths, key)
     return stage_captioner(model, extractor, folder)
 
 
-def _stage_attention(paths: Sequence[Path], folder: Path) -> Manifest:
+def _stage_attention(paths: Sequence[Path], key: object, folder: Path) -> Manifest:
     from mtsm.runtimes.litert.staging import stage_attention
 
-    return stage_attention(_frozen(paths)[0], folder)
+    return stage_attention(_frozen(paths, key)[0], folder)

@@ -14,6 +14,7 @@ from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Request, Runtime
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.seams import RUNTIMES, resolve
+from mtsm.text.prompts import refuse_prompt
 from mtsm.utils.devices import log_devices
 from mtsm.utils.files import PathLike, is_file
 from mtsm.utils.garbage import garbage_collection_paused
@@ -90,6 +91,7 @@ class _OnDemand(LocalRuntime):
         changes = {"precision": precision} if precision else {}
         self._features = settings.features.model_copy(update=changes)
         self.decoding = settings.decode
+        self._takes_no_prompt = settings.model.decoder == "transformer"
         self._load = functools.partial(load_runs, paths, precision)
 
     @property
@@ -105,10 +107,12 @@ class _OnDemand(LocalRuntime):
         return runtime
 
     def prepare(self, request: Request) -> None:
+        if self._takes_no_prompt:
+            refuse_prompt(request.decoding)
         self._request = request
 
     def generate(self, *arguments: Any) -> Any:
-        self.batch_size = self._loaded.batch_size
+        self.batch_size = self._loaded.batch_size  # A job sends one image first, and then batches.
         return self._loaded.generate(*arguments)
 
     def attention(self, *arguments: Any) -> Any:

@@ -69,8 +69,8 @@ class Runtime:
         name: What messages call it.
         options: What a caller may set, of `prefix`, `prompts`, `rerank`, `keywords`, `precision`
             and the decode settings.
-        fixed: The values of others, where it knows them.
-        hint: What to do about the others.
+        fixed: The values of the options that cannot be changed, where it knows them.
+        hint: What a caller can do about an option that it refuses.
         precision: In int8, `--check` runs on LiteRT too.
         total_images: How many it will ever get, if its caller knows.
         on_progress: It may call this with each number of a batch's images that are nearly done.

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -126,7 +127,7 @@ def test_a_conversion_is_reused_until_its_key_changes_or_it_is_damaged(
         return Manifest()
 
     def run(key):
-        return cache.cached("it", key, stage, only_network, is_local=True)("run", x=x)["y"]
+        return cache.cached("it", key, stage, only_network)("run", x=x)["y"]
 
     first, (path,) = run(1), cache_folder().rglob("*.tflite")
     assert 1e-4 < np.abs(first - layer(x)).max() < 0.1
@@ -332,3 +333,24 @@ main()
         assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.split("\t")[1:3] == [found.text, f"{matches[0]:.3f}"]
     assert 'class="word"' in (tmp_path / "a.html").read_text()
+
+
+@pytest.mark.slow
+def test_weights_that_change_after_loading_are_not_cached_as_the_earlier_ones(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("MTSM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(shutil.copytree(STORED / "version_4", tmp_path / "copy"))
+    captioner = mtsm.load("run", precision="int8")
+    mtsm.RunFolder("run").write_model(randomize(mtsm.load("run").model))
+    assert captioner.caption("data/0.png", attention=True)[0].attention is None
+    assert "has changed since it was loaded" in caplog.text
+    assert len(list(cache_folder().glob("int8/*/folder"))) == 1
+
+
+def test_a_prompt_that_reads_like_a_setting_is_text_for_its_own_image(language_model):
+    run, photos = language_model
+    captioner, options = mtsm.load(run), {"max_length": 3, "whole_sentences": False}
+    together = captioner.caption(photos[:2], prompt=["none", "Why?"], **options)
+    (alone,) = captioner.caption(photos[1], prompt="Why?", **options)
+    assert together[1].score == pytest.approx(alone.score, abs=1e-3)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -27,15 +28,26 @@ logger = logging.getLogger(__name__)
 
 
 def cached(
-    what: str, key: object, stage: Stage, load: Callable[[Path], Opened], *, is_local: bool = False
+    what: str,
+    key: object,
+    stage: Stage,
+    load: Callable[[Path], Opened],
+    *,
+    in_this_process: bool = False,
 ) -> Opened:
     """Load the folder that has this key, after making it if need be.
 
     Args:
         what: Its name in the log.
-        key: The weights' digests and the settings that decide the networks.
-        is_local: Whether `stage` needs this process, as a class that a user has registered does.
+        key: The weights' digests and the settings that decide the networks. Without one, the
+            folder is made in this process and is not kept.
+        in_this_process: Whether `stage` needs a class that a user has registered here.
     """
+    if key is None:
+        logger.info("Converting %s to int8.", what)
+        with tempfile.TemporaryDirectory() as scratch:
+            convert_folder(folder := Path(scratch, "folder"), stage(folder), int8=True)
+            return load(folder)
     digest = hashlib.sha256(repr((CONVERSION_FORMAT, what, key)).encode()).hexdigest()
     (entry := cache_folder() / "int8" / digest[:32]).mkdir(parents=True, exist_ok=True)
     claim(entry)
@@ -51,7 +63,9 @@ def cached(
         clear_scratch(entry)
         with atomic_path(folder) as new:
             # A process of its own keeps TensorFlow, and the float networks, out of this one.
-            is_local |= "tensorflow" in sys.modules
-            manifest = stage(new) if is_local else in_own_process("The conversion", stage, new)
+            in_this_process |= "tensorflow" in sys.modules
+            manifest = (
+                stage(new) if in_this_process else in_own_process("The conversion", stage, new)
+            )
             convert_folder(new, manifest, int8=True)
     return load(folder)

@@ -55,8 +55,8 @@ def in_int8(settings: FeatureSettings, changed_weights: Weights, source: str) ->
     """Return an extractor alone, through the cache. `source` is its `source_digest`."""
     key = settings.with_changed_weights(digest(changed_weights)).model_dump(), source
     stage = functools.partial(_stage, settings, changed_weights)
-    is_local = settings.backbone in BACKBONES.registered
-    return cached("the backbone", key, stage, LiteRtExtractor, is_local=is_local)
+    is_registered = settings.backbone in BACKBONES.registered
+    return cached("the backbone", key, stage, LiteRtExtractor, in_this_process=is_registered)
 
 
 def square_image(pixels: np.ndarray, side: int, method: str = "bicubic") -> np.ndarray:

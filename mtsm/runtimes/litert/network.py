@@ -87,7 +87,7 @@ def _load(model: bytes, threads: int) -> dict[str, Any]:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_content=model, num_threads=threads)
-    # Only so that the first one logs now. It takes each free axis as 1, which a model may refuse.
+    # Allocate while LiteRT's start-up message is silenced. A model may refuse free axes of size 1.
     with contextlib.suppress(RuntimeError):
         interpreter.allocate_tensors()
     return {
