@@ -25,5 +25,4 @@ if "keras" in sys.modules and "tensorflow" in sys.modules:
     from mtsm.utils.devices import skip_cuda_error
 
     skip_cuda_error()  # TensorFlow has read its log level already.
-    for _name in ("Captioner", "EpochDecay", "TunedCaptioner"):
-        __getattr__(_name)
+    __getattr__("layers")

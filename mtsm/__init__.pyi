@@ -1,3 +1,4 @@
+from . import layers as layers
 from .datasets.dataset import Dataset as Dataset
 from .datasets.dataset import Example as Example
 from .datasets.demo import demo_dataset as demo_dataset

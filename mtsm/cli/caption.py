@@ -23,8 +23,8 @@ from mtsm.utils.files import PathLike
     type=options.RUN,
     metavar="RUN",
     multiple=True,
-    help="`pretrained`, a folder that `mtsm train` wrote, or a LiteRT folder. Repeat it for an "
-    "ensemble.  [default: general]",
+    help="`paper`, `pretrained`, a folder that `mtsm train` wrote, or a LiteRT folder. Repeat it "
+    "for an ensemble.  [default: general]",
 )
 @click.option("--server", metavar="URL", help="TF Serving's REST address, instead of --model.")
 @click.option("--batch-size", type=int, help="With --server: images a request.  [default: 8]")

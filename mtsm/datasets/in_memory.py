@@ -27,10 +27,10 @@ _NAME = "The data"
 
 
 def write_table(
-    data: Any, images: PathLike | None, image_column: str | int | None
+    data: Any, images: PathLike | None, image_column: str | int | None, spool: Path | None = None
 ) -> tuple[Path, Path | None, str | int | None]:
     """Return the caption file, the folder that its names are relative to, and its image column."""
-    spool, root = data_folder() / "spool", Path(images or "").absolute()
+    spool, root = spool or data_folder() / "spool", Path(images or "").absolute()
     entries: list[dict[str, Any]] = []
     spooled, size = set(), 0
     for number, row in enumerate(_rows(data), 1):

@@ -95,7 +95,7 @@ def adaptations(
             rate = min(settings.train.learning_rate, _GENTLE_RATE)
             change("train.learning_rate", rate, "there are few captions, in words that are known")
 
-    size = min(settings.train.batch_size, max(2, len(training) // _MIN_STEPS_PER_EPOCH))
+    size = batch_size_for(len(training), settings.train.batch_size)
     reason = f"there are only {len(training):,} training images"
     change("train.batch_size", size, reason)
     if settings.train.epochs:
@@ -105,6 +105,11 @@ def adaptations(
     if 0 < (count := captioned.splits.get("val", 0)) < _FEW_VALIDATION_IMAGES:
         change("train.keep", "last", f"{count} validation images cannot tell the best epoch")
     return changes
+
+
+def batch_size_for(images: int, largest: int) -> int:
+    """Return a batch size that gives even a small data set several steps an epoch."""
+    return min(largest, max(2, images // _MIN_STEPS_PER_EPOCH))
 
 
 def _min_count(captions: list[str], settings: TextSettings) -> int:

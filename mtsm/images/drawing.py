@@ -29,11 +29,17 @@ def preview(pixels: np.ndarray, side: int = PREVIEW_SIDE) -> bytes:
 def draw_boxes(image: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> Image.Image:
     """Return a copy with each `[x0, y0, x1, y1]` box outlined and labelled."""
     image = image.copy()
-    draw, font = ImageDraw.Draw(image), _font(12)
-    for (x0, y0, x1, y1), label in zip(_in_pixels(boxes, image), labels, strict=True):
-        draw.rectangle((x0, y0, x1, y1), outline=_BOX_COLOUR, width=2)
-        draw.rectangle(draw.textbbox((x0, y0), f" {label} ", font), fill=_BOX_COLOUR)
-        draw.text((x0, y0), f" {label} ", _TEXT_COLOUR, font)
+    scale = max(max(image.size) / _SIDE, 1)  # So that a large photo's labels can be read.
+    draw, font = ImageDraw.Draw(image), _font(round(12 * scale))
+    corners = _in_pixels(boxes, image)
+    for box in corners:
+        draw.rectangle(box, outline=_BOX_COLOUR, width=round(2 * scale))
+    # In reverse, so that the surest box's label lies on top.
+    for (x, y, *_), label in zip(corners[::-1], labels[::-1], strict=True):
+        text = f" {label} "
+        place = max(min(x, image.width - font.getlength(text)), 0), y
+        draw.rectangle(draw.textbbox(place, text, font), fill=_BOX_COLOUR)
+        draw.text(place, text, _TEXT_COLOUR, font)
     return image
 
 

@@ -26,19 +26,30 @@ class Candidate(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Caption:
-    """An image's caption, its log-probability with the end token, and the regions it came from.
+    """An image's caption, with the regions that it came from.
 
     In a notebook it shows itself as its `picture`.
 
     Attributes:
+        text: The caption.
+        score: Its log-probability, with the end token.
+        regions: What the model saw.
         candidates: The best `num_captions` captions, this one first.
         attention: If `caption` was given `attention=True`.
         image: The image's file, or a small copy of one that had none.
         truncated: Whether the caption reached `decode.max_length`, and so was cut off.
-        match, review: With `check=True`: `mtsm.match`, and whether a person should look.
+        match: With `check=True`, its `mtsm.match`.
+        review: With `check=True`, whether a person should look.
         words: Each with its probability. A server gives none.
         keywords: With `keywords=True`: up to ten, the caption's own nouns first.
         keyword_probabilities: That of each keyword's first word, where the model wrote it.
+
+    Example:
+
+    ```python
+    caption = mtsm.load("run/").caption("dog.jpg", attention=True)[0]
+    caption.picture().save("attention.png")
+    ```
     """
 
     text: str
@@ -63,13 +74,12 @@ class Caption:
         """Return the image with its boxes, the caption, and any attention, word by word."""
         if (image := self.image if image is None else image) is None:
             raise ImageError("This caption does not hold its image. Pass the image to `picture`.")
-        photo, boxes, found = drawing.fit(load_image(image)), self.regions.boxes, self.regions.found
+        photo, boxes = drawing.fit(load_image(image)), self.regions.boxes
         tiles = [
             (word.strip(), drawing.draw_attention(photo, boxes, weights))
             for word, weights in zip(*self.attention or ((), ()), strict=True)
         ]
-        photo = drawing.draw_boxes(photo, boxes[found], [self.regions.labels[i] for i in found])
-        return drawing.sheet(photo, self.text, tiles)
+        return drawing.sheet(self.regions.picture(photo), self.text, tiles)
 
     def _repr_png_(self) -> bytes | None:
         try:

@@ -8,7 +8,7 @@ from mtsm.images.loading import ImageSource
 from mtsm.inference.caption import Caption, Result
 from mtsm.inference.loop import caption_each
 from mtsm.runtimes.runtime import Runtime
-from mtsm.settings.seams import RUNTIMES, resolve
+from mtsm.settings.seams import FIT_CAPTIONER, RUNTIMES, resolve
 
 if TYPE_CHECKING:  # A LiteRT folder and a server caption without TensorFlow.
     from mtsm.models.generation import GenerativeModel
@@ -21,10 +21,16 @@ Images = ImageSource | Iterable[ImageSource]
 class ImageCaptioner(Generic[Model]):
     """An extractor and the `Captioner`, or `Ensemble` of them, that was trained on its regions.
 
+    Args:
+        extractor: It turns images into regions.
+        model: It turns regions into words.
+
     Example:
 
     ```python
-    captioner = mtsm.ImageCaptioner(extractor, model)
+    extractor = mtsm.RegionExtractor.from_preset("mtsm-small")
+    captioner = mtsm.ImageCaptioner(extractor, mtsm.Captioner.from_preset("mtsm-small", vocabulary))
+    captioner.fit([("dog.jpg", "A dog runs.")], epochs=2)
     captioner.caption(["dog.jpg"], beam_size=5)[0].text
     ```
     """
@@ -76,6 +82,21 @@ class ImageCaptioner(Generic[Model]):
         It reads one batch at a time, so `images` may be endless.
         """
         return caption_each(self.runtime, images, **options)
+
+    def fit(self, data: Any, validation_data: Any = None, **options: Any) -> Any:
+        """Train the model on images and strings, through its own `fit`, and return the `History`.
+
+        Each image is extracted once, into the feature store in the cache, and the extractor does
+        not learn. A model that has not been compiled gets Adam, at a rate for fine-tuning.
+
+        Args:
+            data: A `Dataset`, or a list or `tf.data.Dataset` of (image, caption or captions). Of a
+                `Dataset` with several splits, only the `train` split is trained on.
+            validation_data: The same. By default it is the `val` split of such a `Dataset`.
+            **options: Those of Keras's `fit`, such as `epochs`, `batch_size` and `callbacks`. A
+                callback may monitor `val_CIDEr`, or any other score of `ValidationScores`.
+        """
+        return resolve(FIT_CAPTIONER)(self.model, self.extractor, data, validation_data, **options)
 
 
 class Client(ImageCaptioner[Any]):

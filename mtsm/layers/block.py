@@ -5,6 +5,7 @@ from typing import Any, Self
 import keras
 
 from mtsm.layers.base import Tensor, dense
+from mtsm.layers.padded import PackedLayer
 from mtsm.layers.residual import Residual
 
 
@@ -29,8 +30,13 @@ class Block(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
-        if mixer is not None:
+        if isinstance(mixer, PackedLayer):
             width = mixer.width
+        elif mixer is not None:
+            raise ValueError(
+                "A block's mixer is a GeometricAttention, SelfAttention or FullyConnected, and not "
+                f"{mixer!r}."
+            )
         if width is None:
             raise ValueError("A block without a mixer needs a `width`.")
         self.mixer: Any = mixer

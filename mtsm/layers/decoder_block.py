@@ -15,7 +15,7 @@ class DecoderBlock(Block):
     """A `Block` over packed words, with attention to the regions between its two sub-layers.
 
     Args:
-        mixer: Has `empty_cache` and `step` besides its call, as a causal `SelfAttention` does.
+        mixer: Has `empty_cache` and `step` besides `call_packed`, as a causal `SelfAttention` does.
         num_heads: Of the attention to the regions.
         linked: Whether the block has that attention at all.
 
@@ -44,21 +44,20 @@ class DecoderBlock(Block):
     def call(
         self, x: Tensor, memory: Memory | None, packing: Packing, training: bool = False
     ) -> Tensor:
-        update = self.mixer(self.mixer_residual.prepare(x), packing=packing)
+        update = self.mixer.call_packed(self.mixer_residual.prepare(x), packing)
         return self._after_mixer(x, update, memory, packing, training)
 
     def step(
         self, x: Tensor, memory: Memory | None, cache: Cache, running: Packing | None = None
     ) -> tuple[Tensor, Cache]:
         """Take one new word for each row, or each `running` one, and return the new cache too."""
-        # A user's mixer need not know of `running`.
-        options = {} if running is None else {"running": running}
-        update, cache = self.mixer.step(self.mixer_residual.prepare(x), cache, **options)
+        update, cache = self.mixer.step(self.mixer_residual.prepare(x), cache, running)
         return self._after_mixer(x, update, memory, running, training=False), cache
 
     def attention_weights(self, x: Tensor, memory: Memory, packing: Packing) -> Tensor:
         """Take what `call` takes, and return the weights of a linked block's cross-attention."""
-        x = self.mixer_residual(x, self.mixer(self.mixer_residual.prepare(x), packing=packing))
+        update = self.mixer.call_packed(self.mixer_residual.prepare(x), packing)
+        x = self.mixer_residual(x, update)
         return self.cross_attention.attention_weights(
             self.cross_residual.prepare(x), memory, packing
         )

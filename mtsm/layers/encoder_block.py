@@ -5,27 +5,40 @@ import keras
 from mtsm.layers.base import Tensor
 from mtsm.layers.block import Block
 from mtsm.layers.packing import Packing
+from mtsm.layers.padded import PackedLayer
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
-class EncoderBlock(Block):
-    """A `Block` over packed regions, which hands the boxes' geometry to its mixer.
+class EncoderBlock(Block, PackedLayer):
+    """One layer of the papers' encoders: a mixer and a feed-forward layer, each with its residual.
 
-    With no mixer, the stem before the block is its first sub-module, as in the FC paper. That has
-    no residual connection, because its input is wider than its output.
+    It is called as its mixer is: with `features`, any `boxes`, and any `mask`.
+
+    Args:
+        mixer: A `GeometricAttention`, `SelfAttention` or `FullyConnected`. With None, the stem
+            before the block is its first sub-module, as in the FC paper. That has no residual
+            connection, because its input is wider than its output.
+        inner_width: Of the feed-forward layer.
+        dropout: On each sub-layer's output.
+        norm_first: Normalise before each sub-layer, instead of after each sum.
+        width: Of a block whose mixer is None.
 
     Example:
 
     ```python
-    block = EncoderBlock(SelfAttention(8, 2), inner_width=32)
-    block(np.ones((3, 8)), packing=Packing(np.ones((1, 3)))).shape  # (3, 8)
+    features, boxes = keras.Input((None, 2048)), keras.Input((None, 4))
+    x = mtsm.layers.FeatureStem(2048, 64)(keras.layers.Masking()(features))
+    geometry = mtsm.layers.BoxGeometry()(boxes)
+    for _ in range(2):
+        x = mtsm.layers.EncoderBlock(mtsm.layers.GeometricAttention(64, 8), 256)(x, geometry)
+    keras.Model([features, boxes], x).output_shape  # (None, None, 64)
     ```
     """
 
-    def call(
+    def call_packed(
         self, x: Tensor, packing: Packing, geometry: Tensor | None = None, training: bool = False
     ) -> Tensor:
         if self.mixer is None:
             return self.feed_forward(self.mixer_residual.norm(x), training)
-        update = self.mixer(self.mixer_residual.prepare(x), packing=packing, geometry=geometry)
+        update = self.mixer.call_packed(self.mixer_residual.prepare(x), packing, geometry)
         return self.feed_forward(self.mixer_residual(x, update, training=training), training)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+from keras import ops
 
 from mtsm.layers.base import Tensor, dense, hidden_layers, layer_norm
 
@@ -23,7 +24,7 @@ class FeatureStem(keras.layers.Layer):
     Example:
 
     ```python
-    FeatureStem(2048, 512)(np.ones((3, 2048))).shape  # (3, 512)
+    tuple(mtsm.layers.FeatureStem(2048, 512)(np.ones((1, 3, 2048))).shape)  # (1, 3, 512)
     ```
     """
 
@@ -45,11 +46,12 @@ class FeatureStem(keras.layers.Layer):
         self.projection = dense(
             widths[-1], width, self.dtype_policy, activation="relu" if relu else None
         )
-        self.built = True
+        self.supports_masking, self.built = True, True
 
     def call(self, features: Tensor, training: bool = False) -> Tensor:
-        if self.norm is not None:
-            features = self.norm(features)
+        if self.norm is not None:  # Keras's layer keeps to the rank that it was built for.
+            rows = self.norm(ops.reshape(features, (-1, features.shape[-1])))
+            features = ops.reshape(rows, ops.shape(features))
         x = self.dropout(features, training=training)
         for layer in self.hidden:
             x = layer(x)

@@ -7,22 +7,25 @@ import keras
 
 from mtsm.layers.base import Cache, Tensor, dense, hidden_layers
 from mtsm.layers.packing import Packing
+from mtsm.layers.padded import PackedLayer
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
-class FullyConnected(keras.layers.Layer):
-    """Dense layers with ReLU after each (Equations 2 and 3), as a block's mixer.
+class FullyConnected(PackedLayer):
+    """The FC paper's sub-module: dense layers with ReLU after each (Equations 2 and 3).
 
-    It treats each position independently, so it needs no mask and has nothing to cache.
+    It takes self-attention's place in a block, and treats each position alone.
 
     Args:
-        width: Of the rows, in and out.
-        hidden_widths: Of the layers in between.
+        width: Of the features, in and out.
+        hidden_widths: Of the layers in between. The paper's normal sub-module has none, and its
+            deep one has three of 2048.
 
     Example:
 
     ```python
-    FullyConnected(8, hidden_widths=(32, 32, 32))(np.ones((3, 8))).shape  # (3, 8)
+    layer = mtsm.layers.FullyConnected(8, hidden_widths=(32, 32, 32))
+    tuple(layer(np.ones((1, 3, 8))).shape)  # (1, 3, 8)
     ```
     """
 
@@ -33,8 +36,12 @@ class FullyConnected(keras.layers.Layer):
         self.last = dense(widths[-1], width, self.dtype_policy, activation="relu")
         self.built = True
 
-    def call(
-        self, x: Tensor, packing: Packing | None = None, geometry: Tensor | None = None
+    def call_packed(
+        self,
+        x: Tensor,
+        packing: Packing | None = None,
+        geometry: Tensor | None = None,
+        training: bool = False,
     ) -> Tensor:
         for layer in self.hidden:
             x = layer(x)
@@ -46,4 +53,4 @@ class FullyConnected(keras.layers.Layer):
 
     def step(self, x: Tensor, cache: Cache, running: Packing | None = None) -> tuple[Tensor, Cache]:
         """Take one new position, `x` (rows, width)."""
-        return self(x), cache
+        return self.call_packed(x), cache

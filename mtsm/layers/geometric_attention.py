@@ -17,12 +17,23 @@ MIN_WEIGHT = 1e-6
 class GeometricAttention(SelfAttention):
     """Self-attention whose weights are multiplied by θ_G, a learnt function of the boxes.
 
+    It is called with `features` (images, regions, width) and `boxes` (images, regions, 4), as
+    `[x0, y0, x1, y1]`. Padding is marked by Keras's mask on either, or by `mask` (images, regions).
+    It changes no real region's output, and its own output is zero. `BoxGeometry`'s output can take
+    the boxes' place, so that a stack of layers computes it once.
+
+    Args:
+        width: Of the features, in and out.
+        num_heads: Must divide `width`. Each head has its own θ_G.
+
     Example:
 
     ```python
-    geometry = BoxGeometry()(np.array([[[0, 0, 1, 1], [0.2, 0.2, 0.5, 0.9]]]))
-    packing = Packing(np.array([[True, True]]))
-    GeometricAttention(8, 2)(np.ones((2, 8)), packing=packing, geometry=geometry).shape  # (2, 8)
+    features, boxes = keras.Input((None, 64)), keras.Input((None, 4))
+    x = keras.layers.Masking()(features)
+    x = mtsm.layers.GeometricAttention(64, num_heads=8)(x, boxes)
+    model = keras.Model([features, boxes], keras.layers.GlobalAveragePooling1D()(x))
+    model.output_shape  # (None, 64)
     ```
     """
 
@@ -39,7 +50,9 @@ class GeometricAttention(SelfAttention):
 
     def logit_bias(self, packing: Packing, geometry: Tensor | None) -> Tensor:
         if geometry is None:
-            raise ValueError("GeometricAttention needs `geometry`, the output of BoxGeometry.")
+            raise ValueError(
+                "GeometricAttention needs the boxes: call it as layer(features, boxes)."
+            )
         return super().logit_bias(packing, geometry) + self.geometric_bias(geometry)
 
     def geometric_bias(self, geometry: Tensor) -> Tensor:

@@ -22,8 +22,8 @@ class Packing:
     Example:
 
     ```python
-    packing = Packing(np.array([[True, True], [True, False]]))
-    packing.pack(np.ones((2, 2, 8))).shape  # (3, 8)
+    packing = mtsm.Packing(np.array([[True, True], [True, False]]))
+    tuple(packing.pack(np.ones((2, 2, 8))).shape)  # (3, 8)
     ```
     """
 

@@ -1,4 +1,4 @@
-"""Multi-head self-attention over packed rows."""
+"""Multi-head self-attention."""
 
 from typing import Any
 
@@ -8,34 +8,38 @@ from keras import ops
 from mtsm.layers.base import Cache, Tensor, dense
 from mtsm.layers.heads import attend, mask_to_bias, split_heads
 from mtsm.layers.packing import Packing
+from mtsm.layers.padded import PackedLayer
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
-class SelfAttention(keras.layers.Layer):
-    """A mixer: the part of a block that lets positions see each other.
+class SelfAttention(PackedLayer):
+    """Multi-head self-attention without geometry, as in `fc-sa` and the decoders.
 
     Args:
-        width: Of the rows, in and out.
+        width: Of the features, in and out.
         num_heads: Must divide `width`.
         causal: Whether later positions are masked, as in a decoder.
 
     Example:
 
     ```python
-    packing = Packing(np.array([[True, True], [True, False]]))
-    SelfAttention(8, 2)(np.ones((3, 8)), packing=packing).shape  # (3, 8)
+    layer = mtsm.layers.SelfAttention(8, 2)
+    tuple(layer(np.ones((1, 3, 8)), mask=np.array([[True, True, False]])).shape)  # (1, 3, 8)
     ```
     """
 
     def __init__(self, width: int, num_heads: int, causal: bool = False, **kwargs: Any) -> None:
-        # Without autocast, the geometry keeps its float32. Each dense layer casts for itself.
-        super().__init__(**kwargs | {"autocast": False})
+        super().__init__(**kwargs)
+        if num_heads < 1 or width % num_heads:
+            raise ValueError(f"num_heads ({num_heads}) must divide width ({width}).")
         self.width, self.num_heads, self.causal = width, num_heads, causal
         self.query_key_value = dense(width, 3 * width, self.dtype_policy)
         self.combine = dense(width, width, self.dtype_policy)
         self.built = True
 
-    def call(self, x: Tensor, packing: Packing, geometry: Tensor | None = None) -> Tensor:
+    def call_packed(
+        self, x: Tensor, packing: Packing, geometry: Tensor | None = None, training: bool = False
+    ) -> Tensor:
         query, key, value = self._split(packing.unpack(self.query_key_value(x)))
         mixed = attend(query, key, value, self.logit_bias(packing, geometry))
         return self.combine(packing.pack(mixed))

@@ -1,17 +1,19 @@
 """The encoder-decoder that turns regions into words."""
 
+import inspect
 from typing import Any, Self
 
 import keras
 from keras import ops
 
 from mtsm.decoding.stepping import StepFunction
-from mtsm.errors import ModelError
+from mtsm.errors import ModelError, SettingsError
 from mtsm.layers.base import Tensor
 from mtsm.layers.packing import Packing
 from mtsm.models.encoder import Encoder
+from mtsm.models.fitting.callbacks import arranged
 from mtsm.models.fitting.teacher_forced_model import TeacherForcedModel
-from mtsm.models.inputs import Inputs
+from mtsm.models.inputs import Inputs, require_regions
 from mtsm.models.saving.migrations import LoadsFlatWeights
 from mtsm.models.subclassing import (
     accepted_arguments,
@@ -24,7 +26,7 @@ from mtsm.models.subclassing import (
 from mtsm.models.summary import print_summary
 from mtsm.settings.groups import DecodeSettings, ModelSettings
 from mtsm.settings.presets import get_preset
-from mtsm.settings.seams import DECODERS, resolve
+from mtsm.settings.seams import DECODERS, SHIPPED, SHIPPED_RUN, resolve
 from mtsm.text.tokenizer import Tokenizer, restore_tokenizer
 
 _GENERATION = "encode", "step", "step_function", "generate"  # What captions come from.
@@ -53,7 +55,7 @@ class Captioner(LoadsFlatWeights, TeacherForcedModel):
     ```python
     model = mtsm.Captioner.from_preset("mtsm-small", vocabulary, dropout=0.2)
     model.compile(optimizer=keras.optimizers.Adam(1e-4))
-    model.fit(mtsm.make_batches(dataset.split("train"), store, vocabulary), epochs=10)
+    model.fit(mtsm.make_batches(dataset.split("train"), store, vocabulary), shuffle=False)
     ```
     """
 
@@ -81,11 +83,44 @@ class Captioner(LoadsFlatWeights, TeacherForcedModel):
 
     @classmethod
     def from_preset(
-        cls, name: str, vocabulary: Tokenizer, *, dtype: Any = None, **changes: Any
+        cls, name: str, vocabulary: Tokenizer | None = None, *, dtype: Any = None, **changes: Any
     ) -> Self:
-        """Return a preset's untrained model, with any of its `model` settings changed."""
+        """Return a shipped model with its trained weights, or a preset's untrained model.
+
+        Args:
+            name: "paper", "pretrained" or "general", or else a preset.
+            vocabulary: Of an untrained model. A shipped one has its own.
+            dtype: A Keras policy, such as "mixed_float16".
+            **changes: To the `model` settings. A shipped model takes only its dropout rates.
+        """
+        if name in SHIPPED:
+            return cls._from_shipped(name, vocabulary, dtype, changes)
         settings = get_preset(name).override_group("model", changes)
+        if vocabulary is None:
+            raise SettingsError(
+                f"{name} is a preset, which has no weights and needs a vocabulary, such as "
+                f"`mtsm.Vocabulary.build(captions)`. These are trained: {', '.join(SHIPPED)}."
+            )
         return cls(vocabulary, settings.model, settings.decode, dtype=dtype)
+
+    @classmethod
+    def _from_shipped(
+        cls, name: str, vocabulary: Tokenizer | None, dtype: Any, changes: dict[str, Any]
+    ) -> Self:
+        run = resolve(SHIPPED_RUN)(name)
+        settings, trained = run.read_settings().override_group("model", changes), run.read_model()
+        fixed = sorted(changes.keys() - {"dropout", "feature_dropout"})
+        if vocabulary not in (None, trained.vocabulary):
+            fixed.append("the vocabulary")
+        if fixed:
+            raise SettingsError(
+                f"The weights of {name} fix {' and '.join(fixed)}. To add words, use `mtsm train "
+                f"--from {name}`. For another shape, start from a preset."
+            )
+        model = cls(trained.vocabulary, settings.model, settings.decode, dtype=dtype)
+        model.encoder.set_weights(trained.encoder.get_weights())
+        model.decoder.set_weights(trained.decoder.get_weights())
+        return model
 
     def copy(self, dtype: Any = "float32") -> "Captioner":
         """Return a model with the same weights and no optimiser, that computes in `dtype`."""
@@ -100,9 +135,17 @@ class Captioner(LoadsFlatWeights, TeacherForcedModel):
         return twin
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
-        """As Keras's. It unlearns detailed captions and keywords, so they are then refused."""
+        """As Keras's, on dictionaries whose `token_ids` hold the targets, so there is no `y`.
+
+        It unlearns detailed captions and keywords, so they are then refused.
+        """
+        given = inspect.signature(super().fit).bind(*args, **kwargs).arguments
+        given["callbacks"] = arranged(
+            given.get("callbacks"), self.optimizer if self.compiled else None
+        )
+        require_regions(given.get("x"), given.get("y"))
         self.forget_styles()
-        return super().fit(*args, **kwargs)
+        return super().fit(**given)
 
     def forget_styles(self) -> None:
         """Note that training on sentences alone has begun."""

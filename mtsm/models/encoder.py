@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import keras
-from keras import ops
 
 from mtsm.layers.base import Tensor
 from mtsm.layers.box_geometry import GEOMETRY_WIDTH, BoxGeometry
 from mtsm.layers.encoder_block import EncoderBlock
 from mtsm.layers.feature_stem import FeatureStem
 from mtsm.layers.packing import Packing
+from mtsm.layers.padded import joint_mask
 from mtsm.models.parts import block_arguments, final_norm, make_mixer
 from mtsm.models.summary import Row
 from mtsm.settings.groups import ModelSettings
@@ -24,6 +24,14 @@ class EncodedRegions(NamedTuple):
         mask: (images, regions), true at real regions.
         geometry: Emb(δ), (images, regions, regions, 64), if the encoder is geometric.
         prompt: What the decoder's `prompt_inputs` gave, if the inputs had that.
+
+    Example:
+
+    ```python
+    encoder = mtsm.Encoder(mtsm.get_preset("mtsm-small").model)
+    encoded = encoder(np.ones((1, 3, encoder.settings.feature_width)), np.ones((1, 3, 4)))
+    len(encoded.layers), tuple(encoded.mask.shape)  # (2, (1, 3))
+    ```
     """
 
     layers: tuple[Tensor, ...]
@@ -32,8 +40,12 @@ class EncodedRegions(NamedTuple):
     prompt: Mapping[str, Tensor] | None = None
 
 
+@keras.saving.register_keras_serializable(package="mtsm")
 class Encoder(keras.layers.Layer):
     """A stem that projects the features, and blocks that let the regions see each other.
+
+    It takes `features`, `boxes` and any `region_mask`, or Keras's mask on the features, and
+    returns `EncodedRegions`.
 
     Args:
         settings: The `model` group of settings.
@@ -41,14 +53,18 @@ class Encoder(keras.layers.Layer):
     Example:
 
     ```python
-    encoder = mtsm.Encoder(mtsm.get_preset("mtsm").model)
-    encoder(np.ones((1, 3, 2048)), np.ones((1, 3, 4)), np.ones((1, 3))).layers[-1].shape
+    settings = mtsm.get_preset("mtsm-small").model
+    features, boxes = keras.Input((None, settings.feature_width)), keras.Input((None, 4))
+    encoded = mtsm.Encoder(settings)(keras.layers.Masking()(features), boxes)
+    pooled = keras.layers.GlobalAveragePooling1D()(encoded.layers[-1])
+    keras.Model([features, boxes], keras.layers.Dense(10)(pooled)).output_shape  # (None, 10)
     ```
     """
 
-    def __init__(self, settings: ModelSettings, **kwargs: Any) -> None:
+    def __init__(self, settings: ModelSettings | Mapping[str, Any], **kwargs: Any) -> None:
         super().__init__(**kwargs | {"autocast": False})  # Boxes keep their float32.
-        self.settings, policy = settings, self.dtype_policy.name
+        self.settings = settings = ModelSettings.model_validate(settings)
+        policy = self.dtype_policy.name
         self.dropout = keras.layers.Dropout(settings.dropout, dtype=policy)
         self.geometry = BoxGeometry()
         self.stem = _stem(settings, policy)
@@ -57,21 +73,38 @@ class Encoder(keras.layers.Layer):
         self.built = True
 
     def call(
-        self, features: Tensor, boxes: Tensor, region_mask: Tensor, training: bool = False
+        self,
+        features: Tensor,
+        boxes: Tensor,
+        region_mask: Tensor | None = None,
+        training: bool = False,
+        features_mask: Tensor | None = None,
     ) -> EncodedRegions:
-        packing, geometry = Packing(region_mask), None
+        packing, geometry = Packing(joint_mask(features, region_mask, features_mask)), None
         if self.settings.encoder_mixer == "geometric":
-            # Padding may hold anything, and a NaN would outlast the mask.
-            boxes = ops.where(ops.expand_dims(packing.mask, -1), ops.cast(boxes, "float32"), 0.0)
-            geometry = self.geometry(boxes)  # (images, regions, regions, 64)
+            geometry = self.geometry(boxes, mask=packing.mask)  # (images, regions, regions, 64)
         x = self.stem(packing.pack(features), training=training)  # (real regions, width)
         outputs = [self.dropout(x, training=training)]
         for block in self.blocks:
-            outputs.append(
-                block(outputs[-1], packing=packing, geometry=geometry, training=training)
-            )
+            outputs.append(block.call_packed(outputs[-1], packing, geometry, training))
         layers = tuple(packing.unpack(self.norm(x)) for x in outputs)
         return EncodedRegions(layers, packing.mask, geometry)
+
+    def compute_output_spec(self, features: Tensor, boxes: Tensor, *_: Any, **__: Any) -> Any:
+        regions, width = features.shape[:2], self.settings.width
+        shapes = [(*regions, width)] * (1 + len(self.blocks))
+        layers = tuple(keras.KerasTensor(shape, self.compute_dtype) for shape in shapes)
+        # A Functional model's node cannot hold None, so what is absent is empty.
+        geometry: Any = ()
+        if self.settings.encoder_mixer == "geometric":
+            geometry = keras.KerasTensor(self.geometry.compute_output_shape(boxes.shape))
+        return EncodedRegions(layers, keras.KerasTensor(regions, "bool"), geometry, {})
+
+    def compute_mask(self, features: Tensor, previous_mask: Tensor | None) -> Any:
+        return None if previous_mask is None else [previous_mask] * (1 + len(self.blocks))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"settings": self.settings.model_dump()}
 
     def summary_rows(self) -> list[Row]:
         """Return its rows of `model.summary()`."""
@@ -80,7 +113,9 @@ class Encoder(keras.layers.Layer):
         rows = [Row.of("region_projection", self.stem, shape)] if has_stem else []
         if self.settings.encoder_mixer == "geometric":
             rows.append(Row.of("box_geometry", self.geometry, (None, None, None, GEOMETRY_WIDTH)))
-        rows += [Row.of(f"encoder_block_{i}", one, shape) for i, one in enumerate(self.blocks, 1)]
+        rows += [
+            Row.of_block(f"encoder_block_{i}", one, shape) for i, one in enumerate(self.blocks, 1)
+        ]
         return rows + [Row.of("encoder_norm", self.norm, shape)] * self.settings.norm_first
 
 

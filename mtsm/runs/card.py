@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from mtsm import __version__
 from mtsm.datasets.dataset import Dataset
 from mtsm.errors import RunError
-from mtsm.runs.folder import GENERAL, PRETRAINED, SCST, RunFolder
+from mtsm.runs.folder import SCST, RunFolder
 from mtsm.runs.hub import is_hub_address
 from mtsm.runs.manifest import Manifest
 from mtsm.runs.selection import kept_record
 from mtsm.settings.groups import FeatureSettings
-from mtsm.settings.seams import APACHE, BACKBONES
+from mtsm.settings.seams import APACHE, BACKBONES, SHIPPED
 from mtsm.utils.files import one_line, write_text
 
 _HUB_METADATA = "---\nlibrary_name: mtsm\npipeline_tag: image-to-text\n---\n"
@@ -101,7 +101,7 @@ def _ancestry(manifest: Manifest) -> Iterator[str]:
     seen = set()
     while (origin := manifest.origin) and origin not in seen:
         seen.add(origin)
-        if origin in (PRETRAINED, GENERAL):
+        if origin in SHIPPED:
             yield f"It descends from mtsm's `{origin}`, {_SHIPPED_TERMS}."
             return
         name = origin if is_hub_address(origin) else RunFolder(origin).path.name

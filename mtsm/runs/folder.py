@@ -13,12 +13,13 @@ import pydantic
 import safetensors.numpy
 
 from mtsm import __version__
-from mtsm.errors import ModelError, RunError, WeightsError
+from mtsm.errors import ModelError, RunError, SettingsError, WeightsError
 from mtsm.runs.hub import fetch_run, is_hub_address
 from mtsm.runs.locations import located, shareable
 from mtsm.runs.manifest import Manifest
 from mtsm.settings.groups import Settings, explain
-from mtsm.settings.seams import LITERT_MANIFEST
+from mtsm.settings.presets import PRESETS
+from mtsm.settings.seams import GENERAL, LITERT_MANIFEST, PAPER, SHIPPED
 from mtsm.utils.files import (
     PathLike,
     atomic_path,
@@ -42,15 +43,17 @@ CROSS_ENTROPY: str = "cross_entropy"
 SCST: str = "scst"
 
 # Wherever a run is read, these names stand for the package's own.
-PRETRAINED, GENERAL = "pretrained", "general"
-_SHIPPED = {name: Path(__file__).parents[1] / name for name in (PRETRAINED, GENERAL)}
+_SHIPPED = {name: Path(__file__).parents[1] / name for name in SHIPPED}
 DEFAULT_MODEL: Path = _SHIPPED[GENERAL]
 
 Record = dict[str, Any]  # One epoch's line of history.
 
 
 class RunFolder:
-    """The files of one run. The folder need not exist yet.
+    """The files of one run.
+
+    Args:
+        path: The folder, which need not exist yet.
 
     Example:
 
@@ -78,9 +81,9 @@ class RunFolder:
 
     @classmethod
     def find(cls, run: PathLike) -> "RunFolder":
-        """Return a run to read: a folder, `hf://OWNER/NAME`, `pretrained` or `general`.
+        """Return a run to read: a folder, `hf://OWNER/NAME`, `general`, `pretrained` or `paper`.
 
-        The last two are the package's, unless a run here has that name.
+        The last three are the package's, unless a run here has that name.
         """
         name = os.fspath(run)
         if is_hub_address(name):
@@ -88,8 +91,18 @@ class RunFolder:
             fetched = cls(path)
             fetched._hub_address = address
             return fetched
-        is_shipped = name in _SHIPPED and not cls(run).manifest.is_file()
-        return cls(_SHIPPED[name] if is_shipped else run)
+        if name in PRESETS and not cls(run).path.exists():
+            raise SettingsError(
+                f"{name} is a preset, which has no weights. `{PAPER}` is the MTSM paper's model, "
+                f"trained and ready to use. To train this one: mtsm train DATA --preset {name}"
+            )
+        is_shipped = name in SHIPPED and not cls(run).manifest.is_file()
+        return cls.shipped(name) if is_shipped else cls(run)
+
+    @classmethod
+    def shipped(cls, name: str) -> "RunFolder":
+        """Return one of the captioners that come with the package."""
+        return cls(_SHIPPED[name])
 
     @property
     def is_packaged(self) -> bool:

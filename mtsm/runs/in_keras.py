@@ -10,7 +10,9 @@ from mtsm.runs.folder import RunFolder
 from mtsm.settings.groups import differences
 
 
-def load_in_keras(runs: Sequence[RunFolder], precision: str | None) -> ImageCaptioner[Any]:
+def load_in_keras(
+    runs: Sequence[RunFolder], precision: str | None, as_ensemble: bool = False
+) -> ImageCaptioner[Any]:
     """Return a run, or an ensemble of several. Without a precision, each has its own."""
     extractors, models = [], []
     for run in runs:
@@ -24,4 +26,5 @@ def load_in_keras(runs: Sequence[RunFolder], precision: str | None) -> ImageCapt
             )
         models.append(run.read_model())
         models[-1].decoding = settings.decode
-    return ImageCaptioner(extractors[0], Ensemble(models) if len(models) > 1 else models[0])
+    model = Ensemble(models) if as_ensemble or len(models) > 1 else models[0]
+    return ImageCaptioner(extractors[0], model)

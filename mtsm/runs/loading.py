@@ -33,10 +33,17 @@ def load(
 
     Args:
         path: A folder, or "hf://OWNER/NAME" for a run on the Hugging Face Hub. "general", which is
-            the default, and "pretrained" come with the package.
+            the default, "pretrained" and "paper" come with the package.
         precision: The extractor's, in place of the run's own. "auto" is the floating-point type
             that suits this machine. "int8" runs all the networks on LiteRT, and then there is no
             Keras model.
+
+    Example:
+
+    ```python
+    captioner = mtsm.load("run/")
+    captioner.caption("dog.jpg")[0].text
+    ```
     """
     return load_runs([path], precision, logs_devices=False)
 
@@ -47,14 +54,29 @@ load_litert = load
 def load_ensemble(
     paths: Iterable[PathLike], *, precision: str | None = None
 ) -> "ImageCaptioner[Ensemble]":
-    """Return runs that share a vocabulary and features as one captioner."""
+    """Return runs that share a vocabulary and features as one captioner.
+
+    Args:
+        paths: What `load` takes, other than LiteRT folders.
+        precision: As for `load`.
+
+    Example:
+
+    ```python
+    mtsm.load_ensemble(["run/", "run/"]).caption("dog.jpg")[0].text
+    ```
+    """
     if not (paths := list(paths)):
         raise SettingsError("An ensemble needs at least one model.")
-    return load_runs(paths, precision, logs_devices=False)
+    return load_runs(paths, precision, logs_devices=False, as_ensemble=True)
 
 
 def load_runs(
-    paths: Sequence[PathLike], precision: str | None, *, logs_devices: bool = True
+    paths: Sequence[PathLike],
+    precision: str | None,
+    *,
+    logs_devices: bool = True,
+    as_ensemble: bool = False,
 ) -> ImageCaptioner[Any]:
     """Load an export, a run, or several runs as an ensemble. This chooses the runtime, for good."""
     runs = list(map(RunFolder.find, paths))
@@ -73,7 +95,7 @@ def load_runs(
 
     if logs_devices:
         log_devices()
-    return load_in_keras(runs, precision and resolve_precision(precision))
+    return load_in_keras(runs, precision and resolve_precision(precision), as_ensemble)
 
 
 def load_on_demand(paths: Sequence[PathLike], precision: str | None) -> ImageCaptioner[Any]:

@@ -4,7 +4,7 @@ from types import MappingProxyType
 
 from mtsm.errors import SettingsError
 from mtsm.settings.groups import Settings
-from mtsm.settings.seams import BACKBONES, SIGLIP, SMOLVLM, SMOLVLM_500M
+from mtsm.settings.seams import BACKBONES, SHIPPED, SIGLIP, SMOLVLM, SMOLVLM_500M
 
 DEFAULT_PRESET = "mtsm-small"
 
@@ -150,7 +150,22 @@ PRESETS = MappingProxyType(
 
 
 def get_preset(name: str) -> Settings:
-    """Return the settings of the preset called `name`."""
+    """Return the settings of a preset.
+
+    Args:
+        name: One of `PRESETS`.
+
+    Example:
+
+    ```python
+    mtsm.get_preset("mtsm").model.encoder_mixer  # 'geometric'
+    ```
+    """
+    if name in SHIPPED:
+        raise SettingsError(
+            f"{name} is a trained model, and not a preset. Fine-tune it with `mtsm train --from "
+            f"{name}`, or open it with `mtsm.load`."
+        )
     if name not in PRESETS:
         raise SettingsError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
     return PRESETS[name]

@@ -95,6 +95,17 @@ LITERT_MANIFEST = "litert.json"
 PRECISIONS = "float32", "mixed_bfloat16", "mixed_float16", "int8"
 # It gives an extractor's regions in int8. The layers of the package do not know the runtimes.
 INT8_EXTRACTOR = "mtsm.runtimes.litert.extractor:in_int8"
+# The trained captioners that come with the package, and what gives one's run folder.
+GENERAL, PRETRAINED, PAPER = SHIPPED = "general", "pretrained", "paper"
+SHIPPED_RUN = "mtsm.runs.folder:RunFolder.shipped"
+FIT_CAPTIONER = "mtsm.training.fitting:fit_captioner"
+# What a `.keras` file may name beside `mtsm.layers`, which tells Keras of them.
+KERAS_CLASSES = (
+    *("mtsm.models.captioner:Captioner", "mtsm.models.tuned_captioner:TunedCaptioner"),
+    *("mtsm.models.encoder:Encoder", "mtsm.vision.region_extractor:RegionExtractor"),
+    *("mtsm.training.engine.schedules:EpochDecay", "mtsm.training.engine.schedules:Warmup"),
+    "mtsm.models.fitting.loss:CaptionLoss",
+)
 SIGLIP = "google/siglip2-base-patch16-224"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMOLVLM_500M = "HuggingFaceTB/SmolVLM-500M-Instruct"

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
@@ -12,15 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import ImageError, SettingsError
-from mtsm.images.loading import ImageSource, as_sources, file_of, load_image, size_in_memory
+from mtsm.images.loading import ImageSource, as_sources
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.presets import get_preset
-from mtsm.settings.seams import BACKBONES, INT8_EXTRACTOR, resolve
-from mtsm.utils.cores import map_sharing_cores
-from mtsm.utils.iteration import chunked
+from mtsm.settings.seams import BACKBONES, INT8_EXTRACTOR, SHIPPED, SHIPPED_RUN, resolve
 from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import load_backbone
-from mtsm.vision.batching import BATCHES_AT_ONCE, batch_indices
+from mtsm.vision.batching import extract_in_batches
 from mtsm.vision.changed_weights import ChangedWeights
 from mtsm.vision.detr_weights import load_detr
 from mtsm.vision.layout import (
@@ -33,7 +31,7 @@ from mtsm.vision.layout import (
 from mtsm.vision.padding import Extent, padded_sides, round_up
 from mtsm.vision.pooling import pool_boxes
 from mtsm.vision.preprocessing import crop_pixels, detector_pixels, pad_sides, square_images
-from mtsm.vision.regions import GRID_CELL, IMAGES_AT_ONCE, WHOLE_IMAGE, Extractor, Regions
+from mtsm.vision.regions import GRID_CELL, WHOLE_IMAGE, Extractor, Regions
 from mtsm.vision.top_blocks import require_tunable, token_layout
 from mtsm.vision.weights_digest import Weights, digest, source_hash
 
@@ -47,7 +45,8 @@ class RegionExtractor(keras.layers.Layer):
     """A backbone and, if boxes are wanted, a detector. Weights are fetched when needed.
 
     As a layer it takes uint8 images of one size, (images, height, width, 3), and returns `boxes`,
-    `labels` (class ids), `probabilities` and `features`, padded with zeros, and `num_regions`.
+    `labels` (class ids), `probabilities` and `features`, padded with zeros, with `num_regions` and
+    `region_mask`. A `Captioner` takes that dictionary as it is.
 
     Args:
         settings: The `features` group of settings.
@@ -58,7 +57,7 @@ class RegionExtractor(keras.layers.Layer):
 
     ```python
     extractor = mtsm.RegionExtractor.from_preset("mtsm-small", threshold=0.9)
-    extractor.extract(["dog.jpg"])[0].labels  # ['whole image', 'dog']
+    extractor.extract(["dog.jpg"])[0].labels[0]  # 'whole image'
     ```
     """
 
@@ -80,12 +79,21 @@ class RegionExtractor(keras.layers.Layer):
     def from_preset(
         cls, name: str, *, trainable: bool = False, **changes: Any
     ) -> "RegionExtractor":
-        """Return a preset's extractor, with any of its `features` settings changed."""
-        return cls(
-            get_preset(name).override_group("features", changes).features, trainable=trainable
+        """Return the extractor of a preset or a shipped model.
+
+        Args:
+            name: A preset, or "paper", "pretrained" or "general".
+            trainable: As for the class.
+            **changes: To the `features` settings.
+        """
+        settings = (
+            resolve(SHIPPED_RUN)(name).read_settings() if name in SHIPPED else get_preset(name)
         )
+        return cls(settings.override_group("features", changes).features, trainable=trainable)
 
     def build(self, input_shape: Any = None) -> None:
+        if self.built:  # Loading the networks again would lose what has been changed in them.
+            return
         if self.settings.imported:
             raise ImageError(
                 f"This model was trained on imported features ({self.settings.imported!r}), and "
@@ -115,7 +123,8 @@ class RegionExtractor(keras.layers.Layer):
             regions = self.detect(*self.detector_input(images))
         else:
             regions = regions_without_boxes(tf.shape(images)[0], self._layout)
-        return regions | {"features": self.region_features(images, regions)}
+        features = self.region_features(images, regions)
+        return regions | {"features": features, "region_mask": _region_mask(regions)}
 
     def detector_input(self, images: tf.Tensor) -> tuple[tf.Tensor, Extent]:
         """Return the images resized and padded for `detect`, and their extent without padding."""
@@ -124,17 +133,17 @@ class RegionExtractor(keras.layers.Layer):
         return pad_sides(pixels, padded_sides(*sizes)), Extent.of(pixels)
 
     def detect(self, padded: tf.Tensor, extent: Extent) -> dict[str, tf.Tensor]:
-        """Return what `call` does, without `features`."""
+        """Return what `call` does, without `features` and `region_mask`."""
         return select_regions(**self.detector(padded, extent=extent), settings=self.settings)
 
     def region_features(self, images: tf.Tensor, regions: dict[str, tf.Tensor]) -> tf.Tensor:
         """Return the `features` of these regions."""
         settings = self.settings
         if settings.trained_layers:  # The model has the top blocks, and pools their output.
-            pixels = self.backbone.normalize(self._square(images))
+            pixels = self.backbone.normalize(self.square(images))
             return self.backbone.frozen_blocks(pixels, settings.trained_layers)
         boxes, labels = regions["boxes"], regions["labels"]
-        is_real = tf.sequence_mask(regions["num_regions"], tf.shape(labels)[1])
+        is_real = _region_mask(regions)
         is_box = is_real & (labels >= 0)
         has_crops = settings.boxes and settings.box_features == "crops"
         if has_crops and not settings.grid:  # The whole image gets a pass only if it is a region.
@@ -146,19 +155,15 @@ class RegionExtractor(keras.layers.Layer):
             features += self._from_crops(images, boxes, is_box, settings.crop_size)
         return features
 
+    def square(self, images: Any) -> tf.Tensor:
+        """Return whole images at the size that the backbone sees them."""
+        return square_images(images, self.square_side, self.settings.resize)
+
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return the regions of each path, encoded image, PIL image or array, in order."""
         if self.settings.precision == "int8" and not self.settings.litert_obstacle:
             return self._in_int8().extract(as_sources(images))
-        # The batches' threads decode the files, unless DETR's batches need their sizes first, or
-        # an iterator may replace one file with the next.
-        can_wait = isinstance(images, Sequence) and not self.settings.boxes
-        side = self.settings.decoded_side
-        loaded = (x if can_wait and file_of(x) else load_image(x, side) for x in as_sources(images))
-        results = []
-        for group in chunked(loaded, IMAGES_AT_ONCE, size_in_memory):
-            results += self._extract_group(group)
-        return results
+        return extract_in_batches(self, images)
 
     def changed_weights(self) -> dict[str, np.ndarray]:
         """Return the weights that differ from the pretrained ones."""
@@ -174,8 +179,7 @@ class RegionExtractor(keras.layers.Layer):
         if self.settings.boxes:
             found += self._detector_files.folder_digest()
         if self.settings.backbone not in BACKBONES.built_in and self.settings.backbone in BACKBONES:
-            if not self.built:
-                self.build(None)
+            self.build(None)
             found += self._changes.pretrained_digest
             with contextlib.suppress(OSError, TypeError):  # A class from a prompt has no source.
                 found += inspect.getsource(resolve(BACKBONES[self.settings.backbone].network))
@@ -191,8 +195,7 @@ class RegionExtractor(keras.layers.Layer):
     @property
     def graph(self) -> Callable[[Any], dict[str, tf.Tensor]]:
         """`call`, traced once for images of any number and size, unless functions run eagerly."""
-        if not self.built:
-            self.build(None)
+        self.build(None)
         if tf.config.functions_run_eagerly():
             return lambda images: self.call(tf.convert_to_tensor(images))
         return self._traced_call
@@ -249,7 +252,7 @@ class RegionExtractor(keras.layers.Layer):
                 raise SettingsError(f"{settings.backbone} needs features.{name}={size}.")
 
     def _from_one_pass(self, images: tf.Tensor, regions: dict[str, tf.Tensor]) -> tf.Tensor:
-        pixels = self.backbone.normalize(self._square(images))
+        pixels = self.backbone.normalize(self.square(images))
         whole, feature_map = self.backbone.describe(pixels)
         is_whole = regions["labels"][..., None] == WHOLE_IMAGE_ID
         return tf.where(is_whole, whole[:, None], pool_boxes(feature_map, regions["boxes"]))
@@ -268,35 +271,8 @@ class RegionExtractor(keras.layers.Layer):
         features = self._pool(crops)[:count]
         return tf.scatter_nd(slots, features, [shape[0], shape[1], self.backbone.width])
 
-    def _square(self, images: Any) -> tf.Tensor:
-        return square_images(images, self.square_side, self.settings.resize)
-
     def _whole_patches(self, size: int) -> int:
         return int(size - size % self.backbone.patch_size)
-
-    def _extract_group(self, images: list[Any]) -> list[Regions]:
-        graph, device = self.graph, tf.zeros(()).device  # A thread inherits no `tf.device`.
-
-        def prepare(index: int) -> Any:
-            pixels = load_image(images[index], self.settings.decoded_side)
-            return pixels if self.settings.boxes else self._square(pixels)
-
-        def run(indices: list[int]) -> Iterable[tuple[int, Regions]]:
-            with tf.device(device):
-                outputs = graph(np.stack(list(map(prepare, indices))))
-            return zip(indices, self._unpad(outputs), strict=True)
-
-        planned = list(batch_indices(images, self.settings))
-        batches = map_sharing_cores(run, planned, BATCHES_AT_ONCE)
-        found = dict(pair for batch in batches for pair in batch)
-        return [found[index] for index in range(len(images))]
-
-    def _unpad(self, outputs: dict[str, tf.Tensor]) -> Iterator[Regions]:
-        arrays = {name: tensor.numpy() for name, tensor in outputs.items()}
-        for index, count in enumerate(arrays.pop("num_regions")):
-            parts = {name: array[index, :count].copy() for name, array in arrays.items()}
-            labels = list(map(self.label_name, parts.pop("labels")))
-            yield Regions(labels=labels, **parts)
 
     @functools.cached_property
     def _traced_call(self) -> Any:
@@ -316,6 +292,10 @@ class RegionExtractor(keras.layers.Layer):
         # A function of its own, so that the backbone is traced once for both crop sizes.
         signature = [tf.TensorSpec((None, None, None, 3))]
         return tf.function(pool, input_signature=signature, autograph=False)
+
+
+def _region_mask(regions: dict[str, tf.Tensor]) -> tf.Tensor:
+    return tf.sequence_mask(regions["num_regions"], tf.shape(regions["labels"])[1])
 
 
 def _is_for_gpu(settings: FeatureSettings) -> bool:

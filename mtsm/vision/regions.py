@@ -5,7 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from PIL import Image
 
+from mtsm.images.drawing import draw_boxes
+from mtsm.images.loading import ImageSource, load_image
 from mtsm.settings.groups import FeatureSettings
 
 WHOLE_IMAGE, GRID_CELL = "whole image", "grid cell"
@@ -21,6 +24,13 @@ class Regions:
         labels: The detector's class names, "whole image" or "grid cell".
         probabilities: (regions,). The whole image and the cells have 1.
         features: (regions, width).
+
+    Example:
+
+    ```python
+    regions = mtsm.RegionExtractor.from_preset("mtsm-small").extract("dog.jpg")[0]
+    regions.picture("dog.jpg").save("boxes.png")
+    ```
     """
 
     boxes: np.ndarray
@@ -35,6 +45,11 @@ class Regions:
     def found(self) -> list[int]:
         """The indices of the detector's boxes: not the whole image, and no grid cell."""
         return [i for i, label in enumerate(self.labels) if is_box(label)]
+
+    def picture(self, image: ImageSource) -> Image.Image:
+        """Return the image that they were found in, with the detector's boxes and their labels."""
+        pixels, found = Image.fromarray(load_image(image)), self.found
+        return draw_boxes(pixels, self.boxes[found], [self.labels[i] for i in found])
 
 
 class Extractor(Protocol):
@@ -62,6 +77,15 @@ def pad_regions(regions: Sequence[Regions]) -> dict[str, np.ndarray]:
 
     Features are rounded as the store rounds them, so that an image gets the caption that it was
     evaluated with.
+
+    Args:
+        regions: Each image's.
+
+    Example:
+
+    ```python
+    sorted(mtsm.pad_regions([store[dataset[0].key()]]))  # ['boxes', 'features', 'region_mask']
+    ```
     """
     return {
         "features": _pad([image.features.astype(np.float16, copy=False) for image in regions]),

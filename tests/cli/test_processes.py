@@ -63,8 +63,9 @@ def test_a_file_over_a_limit_is_refused_in_little_memory(command, message, train
 
 
 @pytest.mark.slow
-def test_keras_alone_loads_a_runs_model(trained_run):
-    script = "import keras, mtsm; print(keras.saving.load_model('model.keras').vocabulary.words)"
+@pytest.mark.parametrize("imports", ["keras, mtsm", "mtsm.layers, keras"])
+def test_keras_alone_loads_a_runs_model(imports, trained_run):
+    script = f"import {imports}; print(keras.saving.load_model('model.keras').vocabulary.words)"
     assert "'wall'" in python("-c", script, cwd=trained_run).stdout
 
 

@@ -42,3 +42,14 @@ def test_a_caption_shows_its_own_image_in_a_notebook(extractor, tmp_path):
     assert captions[0]._repr_png_() is None
     with pytest.raises(ImageError, match="Pass the image"):
         mtsm.Caption("text", 0, captions[0].regions).picture()
+
+
+def test_regions_draw_the_detectors_boxes_at_the_images_own_size():
+    boxes = np.array([[0, 0, 1, 1], [0.5, 0.25, 0.75, 0.75]])
+    regions = mtsm.Regions(boxes, ["whole image", "dog"], np.ones(2), np.zeros((2, 0)))
+    drawn = np.asarray(regions.picture(np.zeros((800, 1200, 3), "uint8"))).any(axis=-1)
+    assert drawn.shape == (800, 1200)
+    rows, columns = np.nonzero(drawn)
+    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (600, 200, 900, 600)
+    assert drawn[215:225, 615:660].all()  # The label.
+    assert not drawn[300:590, 610:890].any()

@@ -2,16 +2,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtsm.layers.box_geometry import BoxGeometry
-from mtsm.layers.geometric_attention import GeometricAttention
-from mtsm.layers.packing import Packing
+from mtsm.layers import BoxGeometry, GeometricAttention
 from tests import numpy_reference
 from tests.helpers import random_boxes, randomize
 
 
 def attend(layer, x, boxes):
-    packing = Packing(np.ones((1, len(x))))
-    return layer(x.astype("float32"), packing=packing, geometry=BoxGeometry()(boxes[None]))
+    return layer(x[None], boxes[None])[0]
 
 
 @given(seed=st.integers(0, 2**20), regions=st.integers(1, 7), heads=st.sampled_from([1, 2, 4]))

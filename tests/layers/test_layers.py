@@ -24,7 +24,7 @@ BOXES = random_boxes(RANDOM, 2, 9)
 
 
 def mix(layer, packing):
-    return layer(ROWS, packing=packing, geometry=BoxGeometry()(BOXES[:, : packing.length]))
+    return layer.call_packed(ROWS, packing, BoxGeometry()(BOXES[:, : packing.length]))
 
 
 def cross(layer, packing):

@@ -1,4 +1,4 @@
-"""`predict`, `summary` and `export`, as a Keras user calls them."""
+"""`fit`, `predict`, `summary` and `export`, as a Keras user calls them."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import mtsm
-from tests.helpers import random_inputs, tiny_model
+from tests.helpers import noise_image, random_inputs, tiny_model
 
 INPUTS = random_inputs(0)
 REGIONS = {name: x for name, x in INPUTS.items() if name != "token_ids"}
@@ -23,10 +23,10 @@ def model():
     return model
 
 
-def summary_of(model):
+def summary_of(model, **options):
     parts = []
     with mock.patch.dict(os.environ, COLUMNS="120"):  # So that no cell is wrapped.
-        model.summary(print_fn=lambda text, **_: parts.append(text), line_length=110)
+        model.summary(print_fn=lambda text, **_: parts.append(text), line_length=110, **options)
     return "".join(parts)
 
 
@@ -65,6 +65,88 @@ def test_the_summary_reads_like_the_papers_figure():
     ]
     assert sum(int(count.replace(",", "")) for *_, count in rows) == model.count_params()
     assert f"Total params: {model.count_params():,} " in text
+
+
+def test_the_expanded_summary_shows_each_blocks_attention():
+    model = tiny_model("mtsm", decoder_layers=1)
+    text = summary_of(model, expand_nested=True)
+    parts = re.findall(r"└ \w+ \((\w+)\) +│ .*│ +([\d,]+) │", text)
+    rest = ["Dense", "LayerNormalization"]
+    assert [kind for kind, _ in parts] == [
+        *("GeometricAttention", *rest),
+        *("SelfAttention", "CrossAttention", *rest),
+    ]
+    in_blocks = sum(x.count_params() for x in (*model.encoder.blocks, *model.decoder.blocks))
+    assert sum(int(count.replace(",", "")) for _, count in parts) == in_blocks
+    assert f"Total params: {model.count_params():,} " in text
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        (INPUTS, INPUTS["token_ids"]),
+        (REGIONS, INPUTS["token_ids"]),
+        (REGIONS,),
+        (tf.data.Dataset.from_tensors((INPUTS, INPUTS["token_ids"])),),
+    ],
+)
+def test_a_y_is_refused_by_the_name_of_what_takes_its_place(data):
+    model = tiny_model(decoder_layers=1)
+    model.compile()
+    for method in model.fit, model.evaluate:
+        with pytest.raises(ValueError, match=r"takes no `y`.*`token_ids`"):
+            method(*data, verbose=0)
+    assert int(model.optimizer.iterations) == 0
+
+
+@pytest.mark.parametrize("data", [(["a.jpg"], ["A cat"]), ([("a.jpg", "A cat")],)])
+def test_images_and_strings_are_sent_to_the_image_captioner(model, data):
+    with pytest.raises(ValueError, match="call `fit` on an ImageCaptioner"):
+        model.fit(*data)
+
+
+@pytest.mark.parametrize(
+    "callback",
+    [keras.callbacks.LearningRateScheduler(lambda _: 0.1), keras.callbacks.ReduceLROnPlateau()],
+)
+def test_a_callback_that_sets_the_rate_beside_a_schedule_says_what_to_change(callback):
+    model = tiny_model(decoder_layers=1)
+    model.compile(keras.optimizers.Adam(mtsm.EpochDecay(1e-3, 2)))
+    with pytest.raises(mtsm.MtsmError, match=r"EpochDecay.*plain number"):
+        model.fit(INPUTS, callbacks=[callback])
+
+
+def test_early_stopping_reads_the_scores_from_wherever_it_is_listed(colours, store, vocabulary):
+    model = mtsm.Captioner(vocabulary, tiny_model(decoder_layers=1).settings)
+    model.decoding = model.decoding_with(max_length=3)
+    model.compile(keras.optimizers.SGD(0.0))
+    stop = keras.callbacks.EarlyStopping("val_CIDEr", patience=1)
+    callbacks = [stop, mtsm.ValidationScores(colours.split("val"), store)]
+    batches = mtsm.make_batches(colours.split("val"), store, vocabulary)
+    history = model.fit(batches, epochs=5, callbacks=callbacks, verbose=0)
+    assert len(history.history["val_CIDEr"]) == 2
+    assert callbacks[0] is stop
+
+
+def test_the_extractors_output_goes_straight_into_a_model(model, extractor):
+    images = np.stack([noise_image(seed) for seed in range(2)])
+    found, expected = extractor(images), mtsm.pad_regions(extractor.extract(list(images)))
+    np.testing.assert_array_equal(found["region_mask"], expected["region_mask"])
+    np.testing.assert_allclose(
+        model.generate(found).scores, model.generate(expected).scores, atol=0.02
+    )
+    tokens = {"token_ids": INPUTS["token_ids"][:2]}
+    np.testing.assert_allclose(model(found | tokens), model(expected | tokens), atol=0.02)
+
+
+def test_building_an_extractor_again_keeps_its_changed_weights(extractor):
+    own = mtsm.RegionExtractor(extractor.settings)
+    own.build(None)
+    own.backbone.weights[0].assign(own.backbone.weights[0] + 1)
+    weights = own.weights
+    own.build((None, None, None, 3))
+    assert list(map(id, own.weights)) == list(map(id, weights))
+    assert list(own.changed_weights()) == ["backbone/0"]
 
 
 def test_the_summary_has_a_subclasss_layers_and_what_is_frozen():

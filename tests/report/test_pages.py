@@ -118,6 +118,22 @@ def test_pointing_at_a_word_lights_its_regions(browser):
     assert not browser.get_log("browser")
 
 
+def test_a_word_lights_the_box_that_it_attended_to(browser):
+    boxes = np.array([[0, 0, 1, 1], [0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
+    regions = mtsm.Regions(boxes, ["whole image", "cat", "dog"], np.ones(3), np.zeros((3, 0)))
+    weights = np.array([[0.5, 0.1, 0.4], [0.1, 0.6, 0.3], [0.9, 0.05, 0.05]])
+    attention = Attention(("dog", " cat", " outside"), weights)
+    caption = mtsm.Caption("dog cat outside", -1, regions, attention=attention)
+    visit(browser, mtsm.write_gallery([("a.png", caption)], "gallery.html"))
+
+    def bright_after_pointing_at(element):
+        ActionChains(browser).move_to_element(element).perform()
+        return [x.text for x in find(browser, ".box") if x.value_of_css_property("opacity") == "1"]
+
+    assert list(map(bright_after_pointing_at, find(browser, ".word"))) == [["dog"], ["cat"], []]
+    assert bright_after_pointing_at(find(browser, "h1")[0]) == ["cat", "dog"]
+
+
 def test_caption_writes_a_gallery_past_a_bad_image(browser, trained_run, colours):
     shutil.copy(colours[0].path, f"{MARKUP}.png")
     call("caption", f"{MARKUP}.png", "none.jpg", "--model", trained_run, "--html=g.html", status=1)

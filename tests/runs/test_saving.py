@@ -101,3 +101,7 @@ def test_nor_does_loading_a_model_with_backbone_blocks(place, siglip_changes, vo
     spec = ModelSpec("mtsm>TunedCaptioner", model.get_config() | {place: planted.document})
     assert isinstance(spec.build("float32"), mtsm.TunedCaptioner)
     assert not planted.built
+
+
+def test_one_run_is_an_ensemble_too(trained_run):
+    assert isinstance(mtsm.load_ensemble([trained_run]).model, mtsm.Ensemble)

@@ -12,6 +12,7 @@ from PIL import Image
 import mtsm
 from mtsm.errors import WeightsError
 from mtsm.runtimes import precision
+from mtsm.vision import batching
 from mtsm.vision.pooling import pool_boxes
 from mtsm.vision.preprocessing import crop_pixels, square_images
 from tests.helpers import imagenet_normalized, noise_image
@@ -80,7 +81,7 @@ def test_each_kind_of_region_gets_its_own_feature(extractor, tiny_dinov2, box_fe
 )
 def test_without_boxes_there_is_no_detector_and_any_sizes_share_a_batch(extractor, changes, labels):
     own = variant(extractor, boxes=False, detector="not fetched", max_regions=5, **changes)
-    with mock.patch.object(own, "_unpad", wraps=own._unpad) as batches:
+    with mock.patch.object(batching, "_unpad", wraps=batching._unpad) as batches:
         found = own.extract(IMAGES)
     assert batches.call_count == 1
     for image, together in zip(IMAGES, found, strict=True):

@@ -25,7 +25,37 @@ class Decoder(keras.layers.Layer):
         settings: The `model` group of settings.
         tokenizer: Its length is the number of logits.
         dropout: A layer for its inputs, at `settings.dropout`. The encoder uses the same one.
+
+    Attributes:
+        fit_batch_size: The most images in a step of `ImageCaptioner.fit`, unless it is told.
+        fit_learning_rate: Its rate, unless the model has been compiled.
+
+    Example:
+
+    ```python
+    class Unigram(mtsm.Decoder):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.logits = keras.layers.Dense(len(self.tokenizer))
+
+        def call(self, token_ids, memory, packing, training=False):
+            logits, _ = self.step(memory, token_ids[:, 0], 0, ())
+            return keras.ops.take(logits, packing.indices // packing.length, axis=0)
+
+        def empty_cache(self, rows):
+            return ()
+
+        def step(self, memory, token_ids, position, cache):
+            each = keras.ops.shape(token_ids)[0] // keras.ops.shape(memory.mask)[0]
+            return self.logits(keras.ops.repeat(memory.layers[-1][:, 0], each, axis=0)), cache
+
+
+    mtsm.register_decoder("unigram", Unigram)
+    mtsm.Captioner.from_preset("mtsm-small", vocabulary, decoder="unigram").summary()
+    ```
     """
+
+    fit_batch_size, fit_learning_rate = 32, 2e-4
 
     def __init__(
         self, settings: ModelSettings, tokenizer: Tokenizer, dropout: keras.Layer, **kwargs: Any

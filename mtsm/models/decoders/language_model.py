@@ -50,6 +50,7 @@ class LanguageModelDecoder(Decoder):
     """A pretrained Llama that reads the regions as tokens, and answers with a caption."""
 
     tokenizer: Subwords
+    fit_batch_size, fit_learning_rate = 4, 5e-4
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -158,7 +159,7 @@ class LanguageModelDecoder(Decoder):
         shape, blocks = (*tokens, self.sizes.width), enumerate(self.blocks, 1)
         return [
             Row("token_embedding", "Pretrained", [], shape),
-            *(Row.of(f"adapted_block_{number}", block, shape) for number, block in blocks),
+            *(_block_row(f"adapted_block_{number}", block, shape) for number, block in blocks),
             Row("token_logits", "Pretrained", [], (*tokens, len(self.tokenizer))),
         ]
 
@@ -246,3 +247,13 @@ def _unpack_heads(x: Tensor, packing: Packing) -> Tensor:
 def _heads_first(x: Tensor, batch: Tensor, length: Tensor) -> Tensor:
     """Reshape (batch × length, heads, head width) to (batch, heads, length, head width)."""
     return ops.transpose(ops.reshape(x, (batch, length, *x.shape[1:])), (0, 2, 1, 3))
+
+
+def _block_row(name: str, block: LlamaBlock, shape: tuple[int | None, ...]) -> Row:
+    adapters = [*block.gate_and_up.weights, *block.down.weights]
+    others = [one for one in block.weights if not any(one is x for x in adapters)]
+    parts = [
+        Row("self_attention", "AdaptedAttention", others, shape),
+        Row("feed_forward", "AdaptedFeedForward", adapters, shape),
+    ]
+    return Row.of(name, block, shape)._replace(parts=parts)

@@ -136,7 +136,10 @@ class TransformerDecoder(Decoder):
         shape = *tokens, self.settings.width
         return [
             Row("word_embedding", "WordEmbedding", [table], shape),
-            *(Row.of(f"decoder_block_{i}", one, shape) for i, one in enumerate(self.blocks, 1)),
+            *(
+                Row.of_block(f"decoder_block_{i}", one, shape)
+                for i, one in enumerate(self.blocks, 1)
+            ),
             *[Row.of("decoder_norm", self.norm, shape)] * self.settings.norm_first,
             Row("word_logits", "Linear", output_weights, (*tokens, len(self.tokenizer))),
         ]

@@ -27,6 +27,15 @@ function placeOf([x0, y0, x1, y1]) {
   return `${row} ${column}`.trim() || "centre";
 }
 
+// The box with the most weight is lit, unless it has less than an even share of the attention.
+function light(group, weights) {
+  const boxes = [...group.querySelectorAll(".box")];
+  const weightOf = (box) => weights[box.dataset.region];
+  const [strongest] = boxes.sort((a, b) => weightOf(b) - weightOf(a));
+  const isLit = (box) => box === strongest && weightOf(box) * weights.length >= 1;
+  boxes.forEach((box) => (box.dataset.state = isLit(box) ? "lit" : "dim"));
+}
+
 function show(word) {
   const card = word.closest(".card");
   const line = word.closest(".line");
@@ -35,6 +44,7 @@ function show(word) {
   shade(card.querySelector("canvas"), JSON.parse(line.dataset.boxes), weights);
   const lineIndex = [...card.querySelectorAll(".line")].indexOf(line);
   card.querySelectorAll(".boxes").forEach((boxes, index) => (boxes.hidden = index !== lineIndex));
+  light(card.querySelectorAll(".boxes")[lineIndex], weights);
   const totals = new Map();
   JSON.parse(line.dataset.boxes).forEach((box, index) => {
     const name = labels[index] === "grid cell" ? placeOf(box) : labels[index];
@@ -48,6 +58,7 @@ function show(word) {
 function hide(word) {
   const card = word.closest(".card");
   card.querySelector("canvas").getContext("2d").clearRect(0, 0, CELLS, CELLS);
+  card.querySelectorAll(".box").forEach((box) => delete box.dataset.state);
   card.querySelector("output").textContent = "";
 }
 

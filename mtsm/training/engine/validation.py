@@ -8,15 +8,21 @@ import tensorflow as tf
 from mtsm.datasets.dataset import Dataset, ImageId
 from mtsm.evaluation.scoring import quick_scores, references_of
 from mtsm.features.store import FeatureStore
+from mtsm.models.fitting.callbacks import ScoresCallback
 from mtsm.models.fitting.token_loss import token_loss
 from mtsm.models.generation import GenerativeModel
 from mtsm.runtimes.keras import KerasRuntime
 
 
-class ValidationScores(keras.callbacks.Callback):
+class ValidationScores(ScoresCallback):
     """Adds `val_CIDEr`, `val_BLEU-1` to `val_BLEU-4` and `val_ROUGE-L` to each epoch's logs.
 
-    It needs no Java. Put it before the callbacks that read them.
+    It needs no Java. `fit` runs it before the callbacks that read them.
+
+    Args:
+        dataset: The validation images.
+        store: Their regions.
+        progress: Show a progress bar.
 
     Attributes:
         captions: The latest caption of each image id.
@@ -24,8 +30,12 @@ class ValidationScores(keras.callbacks.Callback):
     Example:
 
     ```python
-    stop = keras.callbacks.EarlyStopping("val_CIDEr", mode="max", patience=3)
-    model.fit(batches, epochs=30, callbacks=[mtsm.ValidationScores(val, store), stop])
+    model = mtsm.Captioner.from_preset("mtsm-small", vocabulary)
+    model.compile()
+    batches = mtsm.make_batches(dataset.split("train"), store, vocabulary)
+    stop = keras.callbacks.EarlyStopping("val_CIDEr", patience=3)
+    scores = mtsm.ValidationScores(dataset.split("val"), store)
+    model.fit(batches, epochs=2, shuffle=False, callbacks=[stop, scores])
     ```
     """
 
