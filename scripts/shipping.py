@@ -35,6 +35,13 @@ class Stage(NamedTuple):
     share: float = 1.0  # For the last stage: how much of its change to the weights is shipped.
 
 
+def both_training_splits(sources: Sources, _: mtsm.Settings) -> mtsm.Dataset:
+    """Flickr8k's validation split chooses the epoch, which leaves COCO's for a score."""
+    flickr8k, coco = sources.flickr8k, sources.coco
+    examples = *flickr8k.split("train"), *coco.split("train"), *flickr8k.split("val")
+    return dataclasses.replace(flickr8k, examples=examples)
+
+
 def blended(runs: Sequence[mtsm.RunFolder], share: float) -> mtsm.Captioner:
     """Return the last run's model, with only `share` of the change from the run before."""
     model = runs[-1].read_model().copy("float32")
