@@ -91,7 +91,7 @@ class RunFolder:
             fetched = cls(path)
             fetched._hub_address = address
             return fetched
-        if name in PRESETS and not cls(run).path.exists():
+        if name in PRESETS and not cls(run)._has_model:
             raise SettingsError(
                 f"{name} is a preset, which has no weights. `{PAPER}` is the MTSM paper's model, "
                 f"trained and ready to use. To train this one: mtsm train DATA --preset {name}"
@@ -103,6 +103,12 @@ class RunFolder:
     def shipped(cls, name: str) -> "RunFolder":
         """Return one of the captioners that come with the package."""
         return cls(_SHIPPED[name])
+
+    @property
+    def _has_model(self) -> bool:
+        """Whether it is a run or has exports, and not, for instance, a clone's `mtsm/`."""
+        marks = self.manifest.name, LITERT_MANIFEST, "[0-9]*/"
+        return any(any(self.path.glob(mark)) for mark in marks)
 
     @property
     def is_packaged(self) -> bool:
