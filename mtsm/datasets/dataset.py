@@ -74,6 +74,13 @@ class Example:
         path: Where the file is, or should have been. For an image in a Parquet or tar file it
             goes on past that file, and `captioner.caption` can read it.
         styles: The style that each caption teaches. It is empty if all are plain sentences.
+
+    Example:
+
+    ```python
+    example = dataset.split("val")[0]
+    print(example.captions, captioner.caption([example.path])[0].text)
+    ```
     """
 
     name: str
@@ -90,25 +97,35 @@ class Example:
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Examples in name order. `mtsm.load_dataset` makes one.
+    """A sequence of `Example`s in name order. `mtsm.load_dataset` makes one.
+
+    Attributes:
+        examples: One for each image.
+        format: The layout that was detected, such as "coco".
+        source: The folder or caption file that was read.
+        image_folder: The folder of images, if one was named.
+        files: The caption files.
+        columns: A table's column for each role.
+        options: The options that `load_dataset` was given.
+        is_split_by_seed: Whether mtsm chose the splits.
+        as_written: The earlier text of each caption that mtsm cleaned.
 
     Example:
 
     ```python
-    dataset = mtsm.load_dataset("flickr8k/")
-    len(dataset.split("train")), dataset[0].captions
+    train = dataset.split("train")
+    print(dataset.splits, train[0].captions)
+    len(train.take(2))  # 2
     ```
     """
 
     examples: tuple[Example, ...] = dataclasses.field(repr=False)
     format: str
     source: Path
-    image_folder: Path | None = dataclasses.field(default=None, repr=False)  # If one was named.
+    image_folder: Path | None = dataclasses.field(default=None, repr=False)
     files: tuple[Path, ...] = dataclasses.field(default=(), repr=False, compare=False)
-    # A table's column for each role, and the options that `load_dataset` was given.
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False, compare=False)
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
-    # Whether mtsm chose the splits, and the earlier text of each caption that it cleaned.
     is_split_by_seed: bool = dataclasses.field(default=False, repr=False, compare=False)
     as_written: Mapping[str, str] = dataclasses.field(
         default_factory=dict, repr=False, compare=False
@@ -135,7 +152,7 @@ class Dataset:
         return {name: counts[name] for name in SPLITS if counts[name]}
 
     def split(self, name: str) -> "Dataset":
-        """Return the images of one split."""
+        """Return the images of one split: "train", "val" or "test"."""
         wanted = canonical_split(name)
         if wanted not in self.splits:
             available = ", ".join(self.splits) or "none"
@@ -166,7 +183,7 @@ class Dataset:
         return sorted(self, key=lambda example: reading_position(example.path))
 
     def filter(self, keep: Callable[[Example], object]) -> "Dataset":
-        """Return the images for which `keep` is true."""
+        """Return the images for which `keep(example)` is true."""
         return dataclasses.replace(self, examples=tuple(filter(keep, self)))
 
     def take(self, count: int) -> "Dataset":

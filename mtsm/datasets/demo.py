@@ -19,7 +19,14 @@ DEMO_SETTINGS = {
 
 
 def demo_dataset() -> Dataset:
-    """Return the demo set. Validation holds out one caption of each photograph, not photographs."""
+    """Return the demo set. Validation holds out one caption of each photograph, not photographs.
+
+    Example:
+
+    ```python
+    list(mtsm.demo_dataset().splits)  # ["train", "val"]
+    ```
+    """
     spec = importlib.util.find_spec("skimage")
     if spec is None or spec.origin is None:
         raise DatasetError(

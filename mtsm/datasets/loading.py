@@ -43,6 +43,13 @@ def load_dataset(
         seed: Decides the split, if the data set defines none.
         **options: Overrides for the detection: `image_column`, `caption_columns`,
             `split_column`, `group_column`, `separator`, `encoding`, `sheet` and `list_items`.
+
+    Example:
+
+    ```python
+    dataset = mtsm.load_dataset("photos/")
+    mtsm.load_dataset([("dog.jpg", "A dog on a beach.")]).captions  # ["A dog on a beach."]
+    ```
     """
     reading = ReadOptions(**options)
     if images is not None and not local_path(images).is_dir():

@@ -27,6 +27,15 @@ class Candidates(_Pair):
             exist than there are beams, the extra candidates are all padding and score -inf.
         token_scores: The log-probability of each of `token_ids`. It is no item of the pair.
         state: The step function's last one, where a search itself returned these.
+
+    Example:
+
+    ```python
+    inputs = mtsm.pad_regions(captioner.extractor.extract(["dog.jpg"]))
+    token_ids, scores = model.generate(inputs, beam_size=3, max_length=20)
+    print(vocabulary.decode(token_ids[0, 0]), float(scores[0, 0]))
+    token_ids.shape  # (1, 3, 21)
+    ```
     """
 
     token_scores: Array = None

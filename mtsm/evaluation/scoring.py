@@ -43,12 +43,24 @@ def evaluate(
     spice: bool = False,
     **decoding: Any,
 ) -> Scores:
-    """Caption every image of `dataset`, and score those that have references.
+    """Caption every image of `dataset`, and return the `Scores` of those that have references.
 
-    Regions come from the store `features`, by default the one in the user's cache, and any that
-    are missing are extracted first. `decoding` goes to `Captioner.generate`. With `check`, the
-    scores include `match`, which needs the images and no references. `rerank` is as in `caption`,
-    and `spice` as in `score`.
+    Args:
+        captioner: An `ImageCaptioner` that has a Keras model, or that runs here in int8.
+        dataset: The images, such as a test split.
+        features: The store, to which missing regions are added first. By default, the one in the
+            user's cache folder.
+        progress: Show progress bars.
+        check: Also report `match`, which needs the images and no references.
+        rerank: Orders each image's beams or samples: `mtsm.match`, or a function like it.
+        spice: Also compute SPICE, as in `mtsm.score`.
+        **decoding: Changes to the model's `decode` settings.
+
+    Example:
+
+    ```python
+    print(mtsm.evaluate(captioner, dataset.split("test"), beam_size=5)["CIDEr"])
+    ```
     """
     captioner.caption_each([], rerank=rerank, **decoding)  # It refuses a wrong option at once.
     if not isinstance(runtime := captioner.runtime, LocalRuntime):

@@ -60,12 +60,12 @@ def export(
         format: "saved-model" for TF Serving, or "litert" for `mtsm.load_litert` and devices.
         precision: "float32", or for LiteRT "int8".
         float16: A SavedModel computes in float16, which is for a GPU. The weights stay in float32.
-        decoding: Changes to the model's `decode` settings.
+        **decoding: Changes to the model's `decode` settings.
 
     Example:
 
     ```python
-    mtsm.export(mtsm.load("run/"), "saved_models/mtsm", beam_size=5)  # saved_models/mtsm/1
+    str(mtsm.export(captioner, "saved_models/mtsm", beam_size=5))  # "saved_models/mtsm/1"
     ```
     """
     _check_format(format, precision, float16)

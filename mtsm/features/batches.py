@@ -30,10 +30,25 @@ def make_batches(
     seed: int = 0,
     initial_epoch: int = 0,
 ) -> tf.data.Dataset:
-    """Return the dictionaries that `Captioner.fit` takes: `batch_size` images with all captions.
+    """Return a `tf.data.Dataset` of the dictionaries that `Captioner.fit` takes.
 
-    Each pass over the result is one epoch, counted from `initial_epoch`, and its order depends on
-    the seed and the epoch alone. Images without captions or features are left out.
+    Each pass over it is one epoch, whose order depends on the seed and the epoch alone.
+
+    Args:
+        dataset: The images. Those without captions or features are left out.
+        store: Their features.
+        vocabulary: The model's tokenizer.
+        batch_size: The number of images in a batch. Each comes with all its captions.
+        shuffle: Give each epoch a new order.
+        seed: Decides the orders.
+        initial_epoch: The epoch of the first pass, for a training that is resumed.
+
+    Example:
+
+    ```python
+    batches = mtsm.make_batches(dataset.split("train"), store, vocabulary, batch_size=8)
+    sorted(next(iter(batches)))  # ["boxes", "features", "region_mask", "token_ids"]
+    ```
     """
     reader = BatchReader(dataset, store, vocabulary, batch_size)
     count, epochs = reader.num_images, itertools.count(initial_epoch)

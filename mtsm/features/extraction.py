@@ -50,11 +50,22 @@ def extract_features(
 ) -> FeatureStore:
     """Extract the images that are not yet in the store, and return the store.
 
-    A missing or unreadable image is named in a warning and skipped. Without `store`, the one
-    in the user's cache folder is used. Imported features are only checked, never extracted.
+    Imported features are only checked, never extracted.
 
-    With `beam_options`, such as `["--runner=FlinkRunner"]`, it runs as an Apache Beam pipeline,
-    whose workers build their extractors from this one's settings.
+    Args:
+        dataset: The images. A missing or unreadable one is named in a warning and skipped.
+        extractor: A `RegionExtractor`.
+        store: A `FeatureStore` or its folder. By default, the one in the user's cache folder.
+        beam_options: With these, such as `["--runner=FlinkRunner"]`, it runs as an Apache Beam
+            pipeline, whose workers build their extractors from this one's settings.
+        progress: Show progress bars.
+
+    Example:
+
+    ```python
+    extractor = mtsm.RegionExtractor.from_preset("mtsm-small")
+    store = mtsm.extract_features(dataset, extractor, "features/")
+    ```
     """
     run_pipeline = None if beam_options is None else _pipeline(beam_options)
     settings = extractor.store_settings()

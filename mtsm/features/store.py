@@ -28,19 +28,20 @@ logger = logging.getLogger(__name__)
 
 
 class FeatureStore:
-    """A folder of regions, with random access. It knows nothing of captions.
+    """A folder of `Regions`, read as `store[key]`. It knows nothing of captions.
 
     A key is a hash of the image's bytes or, for imported features, their source's id.
 
     Args:
         path: The folder.
-        settings: If given, a missing store is created and one with other settings is refused.
+        settings: The `features` group of settings. If given, a missing store is created and one
+            with other settings is refused.
 
     Example:
 
     ```python
-    store = mtsm.FeatureStore("features/")
-    store[store.key_of(dataset[0])].boxes
+    reopened = mtsm.FeatureStore(store.path)
+    print(reopened[reopened.key_of(dataset[0])].boxes)
     ```
     """
 

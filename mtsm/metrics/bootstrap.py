@@ -34,13 +34,23 @@ def compare(
 ) -> dict[str, Difference]:
     """Return `scores` minus `baseline` in each metric, from resampling the same images for both.
 
-    The interval covers the choice of images, and not the seed of a run. CIDEr keeps the document
-    frequencies of all the images.
+    Each difference has a `value`, the `low` and `high` ends of its 95% interval, and `is_clear`,
+    which says whether that excludes zero. The interval covers the choice of images, and not the
+    seed of a run. CIDEr keeps the document frequencies of all the images.
+
+    Args:
+        scores: What `mtsm.evaluate` or `mtsm.score` returned.
+        baseline: Other scores of the same images.
+        resamples: The number of bootstrap samples.
+        seed: Decides those samples.
 
     Example:
 
     ```python
-    print(mtsm.compare(mtsm.evaluate(new, val), mtsm.evaluate(old, val))["CIDEr"])
+    references = {1: ["A dog runs."], 2: ["A cat sleeps."]}
+    new = mtsm.score({1: "A dog runs.", 2: "A cat sleeps."}, references, use_java=False)
+    old = mtsm.score({1: "A dog.", 2: "A bird."}, references, use_java=False)
+    mtsm.compare(new, old)["ROUGE-L"].is_clear  # True
     ```
     """
     images = list(scores.bleu_counts)

@@ -23,11 +23,19 @@ RewardFunction = Callable[[np.ndarray, np.ndarray], Any]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Corpus:
-    """One caption and its references for each image, as lower-case tokens joined by spaces.
+    """What a `Metric` scores: one caption and its references for each image.
 
     Attributes:
+        captions: Each image's caption, as lower-case tokens joined by spaces.
+        references: Each image's references, in the same form.
         texts: The captions as they were written.
         images: Their examples, in the same order, for a metric that `needs_images`.
+
+    Example:
+
+    ```python
+    corpus = mtsm.Corpus(["a dog runs"], [["a dog is running", "a brown dog runs"]])
+    ```
     """
 
     captions: list[str]
@@ -70,6 +78,18 @@ class Metric:
         needs_java: Whether it is null where Java is not used, as in validation.
         needs_images: Whether it looks at the images. Only `evaluate` reports it, with `check`.
         on_request: Whether it is so slow that it is null without `spice=True`.
+
+    Example:
+
+    ```python
+    class Exact(mtsm.Metric):
+        def score(self, corpus):
+            values = [x in own for x, own in zip(corpus.captions, corpus.references)]
+            return np.mean(values), values
+
+
+    Exact().score(mtsm.Corpus(["a dog", "a cat"], [["a dog"], ["a bird"]]))[0]  # 0.5
+    ```
     """
 
     needs_java = False

@@ -34,6 +34,13 @@ class Scores(Mapping[str, float | None]):
         bleu_counts: For `mtsm.compare`: each scored image's matching 1- to 4-grams, all its 1- to
             4-grams, and the length of the nearest reference.
         by_characters: Whether captions were compared by their characters, and not by words.
+
+    Example:
+
+    ```python
+    scores = mtsm.score({7: "A dog runs."}, {7: ["A dog runs."]}, use_java=False)
+    scores["METEOR"], scores.per_image[7]["ROUGE-L"]  # (None, 100.0)
+    ```
     """
 
     overall: dict[str, float | None]
@@ -74,6 +81,14 @@ def score(
         use_java: Without it, METEOR and SPICE are None, and mtsm's own tokeniser is used.
         spice: Also compute SPICE, which is slow, and downloads 390 MB on first use.
         verbatim: Texts to score as they stand. HTML and the like are removed from the others.
+
+    Example:
+
+    ```python
+    references = {"dog.jpg": ["A dog runs on a beach.", "A brown dog is running."]}
+    scores = mtsm.score({"dog.jpg": "A dog runs on a lawn."}, references, use_java=False)
+    round(scores["BLEU-1"])  # 83
+    ```
     """
     metrics, cleaner = usable_metrics(use_java, spice), Cleaner()
 

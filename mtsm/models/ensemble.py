@@ -19,13 +19,17 @@ from mtsm.settings.groups import DecodeSettings
 class Ensemble(GenerativeModel):
     """Decodes with the mean of its models' next-word probabilities, and the first one's settings.
 
+    Its `generate` takes the same arguments as a `Captioner`'s.
+
     Args:
         models: Of any presets, with the same words, trained on the same kind of features.
 
     Example:
 
     ```python
-    mtsm.ImageCaptioner(extractor, mtsm.Ensemble([first, second])).caption(["dog.jpg"])
+    other = mtsm.load("run/").model  # In practice, a run with another seed.
+    both = mtsm.ImageCaptioner(captioner.extractor, mtsm.Ensemble([model, other]))
+    print(both.caption(["dog.jpg"])[0].text)
     ```
     """
 

@@ -72,12 +72,20 @@ class GenerativeModel:
         prefix: str | Sequence[str] | None = None,
         **changes: Any,
     ) -> Candidates:
-        """Return each image's captions, best first. What is left out comes from `decoding`.
+        """Return each image's `Candidates`, best first. The defaults come from `decoding`.
 
-        `changes` are the other `decode` settings. The search returns all its beams, of which there
-        are at least `num_captions`. With `temperature`, `top_k` or `top_p`, `num_captions` captions
-        are sampled instead. `prefix` gives the captions' first words: one text, or one an image.
-        `inputs` may hold any of `prompt_inputs`, such as a prompt's ids for each image.
+        The search returns all its beams, of which there are at least `num_captions`. With
+        `temperature`, `top_k` or `top_p`, `num_captions` captions are sampled instead.
+
+        Args:
+            inputs: What `mtsm.pad_regions` returns. It may also hold any of the decoder's
+                `prompt_inputs`, such as a prompt's ids for each image.
+            beam_size: The number of beams. 1 is greedy search.
+            max_length: The most tokens in a caption, without the start and the end.
+            min_length: The fewest tokens in a caption.
+            length_penalty: Beams are ranked by their score divided by their length to this power.
+            prefix: The captions' first words: one text, or one for each image.
+            **changes: The other `decode` settings.
         """
         self.prepare_generation()
         lengths = {"max_length": max_length, "min_length": min_length}

@@ -15,14 +15,27 @@ from mtsm.vision.top_blocks import TopBlocks
 
 @keras.saving.register_keras_serializable(package="mtsm")
 class TunedCaptioner(Captioner):
-    """Its `features` are a backbone's tokens from below the trained blocks, which it holds itself.
+    """A captioner that trains the top blocks of its backbone too.
 
-    So the frozen part's output is stored like any features, and checkpoints, SCST and the export
-    need nothing of their own.
+    Its input `features` are the backbone's tokens from below those blocks. So the frozen part's
+    output is stored like any features, and checkpoints, SCST and the export need nothing of their
+    own.
 
     Args:
+        vocabulary: The tokenizer, which is saved with the model.
+        settings: The `model` group of settings.
+        decoding: The `decode` group: the defaults of `generate`.
         features: The values of the `features` settings, with `trained_layers`.
         rate_factor: The blocks' learning rate, as a fraction of the optimiser's.
+
+    Example:
+
+    ```python
+    settings = mtsm.get_preset("mtsm-siglip").override({"train.backbone_layers": 2})
+    features = settings.features.model_dump()
+    model = mtsm.TunedCaptioner(vocabulary, settings.model, features=features, rate_factor=0.2)
+    captioner = mtsm.ImageCaptioner(mtsm.RegionExtractor(features), model)
+    ```
     """
 
     def __init__(

@@ -72,11 +72,16 @@ def _card(item: Item, result: Result) -> Markup:
 
 
 def write_gallery(results: Iterable[tuple[str, Result]], out: PathLike) -> Path:
-    """Write each name's caption or error into one self-contained HTML file, and return its path.
+    """Write images and their captions into one self-contained HTML file, and return its path.
+
+    Args:
+        results: Pairs of an image's name and its `Caption` or `ImageError`.
+        out: The file.
 
     Example:
 
     ```python
+    names = ["dog.jpg"]
     mtsm.write_gallery(zip(names, captioner.caption(names, attention=True)), "captions.html")
     ```
     """

@@ -53,7 +53,7 @@ def write_report(
     Example:
 
     ```python
-    mtsm.write_report(["runs/first", "runs/tuned"], "report.html", dataset.split("val"))
+    mtsm.write_report(["run/"], "report.html", dataset.split("val"))
     ```
     """
     names = [os.fspath(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]

@@ -12,7 +12,18 @@ from mtsm.vision.weights_digest import digest
 
 
 def save(captioner: ImageCaptioner[Captioner], path: PathLike) -> None:
-    """Write a run folder. An earlier `save` there is replaced; anything else is refused."""
+    """Write a run folder. An earlier `save` there is replaced; anything else is refused.
+
+    Args:
+        captioner: An `ImageCaptioner` with one Keras model.
+        path: The folder, which `mtsm.load` then opens.
+
+    Example:
+
+    ```python
+    mtsm.save(captioner, "saved/")
+    ```
+    """
     run, model = RunFolder(path), captioner.model
     if not isinstance(model, Captioner):
         raise RunError("A run holds one Captioner. Save each model, and use `mtsm.load_ensemble`.")

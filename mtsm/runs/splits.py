@@ -29,7 +29,18 @@ def record_splits(dataset: Dataset, run: RunFolder) -> None:
 
 
 def with_recorded_splits(dataset: Dataset, run: RunFolder) -> Dataset:
-    """Return the data set with the images that the run knows in the splits that they had there."""
+    """Return the data set with the images that the run knows in the splits that they had there.
+
+    Args:
+        dataset: If it defines its own splits, it is returned as it is.
+        run: The `RunFolder` of a run that was trained on it.
+
+    Example:
+
+    ```python
+    test = mtsm.with_recorded_splits(dataset, mtsm.RunFolder("run/")).split("test")
+    ```
+    """
     try:
         return with_splits(dataset, json.loads(run.splits.read_bytes()))
     except FileNotFoundError:

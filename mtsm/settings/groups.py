@@ -314,12 +314,21 @@ class DecodeSettings(_Frozen):
 
 
 class Settings(_Frozen):
-    """Every setting of a run, in groups.
+    """Every setting of a run, in groups. It is frozen, and its defaults are the papers'.
+
+    Attributes:
+        features: How an image becomes regions.
+        text: How captions become tokens.
+        model: The shape of the `Captioner`.
+        train: The cross-entropy stage.
+        scst: The self-critical stage.
+        decode: How captions are searched for.
 
     Example:
 
     ```python
     settings = mtsm.get_preset("mtsm-small").override({"model.width": 128})
+    settings.model.width  # 128
     ```
     """
 

@@ -224,22 +224,77 @@ def register_backbone(name: str, backbone: Target, *, width: int, revision: str 
         backbone: The class, or its import path as "module:Class".
         width: Of its features. Naming the backbone sets `model.feature_width` to this.
         revision: Of its repository.
+
+    Example:
+
+    ```python
+    mtsm.register_backbone("colours", "my_parts:Colours", width=6)  # Imported when first used.
+    mtsm.Settings().override({"features.backbone": "colours"}).model.feature_width  # 6
+    ```
     """
     BACKBONES.register(name, Checkpoint(backbone, revision, width))
 
 
 def register_tokenizer(name: str, tokenizer: Target) -> None:
-    """Let `text.tokenizer` name a subclass of `mtsm.Tokenizer`."""
+    """Let `text.tokenizer` name a subclass of `mtsm.Tokenizer`.
+
+    Args:
+        name: Runs store this name, so it must be registered again before they are loaded.
+        tokenizer: The class, or its import path as "module:Class".
+
+    Example:
+
+    ```python
+    class Words(mtsm.Vocabulary):
+        def to_ids(self, captions):
+            return super().to_ids(text.replace("&", "and") for text in captions)
+
+
+    mtsm.register_tokenizer("my-words", Words)
+    Words(["cat", "and", "dog"]).settings.tokenizer  # "my-words"
+    ```
+    """
     TOKENIZERS.register(name, tokenizer)
 
 
 def register_decoder(name: str, decoder: Target) -> None:
-    """Let `model.decoder` name a subclass of `mtsm.Decoder`."""
+    """Let `model.decoder` name a subclass of `mtsm.Decoder`.
+
+    Args:
+        name: Runs store this name, so it must be registered again before they are loaded.
+        decoder: The class, or its import path as "module:Class".
+
+    Example:
+
+    ```python
+    mtsm.register_decoder("recurrent", "my_parts:Recurrent")  # Imported when first used.
+    settings = mtsm.get_preset("mtsm-small").override({"model.decoder": "recurrent"})
+    ```
+    """
     DECODERS.register(name, decoder)
 
 
 def register_metric(name: str, metric: Target, *, reward: bool = True) -> None:
-    """Add a subclass of `mtsm.Metric` to all scores. With `reward`, `scst.reward` can name it."""
+    """Add a subclass of `mtsm.Metric` to all scores.
+
+    Args:
+        name: Its key in `Scores`, of letters, digits and hyphens.
+        metric: The class, or its import path as "module:Class".
+        reward: Whether `scst.reward` can name it too.
+
+    Example:
+
+    ```python
+    class Short(mtsm.Metric):
+        def score(self, corpus):
+            values = [len(caption.split()) <= 10 for caption in corpus.captions]
+            return np.mean(values), values
+
+
+    mtsm.register_metric("Short", Short)
+    mtsm.score({1: "A dog."}, {1: ["A dog runs."]}, use_java=False)["Short"]  # 100.0
+    ```
+    """
     taken = {"custom", "loss", *REWARDS.built_in, *map(spelling, METRICS.built_in)}
     if not re.fullmatch(r"[^\W\d]\w*(-\w+)*", name) or spelling(name) in taken:
         raise SettingsError(

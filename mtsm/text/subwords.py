@@ -39,11 +39,14 @@ class Chat(NamedTuple):
 class Subwords(Tokenizer):
     """The tokenizer of `text.language_model`. Captions keep their case, punctuation and script.
 
+    Args:
+        settings: The `text` group of settings. By default the language model is SmolVLM-256M.
+
     Example:
 
     ```python
-    subwords = mtsm.Subwords()
-    subwords.decode(subwords.encode("Größe L, 0,75 l"))  # The same text
+    subwords = mtsm.Subwords(mtsm.get_preset("mtsm-lm").text)
+    subwords.decode(subwords.encode("Größe L, 0,75 l"))  # "Größe L, 0,75 l"
     ```
     """
 

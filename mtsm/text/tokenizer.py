@@ -18,7 +18,16 @@ class SpecialIds(NamedTuple):
     """The ids that are no part of a caption's text. All differ from each other.
 
     Attributes:
+        pad: Fills a batch's shorter captions.
+        start: Comes before a caption's first token.
+        end: Comes after its last token.
         reserved: Others that are never generated, such as the unknown word's.
+
+    Example:
+
+    ```python
+    mtsm.SpecialIds(pad=0, start=1, end=2, reserved=(3,)).all  # (0, 1, 2, 3)
+    ```
     """
 
     pad: int
@@ -28,7 +37,7 @@ class SpecialIds(NamedTuple):
 
     @property
     def all(self) -> tuple[int, ...]:
-        """Every one of them."""
+        """The padding, start, end and reserved ids together."""
         return self.pad, self.start, self.end, *self.reserved
 
 
@@ -44,7 +53,31 @@ class Tokenizer:
 
     Attributes:
         tokens: The name of each id.
+        special_ids: Its `SpecialIds`.
         counts_words: Whether `min_count` and `characters` decide its tokens.
+
+    Example:
+
+    ```python
+    class Ascii(mtsm.Tokenizer):
+        tokens = tuple(map(chr, range(128)))
+        special_ids = mtsm.SpecialIds(pad=0, start=2, end=3)
+
+        def to_ids(self, captions):
+            return [list(text.encode("ascii", "replace")) for text in captions]
+
+        def to_text(self, token_ids):
+            return bytes(token_ids).decode()
+
+        def to_text_in_graph(self, token_ids):
+            text_ids = tf.ragged.boolean_mask(token_ids, token_ids > 3)
+            return tf.strings.unicode_encode(text_ids, "UTF-8")
+
+
+    mtsm.register_tokenizer("ascii", Ascii)
+    Ascii().encode("Hi")  # [2, 72, 105, 3]
+    Ascii().to_text_in_graph(tf.constant([[72, 105, 3, 0]])).numpy()  # [b"Hi"]
+    ```
     """
 
     tokens: tuple[str, ...]

@@ -46,9 +46,12 @@ class Vocabulary(Tokenizer):
 
     @classmethod
     def build(cls, captions: Iterable[str], min_count: int = 5, **changes: Any) -> Self:
-        """Keep the words seen at least `min_count` times, most frequent first.
+        """Return a vocabulary of the captions' words, the most frequent first.
 
-        `changes` are the other `text` settings, such as `max_length` or `verbatim`.
+        Args:
+            captions: The training captions.
+            min_count: Words seen fewer times become the unknown word.
+            **changes: The other `text` settings, such as `max_length` or `verbatim`.
         """
         settings = Settings().override_group("text", {"min_count": min_count, **changes}).text
         return cls.from_captions(captions, settings)

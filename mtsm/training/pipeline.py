@@ -62,6 +62,14 @@ def train(
         strategy: A mirrored or multi-worker one. By default, every GPU and every worker of
             `TF_CONFIG`. Each worker makes the same call, and the chief alone writes to `out`.
         progress: Show progress bars.
+
+    Example:
+
+    ```python
+    settings = mtsm.get_preset("mtsm-small").override({"train.epochs": 2})
+    history = mtsm.train(dataset, "runs/first/", settings)
+    print(history[-1]["val_CIDEr"])
+    ```
     """
     if isinstance(settings, str):
         settings, chosen = get_preset(settings), chosen or ()

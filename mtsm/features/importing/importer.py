@@ -50,6 +50,14 @@ def import_features(
         boxes: The folder of boxes, if it is not `*_box_relative` or `*_box` beside `*_att`.
         name: What kind of features they are. A model takes only the kind that it was trained on.
         progress: Show a progress bar.
+
+    Example:
+
+    ```python
+    tf.io.gfile.makedirs("arrays")
+    np.savez("arrays/dog.npz", features=np.ones((36, 2048)), boxes=[[0, 0, 0.5, 0.5]] * 36)
+    mtsm.import_features("arrays/", "imported/")["dog"].features.shape  # (36, 2048)
+    ```
     """
     paths = list(map(local_path, [sources] if isinstance(sources, str | os.PathLike) else sources))
     readers = [_read(path, local_path(boxes) if boxes else None) for path in paths]

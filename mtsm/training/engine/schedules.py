@@ -12,12 +12,19 @@ from mtsm.settings.groups import ScstSettings, TrainSettings
 
 @keras.saving.register_keras_serializable(package="mtsm")
 class EpochDecay(LearningRateSchedule):
-    """The MTSM paper's rate: constant within an epoch, and multiplied by `factor` after it.
+    """The MTSM paper's learning rate, which is constant within an epoch and falls after it.
+
+    Args:
+        learning_rate: The rate in the first epoch.
+        steps_per_epoch: The number of batches in an epoch.
+        factor: The rate is multiplied by this after each epoch.
 
     Example:
 
     ```python
-    model.compile(optimizer=keras.optimizers.Adam(mtsm.EpochDecay(1e-5, len(batches))))
+    schedule = mtsm.EpochDecay(1e-3, steps_per_epoch=100)
+    optimizer = keras.optimizers.Adam(schedule)
+    [round(float(schedule(step)), 5) for step in (0, 99, 100)]  # [0.001, 0.001, 0.00095]
     ```
     """
 
@@ -35,12 +42,17 @@ class EpochDecay(LearningRateSchedule):
 
 @keras.saving.register_keras_serializable(package="mtsm")
 class Warmup(LearningRateSchedule):
-    """Climbs in a straight line for `steps` steps, and then follows `schedule`.
+    """A learning rate that climbs in a straight line, and then follows another schedule.
+
+    Args:
+        schedule: The Keras schedule to follow. Its steps count from the start of training.
+        steps: The length of the climb.
 
     Example:
 
     ```python
-    mtsm.Warmup(mtsm.EpochDecay(1e-4, len(batches)), steps=100)
+    schedule = mtsm.Warmup(mtsm.EpochDecay(1e-3, steps_per_epoch=100), steps=10)
+    [round(float(schedule(step)), 5) for step in (0, 4, 9)]  # [0.0001, 0.0005, 0.001]
     ```
     """
 

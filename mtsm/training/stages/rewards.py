@@ -16,16 +16,22 @@ Reward = str | RewardFunction | Mapping[Any, float]
 
 
 def make_reward(reward: Reward, dataset: Dataset, vocabulary: Tokenizer) -> RewardFunction:
-    """Return the function for a name, a user's own function, or a mapping of those to weights.
+    """Return SCST's reward function, which gives one number for each caption.
 
-    The references and CIDEr's document frequencies come from `dataset`. The end token counts as a
-    word, or a caption would gain by breaking off in the middle of a common phrase.
+    The function takes token ids (captions, length) without the start token, and the index in
+    `dataset` of each caption's image. The end token counts as a word, or a caption would gain by
+    breaking off in the middle of a common phrase.
+
+    Args:
+        reward: A name such as "cider", a function of your own, or a mapping of those to weights.
+        dataset: The references and CIDEr's document frequencies come from it.
+        vocabulary: The model's tokenizer.
 
     Example:
 
     ```python
-    cider = mtsm.make_reward("cider", train, vocabulary)
-    cider(np.array([vocabulary.encode("a dog runs")[1:]]), np.array([0]))
+    reward = mtsm.make_reward({"cider": 1, "bleu": 0.5}, dataset.split("train"), vocabulary)
+    reward(np.array([vocabulary.encode("a dog runs")[1:]]), np.array([0])).shape  # (1,)
     ```
     """
     terms = dict(reward) if isinstance(reward, Mapping) else {reward: 1.0}

@@ -52,8 +52,9 @@ class SelfCriticalTrainer:
     Example:
 
     ```python
+    train, val = dataset.split("train"), dataset.split("val")
     trainer = mtsm.SelfCriticalTrainer.from_preset("mtsm-small", model, train, store)
-    trainer.fit(epochs=4, validation_data=val).history["val_CIDEr"]
+    len(trainer.fit(epochs=2, validation_data=val).history["val_CIDEr"])  # 2
     ```
     """
 
@@ -104,7 +105,7 @@ class SelfCriticalTrainer:
     def from_preset(
         cls, name: str, model: Captioner, dataset: Dataset, store: FeatureStore, **arguments: Any
     ) -> Self:
-        """Return a trainer with a preset's `scst` settings."""
+        """Return a trainer with a preset's `scst` settings. `arguments` go to the constructor."""
         return cls(model, dataset, store, get_preset(name).scst, **arguments)
 
     def train_step(self, images: Sequence[int], seed: Sequence[int]) -> dict[str, float]:

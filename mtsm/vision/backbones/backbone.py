@@ -22,10 +22,31 @@ class Backbone(keras.layers.Layer):
 
     Attributes:
         width: Of its features.
-        mean, deviation: Of each channel of the pixels in 0…1 that it was trained on.
+        mean: Of each channel of the pixels in 0…1 that it was trained on.
+        deviation: The standard deviation of the same.
         patch_size: The sides of its input are rounded down to a multiple of this.
         image_size: If set, the one size of image that it takes.
         model_type: If set, it also loads any repository or folder whose `config.json` has this.
+
+    Example:
+
+    ```python
+    class Colours(mtsm.Backbone):
+        width, patch_size = 3, 8
+
+        @classmethod
+        def from_pretrained(cls, pretrained, dtype="float32"):
+            return cls(dtype=dtype)
+
+        def describe(self, pixels):
+            feature_map = keras.ops.average_pool(pixels, self.patch_size)
+            return keras.ops.mean(feature_map, axis=(1, 2)), feature_map
+
+
+    mtsm.register_backbone("colours", Colours, width=3)
+    extractor = mtsm.RegionExtractor.from_preset("mtsm-fast", backbone="colours", grid=2)
+    extractor.extract(["dog.jpg"])[0].features.shape  # (5, 3)
+    ```
     """
 
     width: int
