@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 # The tests mostly trace graphs, which takes one core.
 WORKERS ?= -n 2
 
-.PHONY: setup demo test test-all soak lint format constraints
+.PHONY: setup demo test test-all soak lint format api constraints
 
 setup: $(READY)
 
@@ -45,6 +45,9 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+api: $(READY)
+	$(BIN)/python tools/api_reference.py
 
 # Needs uv. One file covers every supported Python. uv picks a backports-strenum that pip refuses.
 constraints:
