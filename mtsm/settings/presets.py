@@ -147,6 +147,7 @@ PRESETS = MappingProxyType(
         "mtsm-lm-500m": _LM_500M,
     }
 )
+"""Each preset's `Settings`, by its name."""
 
 
 def get_preset(name: str) -> Settings:
