@@ -2,8 +2,8 @@
 
 python scripts/train_paper.py flickr8k/ coco/
 
-It is `mtsm-small` with the paper's crops of 224 pixels, on both training splits, with cross-entropy
-and then SCST. Run it again to resume.
+It is a wider `mtsm-small` with the paper's crops of 224 pixels, on both training splits, with
+cross-entropy and then SCST. Run it again to resume.
 """
 
 import dataclasses
@@ -15,8 +15,11 @@ import mtsm
 from mtsm.images.loading import load_image
 from mtsm.utils.files import atomic_path
 
+LARGER = {"model.width": 320, "model.inner_width": 640, "model.tie_embeddings": False}
+LONGER = {"model.dropout": 0.15, "train.epochs": 11, "train.keep": "last", "scst.epochs": 4}
+DECODING = {"decode.length_penalty": 1.0, "decode.no_repeat_ngram": 2}
 SETTINGS = mtsm.get_preset("mtsm-small").override(
-    {"features.crop_size": 224, "scst.epochs": 5, "decode.length_penalty": 0.5}
+    {"features.crop_size": 224} | LARGER | LONGER | DECODING
 )
 
 

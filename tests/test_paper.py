@@ -110,5 +110,6 @@ def test_training_from_it_adds_words():
     shutil.copy(demo_photo("coffee.png"), "data")
     options = "--epochs", 1, "--scst-epochs", 0, "--no-report", "--out", "run"
     call("train", "data", "--from", "paper", *options)
-    assert mtsm.load("run").model.vocabulary.words == (*PACKAGED.read_model().vocabulary.words, "zorgle")
+    known = PACKAGED.read_model().vocabulary.words
+    assert mtsm.load("run").model.vocabulary.words == (*known, "zorgle")
     assert "descends from mtsm's `paper`" in Path("run/README.md").read_text()
