@@ -30,7 +30,6 @@ class Drawn(NamedTuple):
 
     image: Image.Image
     sentences: list[str]
-    keywords: list[str]
 
 
 def is_held_out(name: str) -> bool:
@@ -127,11 +126,10 @@ class Canvas:
             stroke_fill=edge,
         )
 
-    def drawn(self, sentences: list[str], kinds: list[str], text: str) -> Drawn:
+    def drawn(self, sentences: list[str]) -> Drawn:
         """Return the picture, with its colours among what is said."""
         colours = f"The letters are {self.ink}, and they stand out against the {self.paper}."
-        keywords = [*kinds, "text", text.lower()]
-        return Drawn(self.image, [*sentences, colours], keywords)
+        return Drawn(self.image, [*sentences, colours])
 
 
 def a(words: str) -> str:
@@ -151,7 +149,7 @@ def logo(c: Canvas) -> Drawn:
         f'A logo that says "{name}", with {a(colour)} {kind}.',
         f"The {kind} is {'above' if is_above else 'to the left of'} the name.",
     ]
-    return c.drawn(sentences, ["logo", kind], name)
+    return c.drawn(sentences)
 
 
 def sign(c: Canvas) -> Drawn:
@@ -166,7 +164,7 @@ def sign(c: Canvas) -> Drawn:
         f'{c.scene.rstrip(".")}, with {a(c.paper)} sign that says "{text}".',
         f"The sign is a rectangle with a thin border{', on a gray post' * has_post}.",
     ]
-    return c.drawn(sentences, ["sign"], text)
+    return c.drawn(sentences)
 
 
 def headline(c: Canvas) -> Drawn:
@@ -179,7 +177,7 @@ def headline(c: Canvas) -> Drawn:
         f'{c.scene.rstrip(".")}, with the text "{text}".',
         f"The words are written over the photo, {where}.",
     ]
-    return c.drawn(sentences, ["photo"], text)
+    return c.drawn(sentences)
 
 
 def dialog(c: Canvas) -> Drawn:
@@ -199,7 +197,7 @@ def dialog(c: Canvas) -> Drawn:
         f'A dialog box that says "{message}".',
         f'It has {a(bar)} title bar, and the buttons "{buttons[0]}" and "{buttons[1]}".',
     ]
-    return c.drawn(sentences, ["dialog", "screenshot", "button"], message)
+    return c.drawn(sentences)
 
 
 def poster(c: Canvas) -> Drawn:
@@ -217,7 +215,7 @@ def poster(c: Canvas) -> Drawn:
         f'A poster that says "{title}".',
         f'It shows {a(colour)} {kind}, and a smaller line at the bottom reads "{line}".',
     ]
-    return c.drawn(sentences, ["poster", kind], title)
+    return c.drawn(sentences)
 
 
 def label(c: Canvas) -> Drawn:
@@ -234,7 +232,7 @@ def label(c: Canvas) -> Drawn:
         f'{a(colour).capitalize()} {kind} with a label that says "{name}".',
         f"The {kind} is a simple drawing on a plain background.",
     ]
-    return c.drawn(sentences, [kind, "label"], name)
+    return c.drawn(sentences)
 
 
 def chart(c: Canvas) -> Drawn:
@@ -250,7 +248,7 @@ def chart(c: Canvas) -> Drawn:
     c.write(title, "black", 0.15, 0.04, 0.85, 0.14)
     marks = f"{colour} bars of different heights" if kind == "bar" else f"one {colour} line"
     sentences = [f'A {kind} chart titled "{title}".', f"It has {marks}, and two plain axes."]
-    return c.drawn(sentences, ["chart", kind], title)
+    return c.drawn(sentences)
 
 
 def page(c: Canvas) -> Drawn:
@@ -269,7 +267,7 @@ def page(c: Canvas) -> Drawn:
         f'A page of text with the heading "{title}".',
         "Several lines of smaller print follow below the heading.",
     ]
-    return c.drawn(sentences, ["page", "document"], title)
+    return c.drawn(sentences)
 
 
 def lettering(c: Canvas) -> Drawn:
@@ -279,14 +277,14 @@ def lettering(c: Canvas) -> Drawn:
         f'The text "{text}" on {a(c.paper)} background.',
         "There is nothing else in the picture.",
     ]
-    return c.drawn(sentences, ["lettering"], text)
+    return c.drawn(sentences)
 
 
 def blank(c: Canvas) -> Drawn:
     colour = c.chance.choice([*COLOURS, *["white", "black"] * 4])
     c.begin(c.image.size, colour)
     sentences = [f"A blank {colour} image.", "It has one plain color, and shows nothing at all."]
-    return Drawn(c.image, sentences, ["blank", colour])
+    return Drawn(c.image, sentences)
 
 
 KINDS: list[Callable[[Canvas], Drawn]] = [

@@ -20,11 +20,12 @@ _WEIGHTS = "model.weights.h5"
 
 
 class Sources(NamedTuple):
-    """The data sets, and a folder for what a script makes of them."""
+    """The data sets, a folder for what a script makes of them, and each finished stage's model."""
 
     flickr8k: mtsm.Dataset
     coco: mtsm.Dataset
     folder: Path
+    models: list[mtsm.RunFolder]
 
 
 class Stage(NamedTuple):
@@ -32,7 +33,7 @@ class Stage(NamedTuple):
 
     settings: mtsm.Settings
     data: Callable[[Sources, mtsm.Settings], mtsm.Dataset]
-    share: float = 1.0  # For the last stage: how much of its change to the weights is shipped.
+    share: float = 1.0  # How much of its change to the weights is kept.
 
 
 def both_training_splits(sources: Sources, _: mtsm.Settings) -> mtsm.Dataset:
@@ -53,7 +54,7 @@ def blended(runs: Sequence[mtsm.RunFolder], share: float) -> mtsm.Captioner:
 
 def publish(
     runs: Sequence[mtsm.RunFolder], out: mtsm.RunFolder, settings: mtsm.Settings, share: float
-) -> None:
+) -> mtsm.RunFolder:
     """Copy the model and the history, without the paths of the machine that trained it."""
     # Every machine has float32, and `--precision auto` picks a faster one where there is one.
     portable = dict.fromkeys(["features.precision", "train.precision"], "float32")
@@ -63,6 +64,7 @@ def publish(
     out.write_model(model)
     out.write_history([record for run in runs for record in run.read_history()])
     out.save_manifest(Manifest(settings=settings))
+    return out
 
 
 def halve_weights(archive: Path) -> None:
@@ -106,20 +108,21 @@ def train_and_ship(
     logging.basicConfig(format="%(message)s")
     logging.getLogger("mtsm").setLevel(logging.INFO)
     try:
-        changes, runs = parse_changes(options.set), list[mtsm.RunFolder]()
+        changes = parse_changes(options.set)
         whole = mtsm.load_dataset(options.flickr8k), mtsm.load_dataset(options.coco)
         flickr8k, coco = (
             dataclasses.replace(x, examples=x.examples[:: options.stride]) for x in whole
         )
-        sources = Sources(flickr8k, coco, Path(f"{options.run}-data"))
+        sources = Sources(flickr8k, coco, Path(f"{options.run}-data"), models := [])
         for number, stage in enumerate(stages, 1):
-            folder = f"{options.run}-{number}" if runs else options.run
-            start, settings = runs[-1].path if runs else None, stage.settings.override(changes)
-            mtsm.train(stage.data(sources, settings), folder, settings, resume=True, from_run=start)
-            runs.append(mtsm.RunFolder(folder))
-        publish(
-            runs, out := mtsm.RunFolder(options.out), shipped.override(changes), stages[-1].share
-        )
+            run_folder = mtsm.RunFolder(f"{options.run}-{number}" if models else options.run)
+            start, settings = models[-1].path if models else None, stage.settings.override(changes)
+            data = stage.data(sources, settings)
+            mtsm.train(data, run_folder.path, settings, resume=True, from_run=start)
+            is_last = number == len(stages)
+            out = mtsm.RunFolder(options.out if is_last else f"{run_folder.path}-kept")
+            kept = shipped.override(changes | {"decode.hints": settings.decode.hints})
+            models.append(publish([*models[-1:], run_folder], out, kept, stage.share))
         if in_16_bits:
             halve_weights(out.model)
     except mtsm.MtsmError as error:

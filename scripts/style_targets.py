@@ -1,4 +1,4 @@
-"""Detailed captions and keywords to train on, checked against an image's human references."""
+"""Detailed captions to train on, checked against an image's human references."""
 
 import collections
 import re
@@ -9,7 +9,7 @@ from lexicon import Lexicon, stem, words_of
 from mtsm.text.english import ARTICLES, LINKS
 
 _MIN_WORDS, _MAX_SENTENCES = 28, 5
-_MIN_KEYWORDS, _MAX_OTHER_OBJECTS = 8, 3
+_MIN_NOUNS, _MAX_OTHER_OBJECTS = 8, 3
 _MIN_IMAGES = 10  # A rarer noun is often no object, such as "a nap".
 _PEOPLE = "person people man men woman women boy girl child children player"
 # References seldom name these, so their silence is no evidence.
@@ -34,13 +34,13 @@ def most_typical(references: Sequence[str]) -> str:
     return references[shares.index(max(shares))]
 
 
-def keywords_of(references: Sequence[str], lexicon: Lexicon) -> list[str]:
+def shared_nouns(references: Sequence[str], lexicon: Lexicon) -> list[str]:
     """Return up to ten nouns, the most shared first. Those of one reference only fill up."""
     counts, spellings = collections.Counter[str](), dict[str, str]()
     for nouns in map(lexicon.nouns_in, references):
         counts.update(list(dict.fromkeys(spellings.setdefault(stem(x), x) for x in nouns)))
     ranked = enumerate(counts.most_common(10))
-    return [word for rank, (word, count) in ranked if count > 1 or rank < _MIN_KEYWORDS]
+    return [word for rank, (word, count) in ranked if count > 1 or rank < _MIN_NOUNS]
 
 
 def detailed_of(text: str, references: Sequence[str], lexicon: Lexicon, opening: str) -> str | None:
@@ -78,7 +78,7 @@ def _supported(text: str, references: Sequence[str], lexicon: Lexicon) -> Iterat
 def _other_objects(text: str, references: Sequence[str], lexicon: Lexicon) -> list[str]:
     """Return a sentence of the references' objects that the text lacks, if there are any."""
     said, phrases = [*lexicon.nouns_in(text), *_PEOPLE.split()], list[str]()
-    for noun in keywords_of(references, lexicon):
+    for noun in shared_nouns(references, lexicon):
         is_plural = bool(re.search("[^su]s$", noun))
         is_counted = re.search(rf"(?i)\ban? (\w+ )?{noun}\b(?! of)", " ".join(references))
         is_new = not any(lexicon.are_synonyms(noun, other) for other in said)

@@ -2,28 +2,37 @@
 
 python scripts/train_general.py flickr8k/ coco/
 
-It is one epoch of `mtsm-lm` in three styles, on COCO's training split, a quarter of Flickr8k's and
-drawn pictures, and then one of SCST on sentences. Run it again to resume.
+It is one epoch of `mtsm-lm` in both styles, on COCO's training split, a quarter of Flickr8k's and
+drawn pictures, then one of SCST on sentences, and then one with hints. Run it again to resume.
 """
 
-import dataclasses
+import collections
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import drawn_pictures
+import numpy as np
+from hinted_targets import Lesson, Teacher, shared_things
 from lexicon import Lexicon
 from shipping import Sources, Stage, train_and_ship
-from style_targets import detailed_of, keywords_of, most_typical
+from style_targets import detailed_of, most_typical
 
 import mtsm
+from mtsm.concepts.recogniser import Recogniser
+from mtsm.concepts.recognition import Recognition
+from mtsm.inference.loop import Extracted, caption_each
+from mtsm.inference.matching import default_matcher
+from mtsm.inference.pruning import pruned
 from mtsm.settings.groups import Style
 from mtsm.utils.files import atomic_path, write_json
 from mtsm.utils.iteration import chunked
 
 DRAWN_SHARE = 0.6  # Of the number of COCO's photos.
 STAMPED_EVERY, DETAILED_EVERY = 8, 5
+RARE_PHOTOS = 300  # Of Flickr8k, chosen for the rare things that their references name.
 IN_DETAIL = "Describe this image in detail."
 
 
@@ -41,18 +50,18 @@ def as_sentence(caption: str) -> str:
 
 def training_photos(dataset: mtsm.Dataset) -> list[mtsm.Example]:
     return [
-        dataclasses.replace(one, captions=tuple(map(as_sentence, one.captions)))
+        replace(one, captions=tuple(map(as_sentence, one.captions)))
         for one in dataset.split("train")
     ]
 
 
-def styled(example: mtsm.Example, detailed: str | None, keywords: str) -> mtsm.Example:
-    """Return an example of sentences with its texts in the other two styles, if it has them."""
-    more: dict[Style, str | None] = {"detailed": detailed, "keywords": keywords}
-    texts = {style: text for style, text in more.items() if text}
+def styled(example: mtsm.Example, detailed: str | None) -> mtsm.Example:
+    """Return an example of sentences with its detailed text, if it has one."""
+    if not detailed:
+        return example
     plain: list[Style] = ["sentence"] * len(example.captions)
-    captions = *example.captions, *texts.values()
-    return dataclasses.replace(example, captions=captions, styles=(*plain, *texts))
+    captions = *example.captions, detailed
+    return replace(example, captions=captions, styles=(*plain, "detailed"))
 
 
 def drawn(sources: Sources) -> list[mtsm.Example]:
@@ -61,13 +70,13 @@ def drawn(sources: Sources) -> list[mtsm.Example]:
     scenes = [(one.path, most_typical(one.captions)) for one in training_photos(sources.coco)]
     examples = []
     for number in range(round(DRAWN_SHARE * len(scenes))):
-        image, sentences, keywords = drawn_pictures.draw(number, scenes)
+        image, sentences = drawn_pictures.draw(number, scenes)
         if not (path := sources.folder / f"drawn-{number}.png").exists():
             with atomic_path(path) as scratch:
                 image.save(scratch, "PNG")
         # The loss is a mean over tokens, and a photo has five sentences.
         plain = mtsm.Example(path.name, path.name, "train", (sentences[0],) * 3, path)
-        examples.append(styled(plain, " ".join(sentences), ", ".join(dict.fromkeys(keywords))))
+        examples.append(styled(plain, " ".join(sentences)))
     return examples
 
 
@@ -87,16 +96,16 @@ def base_texts(photos: mtsm.Dataset, settings: mtsm.Settings, file: Path) -> dic
 
 
 def having(sources: Sources, examples: Sequence[mtsm.Example]) -> mtsm.Dataset:
-    return dataclasses.replace(sources.flickr8k, examples=tuple(examples))
+    return replace(sources.flickr8k, examples=tuple(examples))
 
 
-def in_three_styles(sources: Sources, settings: mtsm.Settings) -> mtsm.Dataset:
-    """Return drawn pictures, and photos with their references, keywords and some details."""
+def in_both_styles(sources: Sources, settings: mtsm.Settings) -> mtsm.Dataset:
+    """Return drawn pictures, and photos with their references and some details."""
     examples, coco = drawn(sources), training_photos(sources.coco)
     for number in range(0, len(coco), STAMPED_EVERY):
         path = sources.folder / f"stamped-{number}.png"
         drawn_pictures.stamped(number, coco[number].path).save(path)
-        coco[number] = dataclasses.replace(coco[number], path=path)
+        coco[number] = replace(coco[number], path=path)
     flickr8k = training_photos(sources.flickr8k)
     lexicon = Lexicon([one.captions for one in (*coco, *flickr8k)])
     # With a stride, since neighbouring names are often one photographer's.
@@ -106,28 +115,88 @@ def in_three_styles(sources: Sources, settings: mtsm.Settings) -> mtsm.Dataset:
     for one in photos:
         references, text = one.captions, texts.get(one.name)
         detailed = text and detailed_of(text, references, lexicon, most_typical(references))
-        keywords = ", ".join(keywords_of(references, lexicon))
-        examples.append(styled(one, detailed, keywords))
+        examples.append(styled(one, detailed))
     return having(sources, examples)
 
 
 def sentences(sources: Sources, _: mtsm.Settings) -> mtsm.Dataset:
     """Return new photos of Flickr8k, some of COCO's, and enough drawn ones to keep it reading."""
-    pictures = [
-        dataclasses.replace(x, captions=x.captions[:1], styles=()) for x in drawn(sources)[::13]
-    ]
+    pictures = [replace(x, captions=x.captions[:1], styles=()) for x in drawn(sources)[::13]]
     flickr8k, coco = map(training_photos, (sources.flickr8k, sources.coco))
     return having(sources, [*flickr8k[3::4], *coco[1::2], *pictures])
+
+
+def own_texts(
+    sources: Sources, photos: Sequence[mtsm.Example], settings: mtsm.Settings, style: Style
+) -> dict[str, str]:
+    """Return what the stage before says of each photo, less the details that are not supported."""
+    file, precision = sources.folder / f"own-{style}.json", settings.features.precision
+    found = json.loads(file.read_text()) if file.exists() else {}
+    if left := having(sources, [one for one in photos if one.name not in found]):
+        captioner = mtsm.load(sources.models[-1].path, precision=precision)
+        store = mtsm.extract_features(left, captioner.extractor)
+        embeddings = default_matcher(precision).stored_embeddings(left, True)
+        for batch in chunked(left, 64):
+            regions = (Extracted(store[one.key()]) for one in batch)
+            captions = caption_each(captioner.runtime, regions, style=style)
+            for one, caption in zip(batch, captions, strict=True):
+                assert isinstance(caption, mtsm.Caption)
+                seen = Recognition(Recogniser.shipped(), embeddings[one.path])
+                found[one.name] = pruned(caption, seen).text
+            write_json(file, found)
+    return found
+
+
+def with_hints(sources: Sources, settings: mtsm.Settings) -> mtsm.Dataset:
+    """Return each photo with its real hints, and again with one that is rare, missed or wrong."""
+    flickr8k, coco = map(training_photos, (sources.flickr8k, sources.coco))
+    recogniser, chance = Recogniser.shipped(), np.random.default_rng(0)
+    blind = Recognition(recogniser, np.array(recogniser.calibration.centre, np.float32))
+    things = {one.name: shared_things(blind, one.captions) for one in (*coco, *flickr8k)}
+    images_with = collections.Counter(x for own in things.values() for x in own)
+    is_rare = np.array(
+        [not (images_with[i] or x.vague) for i, x in enumerate(recogniser.entries)], bool
+    )
+
+    def commonness(one: mtsm.Example) -> int:
+        return min((images_with[x] for x in things[one.name]), default=len(things))
+
+    ordinary = [*coco[::2], *flickr8k[::16]]
+    unusual = sorted(flickr8k[2::4] + flickr8k[4::8], key=commonness)[:RARE_PHOTOS]
+    pictures, photos = drawn(sources)[::7], [*ordinary, *unusual]
+    embeddings = default_matcher(settings.features.precision).stored_embeddings(
+        having(sources, photos), True
+    )
+    own = own_texts(sources, photos, settings, "sentence")
+    details = own_texts(sources, ordinary[::7], settings, "detailed")
+    examples = [replace(x, captions=x.captions[2:], styles=x.styles[2:]) for x in pictures]
+    for number, one in enumerate(photos):
+        texts = [found[one.name] for found in (own, details) if one.name in found]
+        teacher = Teacher(recogniser, embeddings[one.path], texts, one.captions)
+        lessons: list[Lesson | None] = [teacher.as_recognised()]
+        if number >= len(ordinary) or number % 10 < 2:
+            lessons.append(teacher.from_references(images_with))
+        elif number % 10 < 9:
+            lessons.append(teacher.with_rare_name(is_rare))
+        else:
+            lessons.append(teacher.contradicted(chance))
+        for index, (hints, (sentence, *detailed)) in enumerate(filter(None, lessons)):
+            name = f"{one.name}#{index}"
+            plain = mtsm.Example(name, name, "train", (sentence,), one.path, hints=hints)
+            examples.append(styled(plain, "".join(detailed)))
+    return having(sources, examples)
 
 
 SETTINGS = mtsm.get_preset("mtsm-lm").override({"train.epochs": 1, "features.resize": "bicubic"})
 # A stage of its own, so that `--from general` does not inherit SCST.
 SCST = {"train.epochs": 0, "scst.epochs": 1, "scst.learning_rate": 1e-4, "scst.temperature": 0.7}
 SCST["scst.clip_norm"] = 0.1  # A drawn picture has one reference, so its rewards are far larger.
+HINTED = {"decode.hints": True, "train.learning_rate": 5e-4}
 STAGES = [
-    Stage(SETTINGS.override({"text.max_length": 112}), in_three_styles),
+    Stage(SETTINGS.override({"text.max_length": 112}), in_both_styles),
     # All of SCST's change gives padding, such as "pebbles are in a lot", and lowers COCO's CIDEr.
     Stage(SETTINGS.override(SCST | {"decode.max_length": 32}), sentences, share=0.6),
+    Stage(SETTINGS.override(HINTED | {"text.max_length": 112}), with_hints),
 ]
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import numpy as np
 
 import mtsm
 from mtsm.inference.loop import Extracted, caption_each
+from mtsm.inference.matching import default_matcher
 from mtsm.metrics.bootstrap import Difference
 from mtsm.utils.iteration import chunked
 
@@ -47,10 +48,12 @@ def record(options: argparse.Namespace) -> None:
 
 
 def from_store(captioner: mtsm.ImageCaptioner[Any], paths: Sequence[Path], **options: Any) -> Any:
-    """Return the files' results by way of the feature store, so that the tower sees each once."""
+    """Return the files' results by way of the feature store, so that a tower sees each once."""
     examples = tuple(mtsm.Example(str(path), str(path), "val", (), path) for path in paths)
-    store = mtsm.extract_features(mtsm.Dataset(examples, "folder", Path()), captioner.extractor)
-    stored = (Extracted(store[example.key()]) for example in examples)
+    dataset = mtsm.Dataset(examples, "folder", Path())
+    store = mtsm.extract_features(dataset, captioner.extractor)
+    embeddings = default_matcher(captioner.runtime.precision).stored_embeddings(dataset, False)
+    stored = (Extracted(store[x.key()], x.path, embeddings[x.path]) for x in examples)
     return list(caption_each(captioner.runtime, stored, **options))
 
 

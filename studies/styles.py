@@ -1,12 +1,11 @@
-"""How well `general` reads, writes in detail, lists keywords, avoids words and shows its doubt.
+"""How well `general` reads, writes in detail, avoids words and is checked.
 
-PYTHONPATH=scripts python studies/styles.py coco/ objects/ [--parts reading doubt]
+PYTHONPATH=scripts python studies/styles.py coco/ [--parts reading detailed]
 
 The pictures for `reading` have fonts, words and layouts that training never had.
 """
 
 import argparse
-import itertools
 import random
 import re
 import tempfile
@@ -16,11 +15,10 @@ from typing import Any
 
 import numpy as np
 from drawn_pictures import DARK, Canvas, Scene
-from general import from_store, names_object
+from general import from_store
 from PIL import Image
 
 import mtsm
-from mtsm.inference.caption import DOUBTFUL_BELOW
 from mtsm.inference.checking import REVIEW_BELOW
 
 IMAGES = 100
@@ -81,7 +79,7 @@ def new_layout(number: int, scenes: Sequence[Scene]) -> tuple[Image.Image, str]:
 class Study:
     def __init__(self, options: argparse.Namespace) -> None:
         self.captioner = mtsm.load(options.model, precision=options.precision)
-        self.val, self.objects = mtsm.load_dataset(options.coco).split("val"), options.objects
+        self.val = mtsm.load_dataset(options.coco).split("val")
         self.paths = [example.path for example in self.val]
         self.true_kinds = [kinds_in(" ".join(example.captions)) for example in self.val]
 
@@ -120,15 +118,6 @@ class Study:
             prompt="Describe this image in detail.", no_loops=False, whole_sentences=False
         )
 
-    def keywords(self) -> None:
-        paths = sorted(self.objects.glob("*.jpg"))
-        pairs = list(zip(paths, from_store(self.captioner, paths, keywords=True), strict=True))
-        in_text = sum(names_object(path.name, x.text) for path, x in pairs)
-        in_list = sum(names_object(path.name, ", ".join(x.keywords)) for path, x in pairs)
-        print(f"Of {len(paths)} labels, {in_text} are in the caption, {in_list} in the keywords.")
-        for path, x in pairs[::33]:
-            print(path.name, x.text, x.keywords)
-
     def avoiding(self) -> None:
         pattern = r"(?i)\b(wo)?m[ae]n\b"
         likely = sorted(self.val, key=lambda x: -len(re.findall(pattern, " ".join(x.captions))))
@@ -141,39 +130,22 @@ class Study:
         print(f"{sum(not x or repeats_six_words(x) for x in texts)} of {len(odd)} loop or fail.")
         print(*texts, sep="\n")
 
-    def doubt(self) -> None:
-        true, invented = list[float](), list[float]()
-        captions = from_store(self.captioner, self.paths)
-        for caption, kinds in zip(captions, self.true_kinds, strict=True):
-            for word in filter(lambda word: kinds_in(word.text), caption.words):
-                (true if kinds_in(word.text) & kinds else invented).append(word.probability)
-        ordered = np.mean([a < b for a, b in itertools.product(invented, true)])
-        print(f"{len(true)} true objects, {len(invented)} invented, AUC {ordered:.2f}.")
-        for below in sorted({0.1, 0.3, 0.4, DOUBTFUL_BELOW}):
-            shares = (np.mean(np.less(x, below)) for x in (invented, true))
-            print("Under {}: {:.0%} of the invented, {:.0%} of the true.".format(below, *shares))
-
     def checking(self) -> None:
         """A caption counts as wrong if it names a kind of object that no reference does."""
-        captions = self.texts(self.paths)
+        captions = from_store(self.captioner, self.paths, check=True)
         pairs = zip(captions, self.true_kinds, strict=True)
-        is_wrong = np.array([bool(kinds_in(text) - kinds) for text, kinds in pairs])
-        # Each image with its own caption, and with the next one's.
-        both = mtsm.match(self.paths * 2, [*captions, *captions[1:], captions[0]])
-        matches, swapped = np.reshape(both, (2, -1))
+        is_wrong = np.array([bool(kinds_in(one.text) - kinds) for one, kinds in pairs])
+        is_flagged = np.array([one.review for one in captions])
+        for name, own in ("wrong", is_wrong), ("right", ~is_wrong):
+            print(f"{is_flagged[own].sum()} of {own.sum()} {name} captions are flagged.")
+        swapped = np.array(mtsm.match(self.paths, [*captions[1:], captions[0]]))
         print(f"{np.mean(swapped < REVIEW_BELOW):.0%} of other images' captions are flagged.")
-        for below in 0.07, 0.09, REVIEW_BELOW, 0.13:
-            shares = (np.mean(matches[own] < below) for own in (is_wrong, ~is_wrong))
-            print("Under {}: {:.0%} of the wrong, {:.0%} of the right.".format(below, *shares))
-        print(f"{is_wrong.sum()} of {len(captions)} are wrong.")
 
 
 if __name__ == "__main__":
-    parts = ["reading", "detailed", "prompted", "keywords", "avoiding", "prefixes", "doubt"]
-    parts += ["checking"]
+    parts = ["reading", "detailed", "prompted", "avoiding", "prefixes", "checking"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path)
-    parser.add_argument("objects", type=Path)
     parser.add_argument("--model", default="general")
     parser.add_argument("--precision")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from PIL import Image
 
 import mtsm
 from tests import helpers, tiny_siglip, tiny_smolvlm
+from tests.concepts.toys import recogniser_of
 
 pytest.register_assert_rewrite("tests.exporting.checks")
 
@@ -123,9 +125,18 @@ def tiny_matcher(siglip_changes):
     return Matcher(Embedder(mtsm.get_preset("mtsm-siglip").override(siglip_changes).features))
 
 
+@pytest.fixture(scope="session")
+def tiny_recogniser(tiny_matcher):
+    """It sees a tomato in a red picture, a lime in a green one, and the sea in a blue one."""
+    walls = [Image.new("RGB", (32, 32), colour) for colour in helpers.COLOURS.values()]
+    vectors = tiny_matcher.embedder.embed_images(walls)
+    return recogniser_of(dict(zip(["tomato", "lime", "sea"], vectors, strict=True)))
+
+
 @pytest.fixture
-def matcher(tiny_matcher, monkeypatch):
-    """Makes `mtsm.match` and `--check` use a tiny SigLIP."""
+def matcher(tiny_matcher, tiny_recogniser, monkeypatch):
+    """Makes `mtsm.match`, `--check` and the concepts use a tiny SigLIP."""
+    monkeypatch.setattr("mtsm.concepts.recogniser.Recogniser.shipped", lambda: tiny_recogniser)
     monkeypatch.setattr("mtsm.inference.matching.default_matcher", lambda *_: tiny_matcher)
     return tiny_matcher
 

@@ -20,7 +20,7 @@ GENERAL = mtsm.RunFolder.find("general")
 
 def test_it_is_mtsm_lm_in_16_bits_within_its_size_and_names_no_data():
     changes = {"train.epochs": 1, "features.resize": "bicubic"}
-    changes |= {"decode.learnt_styles": "detailed,keywords,sentence"}
+    changes |= {"decode.learnt_styles": "detailed,sentence", "decode.hints": True}
     assert GENERAL.read_settings() == mtsm.get_preset("mtsm-lm").override(changes)
     assert sum(path.stat().st_size for path in GENERAL.path.iterdir()) <= 12e6
     assert set(json.loads(GENERAL.manifest.read_text())) == {
@@ -50,7 +50,8 @@ def test_it_is_the_default_and_writes_a_sentence_about_a_photo_that_it_has_never
     Image.new("RGB", (300, 200), "white").save(blank := tmp_path / "blank.png")
     options = "--keywords", "--json"
     line, other = json_lines(call("caption", demo_photo("chelsea.png"), blank, *options))
-    assert (other["caption"], line["keywords"][0]) == ("A blank white image.", "cat")
+    assert (other["caption"], other["keywords"]) == ("A blank white image.", [])
+    assert {"cat", "animal"} <= set(line["keywords"])
     assert " cat" in line["caption"]
     assert mtsm.load().extractor.settings == GENERAL.read_settings().features
     assert (line["caption"][0], line["caption"][-1], line["truncated"]) == ("A", ".", False)

@@ -30,7 +30,7 @@ def test_synonyms_are_said_of_one_image_but_not_in_one_caption(lexicon):
 
 
 def test_keywords_are_whole_nouns_and_the_most_shared_come_first(targets, lexicon):
-    assert targets.keywords_of(LUNCH, lexicon) == ["hot dog", "plate", "cup", "man", "fork"]
+    assert targets.shared_nouns(LUNCH, lexicon) == ["hot dog", "plate", "cup", "man", "fork"]
 
 
 def test_a_detailed_caption_has_the_references_objects_and_no_others(targets, lexicon):

@@ -12,7 +12,10 @@ from mtsm.cli import options
 from mtsm.cli.command import Command
 from mtsm.runtimes.tf_serving.protocol import API_KEY
 from mtsm.settings.seams import WRITERS
+from mtsm.utils.encodings import readings
 from mtsm.utils.files import PathLike
+
+_MAX_CONCEPTS_BYTES = 2_000_000
 
 
 @click.command("caption", cls=Command)
@@ -32,7 +35,12 @@ from mtsm.utils.files import PathLike
 @click.option("--retries", type=int, help="With --server: more tries a request.  [default: 3]")
 @options.precision
 @options.style
-@click.option("--keywords", is_flag=True, help="Also give up to ten keywords for each image.")
+@click.option("--keywords", is_flag=True, help="Also name what each image surely shows.")
+@click.option(
+    "--concepts",
+    type=options.EXISTING_FILE,
+    help="Names of your own to recognise, one on each line.",
+)
 @click.option(
     "--prepend", metavar="TEXT", help="Put this before each caption, unseen by the model."
 )
@@ -78,6 +86,7 @@ def command(
     server: str | None,
     precision: str | None,
     keywords: bool,
+    concepts: Path | None,
     prepend: str | None,
     prefix: str | None,
     rerank: bool,
@@ -100,6 +109,7 @@ def command(
     outputs = {name: flags.pop(name) for name in WRITERS.built_in}
     client = {name: flags.pop(name) for name in ("batch_size", "timeout", "retries")}
     decoding = options.decode_changes(changes, **flags)
+    names = concepts and _lines(concepts)
     captioner = _captioner(runs, server, precision, client)
     is_several = captioner.runtime.decoding.changed(**decoding).num_captions > 1
     with_candidates = is_several or flags["num_captions"] is not None
@@ -116,9 +126,19 @@ def command(
     job = Job(paths, open_writers(outputs, shared), printer, shared)
     match = functools.partial(mtsm.match, precision=shared.precision) if rerank else None
     wording = {"keywords": keywords, "prepend": prepend, "prefix": prefix}
-    job.run(captioner, progress, decoding, rerank=match, **wording)
+    job.run(captioner, progress, decoding, rerank=match, concepts=names, **wording)
     if job.failed:
         raise SystemExit(1)
+
+
+def _lines(path: Path) -> list[str]:
+    if path.stat().st_size > _MAX_CONCEPTS_BYTES:
+        raise click.UsageError(f"{path} is over 2 MB, which is too large for a list of names.")
+    if len(texts := readings(path.read_bytes())) != 1:
+        raise click.UsageError(f"The encoding of {path} is not clear. Save it as UTF-8.")
+    if not (text := next(iter(texts))).strip():
+        raise click.UsageError(f"{path} has no names. Write one on each line.")
+    return text.splitlines()
 
 
 def _name(runs: tuple[PathLike, ...], server: str | None) -> str:

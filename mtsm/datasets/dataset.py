@@ -74,6 +74,8 @@ class Example:
         path: Where the file is, or should have been. For an image in a Parquet or tar file it
             goes on past that file, and `captioner.caption` can read it.
         styles: The style that each caption teaches. It is empty if all are plain sentences.
+        hints: What a language model is told of the image in training. With None, and
+            `decode.hints`, the recogniser gives them.
 
     Example:
 
@@ -89,6 +91,7 @@ class Example:
     captions: tuple[str, ...]
     path: Path
     styles: tuple[Style, ...] = dataclasses.field(default=(), repr=False)
+    hints: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
 
     def key(self) -> str:
         """Return the image's key in a feature store."""

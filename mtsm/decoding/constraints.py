@@ -7,18 +7,20 @@ import numpy as np
 from mtsm.decoding.arrays import Array, namespace_of
 from mtsm.text.avoiding import Avoided
 from mtsm.text.prefixes import Prefixes
-from mtsm.text.tokenizer import SpecialIds
+from mtsm.text.tokenizer import ENDS_SENTENCE, MAY_BEGIN_SENTENCE, SpecialIds
 
 # The tokens that a loop repeats: a phrase that follows itself, any phrase, and any text.
 _NEAR_LOOP, _FAR_LOOP, _ANY_LOOP = 4, 6, 20
 _AVOIDED_TOKENS = 32  # The most that spell one word.
+_MAX_SENTENCES = 5
 
 
 class Limits(NamedTuple):
     """The constraints on a caption. Lengths count words; an n-gram size of 0 allows repeats.
 
     Beam search stops once an image's best `num_wanted` captions are certain. With 0 it does not.
-    With the tokenizer's `word_starts`, there are no loops.
+    With the tokenizer's `word_starts`, there are no loops. With its `sentence_marks`, there are
+    at most five sentences.
     """
 
     min_length: Array
@@ -28,6 +30,7 @@ class Limits(NamedTuple):
     prefixes: Prefixes | None = None
     word_starts: Array | None = None
     avoided: Avoided | None = None
+    sentence_marks: Array | None = None
 
 
 def constrain(scores: Array, words: Array, limits: Limits, special: SpecialIds) -> Array:
@@ -49,7 +52,10 @@ def constrain(scores: Array, words: Array, limits: Limits, special: SpecialIds) 
         allowed = allowed & ~_would_loop(words, limits.word_starts)
     if limits.avoided is not None:
         allowed = allowed & ~_would_spell(words, limits.avoided, special.pad)
-    is_free = limits.word_starts is None and limits.avoided is None
+    if limits.sentence_marks is not None:
+        is_full = _has_all_sentences(words, limits.sentence_marks)
+        allowed = allowed & (~is_full | (xp.range(size) == special.end))
+    is_free = all(x is None for x in (limits.word_starts, limits.avoided, limits.sentence_marks))
     final = xp.cond(
         (n > 0) & (num_words >= n),
         lambda: without(_would_repeat(words, n, size)),
@@ -85,6 +91,15 @@ def _within_prefixes(allowed: Array, words: Array, prefixes: Prefixes, end_id: i
     # At the length limit nothing may be left, and the caption ends all the same.
     free = xp.where(xp.reduce_any(narrowed, axis=1, keepdims=True), narrowed, allowed)
     return xp.where(count < lengths, ids == token_ids[:, xp.minimum(count, width - 1), None], free)
+
+
+def _has_all_sentences(words: Array, sentence_marks: Array) -> Array:
+    """Return (rows, 1), true where the last sentence that is allowed has just ended."""
+    xp = namespace_of(words)
+    marks = xp.pad(xp.gather(sentence_marks, words), [[0, 0], [1, 0]])
+    begins = (marks[:, :-1] == ENDS_SENTENCE) & (marks[:, 1:] == MAY_BEGIN_SENTENCE)
+    count = 1 + xp.reduce_sum(xp.cast(begins, xp.int32), axis=1, keepdims=True)
+    return (count >= _MAX_SENTENCES) & (marks[:, -1:] == ENDS_SENTENCE)
 
 
 def _would_loop(words: Array, word_starts: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The TensorFlow functions that the search uses, in NumPy, with TensorFlow's default types."""
+"""The TensorFlow functions of the search and the recogniser, in NumPy, with its default types."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -90,7 +90,7 @@ def _stateless_uniform(shape: Array, seed: Array) -> Array:
     return np.random.default_rng(seed).random(shape, float32)
 
 
-math = SimpleNamespace(top_k=_top_k)
+math = SimpleNamespace(log=np.log, top_k=_top_k)
 nest = SimpleNamespace(map_structure=lambda function, state: function(state))  # One array.
 nn = SimpleNamespace(log_softmax=_log_softmax, softmax=lambda x: np.exp(_log_softmax(x)))
 random = SimpleNamespace(stateless_uniform=_stateless_uniform)

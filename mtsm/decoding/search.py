@@ -37,9 +37,9 @@ def plan_search(
     avoided = encode_avoided(decoding.avoid, tokenizer) if decoding.avoid else None
     ngram = decoding.no_repeat_ngram or 0
     wanted = decoding.num_captions if decoding.early_stopping else 0
-    limits = Limits(
-        decoding.min_length, decoding.max_length, ngram, wanted, forced, word_starts, avoided
-    )
+    marks = tokenizer.sentence_marks if decoding.style == "detailed" else None
+    lengths = decoding.min_length, decoding.max_length
+    limits = Limits(*lengths, ngram, wanted, forced, word_starts, avoided, marks)
     if not decoding.is_sampling:
         beams = max(decoding.beam_size, decoding.num_captions)
         penalty = decoding.length_penalty + _DETAIL_PENALTY * (decoding.style == "detailed")

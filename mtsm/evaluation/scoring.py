@@ -12,6 +12,7 @@ from mtsm.errors import DatasetError, RunError
 from mtsm.features.extraction import extract_features
 from mtsm.features.store import FeatureStore
 from mtsm.images.loading import image_exists
+from mtsm.inference import matching
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.inference.loop import Extracted, caption_each
 from mtsm.inference.reranking import Rerank
@@ -151,7 +152,11 @@ def caption_dataset(
 ) -> dict[ImageId, str]:
     """Return the caption of each image id whose regions are in the store."""
     keys = {one.image_id: (key, one.path) for one in dataset if (key := store.key_of(one))}
-    images = (Extracted(store[key], path) for key, path in keys.values())
+    embeddings = {}
+    if runtime.decoding.changed(hints=options.get("hints"), prompt=options.get("prompt")).is_hinted:
+        matcher = matching.default_matcher(store.settings.precision)
+        embeddings = matcher.stored_embeddings(dataset.filter(store.key_of), progress)
+    images = (Extracted(store[key], path, embeddings.get(path)) for key, path in keys.values())
     captions = {}
     with progress_bar(len(keys), "Captioning", "image", progress) as bar:
         for image, caption in zip(keys, caption_each(runtime, images, **options), strict=True):

@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mtsm.concepts.recogniser import Recogniser
+from mtsm.concepts.recognition import Recognition
 from mtsm.errors import ExportError
 from mtsm.exporting.samples import sample_images, sample_regions
+from mtsm.inference import matching
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.models.generation import GenerativeModel
 from mtsm.runtimes.tf_serving.protocol import CAPTIONS, FROM_FEATURES
+from mtsm.text.prompts import hint_inputs
 from mtsm.text.sentences import whole_sentences
 from mtsm.vision.regions import pad_regions
 
@@ -31,7 +35,12 @@ def check_export(folder: Path, captioner: ImageCaptioner[Any], is_approximate: b
     if not captioner.extractor.settings.imported:
         images = sample_images()
         served += _pairs(loaded.signatures[CAPTIONS](image_bytes=tf.constant(images)))
-        expected += _expected(model, pad_regions(captioner.extractor.extract(images)))
+        inputs = pad_regions(captioner.extractor.extract(images))
+        if model.decoding.is_hinted:
+            embedder = matching.default_matcher(captioner.runtime.precision).embedder
+            found = (Recognition(Recogniser.shipped(), x) for x in embedder.embed_images(images))
+            inputs |= hint_inputs(model.vocabulary, [one.hints for one in found])
+        expected += _expected(model, inputs)
 
     if not np.isfinite([score for _, score in served]).all():
         raise ExportError(

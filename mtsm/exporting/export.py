@@ -13,9 +13,11 @@ from mtsm.exporting.checking import check_export
 from mtsm.exporting.graph import trace_signatures
 from mtsm.exporting.litert.checking import check_folder
 from mtsm.exporting.warmup import write_warmup
+from mtsm.inference import matching
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.runtimes.litert.converter import convert_folder
-from mtsm.runtimes.litert.staging import stage_captioner
+from mtsm.runtimes.litert.manifest import IMAGE_TOWER
+from mtsm.runtimes.litert.staging import stage_captioner, stage_extractor
 from mtsm.runtimes.litert.tracing import frozen_copy, members_of, require_plain_search
 from mtsm.runtimes.tf_serving.protocol import (
     DEFAULT_FOLDERS,
@@ -123,6 +125,10 @@ def _check_destination(out: Path, format: str) -> None:
 def _write_litert(served: ImageCaptioner[Any], folder: Path, int8: bool) -> None:
     logger.info("Converting the networks.")
     convert_folder(folder, stage_captioner(served.model, served.extractor, folder), int8)
+    if served.model.decoding.hints:
+        convert_folder(
+            own := folder / IMAGE_TOWER, stage_extractor(_image_tower(served), own), int8
+        )
     shutil.copyfile(_LITERT_NOTE, folder / _LITERT_NOTE.name)
     logger.info("Checking them against the Keras model.")
     check_folder(folder, served, int8)
@@ -132,7 +138,8 @@ def _write_saved_model(served: ImageCaptioner[Any], folder: Path, precision: str
     logger.info("Tracing and saving the graph.")
     for member in members_of(served.model):
         member.decoder.merge_adapters(served.model.decoding)
-    signatures, extras = trace_signatures(served), folder / "assets.extra"
+    tower = _image_tower(served) if served.model.decoding.is_hinted else None
+    signatures, extras = trace_signatures(served, tower), folder / "assets.extra"
     save_signatures(signatures, folder)
     write_json(extras / "mtsm.json", _export_details(served, list(signatures), precision))
     write_warmup(extras, signatures, served)
@@ -141,6 +148,12 @@ def _write_saved_model(served: ImageCaptioner[Any], folder: Path, precision: str
     logger.info("Checking it against the Keras model.")
     is_approximate = precision != "float32" or bool(tf.config.get_visible_devices("GPU"))
     check_export(folder, served, is_approximate)
+
+
+def _image_tower(served: ImageCaptioner[Any]) -> Any:
+    tower: Any = matching.default_matcher(served.runtime.precision).embedder.extractor
+    tower.build(None)
+    return tower
 
 
 def _export_details(

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from mtsm.exporting.hints import hinted_prompts
 from mtsm.exporting.images.reading import explain
 from mtsm.exporting.regions import Outputs, extract_regions
 from mtsm.inference.captioner import ImageCaptioner
@@ -20,8 +21,13 @@ _PROMPT_SPECS = (
 )
 
 
-def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
-    """Return each signature's concrete function. They share one copy of each network's graph."""
+def trace_signatures(
+    captioner: ImageCaptioner[Any], image_tower: RegionExtractor | None = None
+) -> dict[str, Any]:
+    """Return each signature's concrete function. They share one copy of each network's graph.
+
+    With the embedder's `image_tower`, each image's prompt has its hints.
+    """
     model, extractor = captioner.model, captioner.extractor
 
     def from_features(features: tf.Tensor, boxes: tf.Tensor, num_regions: tf.Tensor) -> Outputs:
@@ -47,8 +53,7 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
     traced_from_features = _trace(from_features, *region_specs)
     if extractor.settings.imported:
         return {FROM_FEATURES: traced_from_features}
-    if not extractor.built:
-        extractor.build(None)
+    extractor.build(None)
 
     def from_images(image_bytes: tf.Tensor, *prompt: tf.Tensor) -> Outputs:
         regions = extract_regions(extractor, image_bytes)
@@ -70,10 +75,15 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
     traced_from_images = _trace(from_images, _IMAGE_BYTES, *prompt_specs)
 
     def with_regions(image_bytes: tf.Tensor) -> Outputs:
-        return traced_from_images(image_bytes, *own_prompt)
+        if image_tower is None:
+            return traced_from_images(image_bytes, *own_prompt)
+        prompts = hinted_prompts(image_tower, model.vocabulary, image_bytes)
+        return traced_from_images(image_bytes, *prompts)
+
+    traced_with_regions = _trace(with_regions, _IMAGE_BYTES)
 
     def captions(image_bytes: tf.Tensor) -> Outputs:
-        return _brief(with_regions(image_bytes))
+        return _brief(traced_with_regions(image_bytes))
 
     def with_prompts(image_bytes: tf.Tensor, prompt_ids: tf.Tensor, lengths: tf.Tensor) -> Outputs:
         # Lengths, because a server that joins requests would pad a mask with its first value.
@@ -82,7 +92,7 @@ def trace_signatures(captioner: ImageCaptioner[Any]) -> dict[str, Any]:
 
     signatures = {
         CAPTIONS: _trace(captions, _IMAGE_BYTES),
-        WITH_REGIONS: _trace(with_regions, _IMAGE_BYTES),
+        WITH_REGIONS: traced_with_regions,
         FROM_FEATURES: traced_from_features,
     }
     if own_prompt:

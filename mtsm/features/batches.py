@@ -12,9 +12,14 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.errors import DatasetError, SettingsError
 from mtsm.features.encoded_captions import EncodedCaptions
 from mtsm.features.store import FeatureStore
+from mtsm.text.prompts import hint_inputs
 from mtsm.text.tokenizer import Tokenizer
 from mtsm.vision.regions import pad_regions as pad_regions
 
+PROMPT_SPECS = {  # Each image's own prompt, with its hints.
+    "prompt_ids": tf.TensorSpec((None, None), tf.int32),
+    "prompt_mask": tf.TensorSpec((None, None), tf.bool),
+}
 _ALL = slice(None)
 
 logger = logging.getLogger(__name__)
@@ -68,6 +73,8 @@ class BatchReader:
         keys = usable_images(dataset, store)
         self._keys = list(keys.values())
         self._captions = EncodedCaptions([dataset[index] for index in keys], vocabulary)
+        self._tokenizer, self._hints = vocabulary, [dataset[index].hints for index in keys]
+        self._is_hinted = any(hints is not None for hints in self._hints)
         self._store, self._batch_size, self.num_images = store, batch_size, len(self._keys)
 
     def __len__(self) -> int:
@@ -80,7 +87,13 @@ class BatchReader:
 
         Each pass asks `next_order` for the images' order.
         """
-        width = self._store.width
+        specs = {
+            "features": tf.TensorSpec((None, None, self._store.width), tf.float16),
+            "boxes": tf.TensorSpec((None, None, 4)),
+            "region_mask": tf.TensorSpec((None, None), tf.bool),
+            **(PROMPT_SPECS if self._is_hinted else {}),
+            "token_ids": tf.TensorSpec((None, None, None), tf.int32),
+        }
 
         @tf.autograph.experimental.do_not_convert
         def epoch(_: tf.Tensor) -> tf.data.Dataset:
@@ -89,16 +102,12 @@ class BatchReader:
 
         @tf.autograph.experimental.do_not_convert
         def batch(indices: tf.Tensor) -> dict[str, tf.Tensor]:
-            dtypes = [tf.float16, tf.float32, tf.bool, tf.int32]
-            features, boxes, region_mask, token_ids = tf.numpy_function(
-                self._read, [indices[shard]], dtypes
+            arrays = tf.numpy_function(
+                self._read, [indices[shard]], [x.dtype for x in specs.values()]
             )
-            return {
-                "features": tf.ensure_shape(tf.cast(features, tf.float32), (None, None, width)),
-                "boxes": tf.ensure_shape(boxes, (None, None, 4)),
-                "region_mask": tf.ensure_shape(region_mask, (None, None)),
-                "token_ids": tf.ensure_shape(token_ids, (None, None, None)),
-            }
+            named = zip(specs.items(), arrays, strict=True)
+            found = {name: tf.ensure_shape(x, spec.shape) for (name, spec), x in named}
+            return found | {"features": tf.cast(found["features"], tf.float32)}
 
         options = tf.data.Options()
         # On a busy core, ending an epoch can wait up to a minute for the autotuner's thread.
@@ -118,6 +127,8 @@ class BatchReader:
             *blank, token_ids = self._read(np.zeros(1, int))
             return [*blank, np.full_like(token_ids, self._captions.pad_id)]
         regions = pad_regions([self._store[self._keys[index]] for index in indices])
+        if self._is_hinted:
+            regions |= hint_inputs(self._tokenizer, [self._hints[i] or () for i in indices])
         return [*regions.values(), self._captions.padded(indices)]
 
 

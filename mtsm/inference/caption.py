@@ -2,19 +2,17 @@
 
 import dataclasses
 import io
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image
 
+from mtsm.concepts.recognition import Concept
 from mtsm.errors import ImageError
 from mtsm.images import drawing
 from mtsm.images.loading import ImageSource, load_image
 from mtsm.runtimes.runtime import Attention, Word
 from mtsm.vision.regions import Regions
-
-DOUBTFUL_BELOW = 0.2  # A word's probability.
 
 
 class Candidate(NamedTuple):
@@ -40,9 +38,11 @@ class Caption:
         truncated: Whether the caption reached `decode.max_length`, and so was cut off.
         match: With `check=True`, its `mtsm.match`.
         review: With `check=True`, whether a person should look.
-        words: Each with its probability. A server gives none.
-        keywords: With `keywords=True`: up to ten, the caption's own nouns first.
-        keyword_probabilities: That of each keyword's first word, where the model wrote it.
+        words: Each with its `probability`, and a noun with its `support`. A server gives none.
+        keywords: With `keywords=True`: the sure concepts and their broader terms, at most 20.
+        concepts: What was recognised, as `{"name", "confidence"}`, the surest first. It is None
+            unless the model takes hints, or `keywords`, `concepts` or `check` was given.
+        support: With those too: the least probability, among its nouns, of being in the image.
 
     Example:
 
@@ -63,9 +63,8 @@ class Caption:
     review: bool | None = dataclasses.field(default=None, repr=False)
     words: tuple[Word, ...] = dataclasses.field(default=(), repr=False, compare=False)
     keywords: list[str] | None = dataclasses.field(default=None, repr=False, hash=False)
-    keyword_probabilities: Mapping[str, float] = dataclasses.field(
-        default_factory=dict, repr=False, compare=False
-    )
+    concepts: list[Concept] | None = dataclasses.field(default=None, repr=False, compare=False)
+    support: float | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.text

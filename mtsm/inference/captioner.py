@@ -66,8 +66,8 @@ class ImageCaptioner(Generic[Model]):
     def caption(self, images: Images, **options: Any) -> list[Caption]:
         """Caption paths, encoded images, PIL images or arrays. A bad one raises `ImageError`.
 
-        The options are those of `CaptionOptions`, such as `prefix`, `keywords` and `check`, and the
-        `decode` settings, such as `style`, `avoid` and `beam_size`.
+        The options are those of `CaptionOptions`, such as `prefix`, `keywords` and `concepts`, and
+        the `decode` settings, such as `style`, `avoid` and `beam_size`.
         """
         captions = []
         for result in self.caption_each(images, **options):

@@ -1,4 +1,4 @@
-"""The one loop over images: read, generate, finish, rerank, check."""
+"""The one loop over images: read, recognise, generate, finish, rerank, check."""
 
 import dataclasses
 import itertools
@@ -8,17 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mtsm.concepts.recognition import Recognition
 from mtsm.errors import ImageError
 from mtsm.images.drawing import preview
 from mtsm.images.loading import ImageSource, as_sources, file_of, size_in_memory
+from mtsm.inference import matching
 from mtsm.inference.caption import Candidate, Caption, Result
 from mtsm.inference.checking import Check, checked
 from mtsm.inference.finishing import at_whole_sentences, prepended, within
-from mtsm.inference.keywords import keyword_settings, keywords_in
 from mtsm.inference.options import CaptionOptions
+from mtsm.inference.pruning import pruned
+from mtsm.inference.recognising import own_names, recogniser_for, with_concepts
 from mtsm.inference.reranking import candidate_count, reranked
+from mtsm.runtimes.embedder import embed_images
 from mtsm.runtimes.runtime import Attention, Generated, Request, Runtime
 from mtsm.text.prefixes import one_for_each
+from mtsm.text.prompts import hinted_prompt
 from mtsm.text.sentences import NO_SENTENCE
 from mtsm.text.subwords import CAPTION_PROMPT
 from mtsm.utils.files import PathLike
@@ -27,10 +32,11 @@ from mtsm.vision.regions import Regions
 
 
 class Extracted(NamedTuple):
-    """An image whose regions come from a store. Reranking is given its `path`."""
+    """An image whose regions come from a store. Its `path` is read if its `embedding` is needed."""
 
     regions: Regions
     path: Any = None
+    embedding: np.ndarray | None = None
 
 
 @dataclasses.dataclass
@@ -39,7 +45,7 @@ class _Image:
 
     Attributes:
         loaded: What the runtime has read, or regions.
-        source: What `--check` reads: those pixels, or else what the caller gave.
+        source: What the embedder reads: those pixels, or else what the caller gave.
         first_choice: The model's own best text, if reranking may have put another first.
     """
 
@@ -48,6 +54,8 @@ class _Image:
     file: PathLike | None = None
     loaded: Any = None
     source: Any = None
+    embedding: Any = None
+    recognition: Any = None
     found: Generated = dataclasses.field(init=False)
     first_choice: str | None = None
     caption: Caption = dataclasses.field(init=False)
@@ -72,7 +80,9 @@ def caption_each(
 
 class _Loop:
     def __init__(self, runtime: Runtime, options: CaptionOptions) -> None:
-        runtime.require(rerank=options.rerank, keywords=options.keywords or None)
+        self.names = () if options.concepts is None else own_names(options.concepts)
+        asked = {"keywords": options.keywords or None, "concepts": self.names or None}
+        runtime.require(rerank=options.rerank, **asked)
         self.runtime, self.options = runtime, options
         prefixes, prompts = map(_texts, (options.prefix, options.prompt))
         # The settings need to know only that there is a prompt. Each image's own replaces this one.
@@ -84,10 +94,8 @@ class _Loop:
         self.num_captions = decoding.num_captions  # The search may be asked for more.
         if options.rerank:
             changes["num_captions"] = candidate_count(decoding)
-        elif options.keywords and not decoding.is_sampling:
-            changes["num_captions"] = max(decoding.beam_size, decoding.num_captions)
-        if options.keywords:
-            self.keyword_request = runtime.request(**keyword_settings(decoding))
+        self.is_pruned = decoding.style == "detailed" and decoding.is_hinted
+        self.recognises = decoding.is_hinted or options.check or any(asked.values())
         self.request = runtime.request(prefixes, prompts if has_own_prompts else (), **changes)
 
     def results(self, sources: Iterable[Any], *texts: Iterable[str | None]) -> Iterator[Result]:
@@ -96,7 +104,11 @@ class _Loop:
         # An iterator stays on the caller's thread. So do a few paths: one may be a pipe, and Ctrl-C
         # cannot stop a thread that waits on it.
         reads_ahead = isinstance(sources, Sequence) and len(sources) > size
-        steps = self._generate, self._rerank, self._make_captions, self._check, self._add_keywords
+        steps = [self._generate, self._rerank, self._make_captions]
+        if self.request.decoding.is_hinted:
+            steps = [self._recognise, self._give_hints, *steps]
+        if self.recognises:  # Otherwise after the search, since a server may refuse an image.
+            steps += [self._recognise, self._add_concepts, self._check]
         for batch in prefetched(batches) if reads_ahead else batches:
             for step in steps:
                 if good := [image for image in batch if not image.error]:
@@ -106,7 +118,9 @@ class _Loop:
 
     def _read(self, source: ImageSource | Extracted, prefix: Any, prompt: Any) -> _Image:
         if isinstance(source, Extracted):
-            return _Image(prefix, prompt, source.path, source.regions, source.path)
+            return _Image(
+                prefix, prompt, source.path, source.regions, source.path, source.embedding
+            )
         try:
             loaded = self.runtime.read(source)
             pixels = loaded if isinstance(loaded, np.ndarray) else source
@@ -115,10 +129,26 @@ class _Loop:
             return _Image(prefix, prompt, error=ImageError(str(error)))
 
     def _request_for(self, images: list[_Image]) -> Request:
+        has_own_prompts = self.request.prompts or self.request.decoding.is_hinted
         return self.request._replace(
             prefixes=[image.prefix for image in images if image.prefix is not None],
-            prompts=[image.prompt for image in images if image.prompt and self.request.prompts],
+            prompts=[image.prompt for image in images if image.prompt and has_own_prompts],
         )
+
+    def _recognise(self, images: list[_Image]) -> None:
+        if new := [image for image in images if image.embedding is None]:
+            default = matching.default_matcher(self.runtime.precision).embedder
+            tower = self.runtime.image_tower or default.extractor
+            embeddings = embed_images(tower, [image.source for image in new])
+            for image, embedding in zip(new, embeddings, strict=True):
+                image.embedding = embedding
+        recogniser = recogniser_for(self.names, self.runtime.precision)
+        for image in images:
+            image.recognition = image.recognition or Recognition(recogniser, image.embedding)
+
+    def _give_hints(self, images: list[_Image]) -> None:
+        for image in images:
+            image.prompt = hinted_prompt(image.recognition.hints)
 
     def _generate(self, images: list[_Image]) -> None:
         answers = self.runtime.generate([x.loaded for x in images], self._request_for(images))
@@ -147,25 +177,16 @@ class _Loop:
         for image, own in zip(images, attention, strict=True):
             image.caption = _caption(image, own, self.num_captions)
 
+    def _add_concepts(self, images: list[_Image]) -> None:
+        for image in images:
+            caption = pruned(image.caption, image.recognition) if self.is_pruned else image.caption
+            image.caption = with_concepts(caption, image.recognition, self.options.keywords)
+
     def _check(self, images: list[_Image]) -> None:
         if self.options.check:
-            checks = [Check(image.source, image.caption, image.first_choice) for image in images]
+            checks = [Check(image.embedding, image.caption, image.first_choice) for image in images]
             for image, caption in zip(images, checked(checks, self.runtime.precision), strict=True):
                 image.caption = caption
-
-    def _add_keywords(self, images: list[_Image]) -> None:
-        """Keywords come from the regions, so that the extractor runs once."""
-        if self.options.keywords:
-            regions = [image.found.regions for image in images]
-            lists: Any = self.runtime.generate(regions, self.keyword_request)
-            for image, listed in zip(images, lists, strict=True):
-                is_plain = self.request.decoding.prompt is None and image.prefix is None
-                words = keywords_in(
-                    listed.hypotheses[0], image.found.hypotheses if is_plain else ()
-                )
-                image.caption = dataclasses.replace(
-                    image.caption, keywords=list(words), keyword_probabilities=words
-                )
 
 
 def _texts(value: str | Sequence[str] | None) -> list[str]:

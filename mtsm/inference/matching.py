@@ -67,11 +67,15 @@ class Matcher:
 
 def default_matcher(precision: str = "float32") -> Matcher:
     """Return the one on `mtsm-siglip`'s backbone, which shares that preset's feature store."""
-    return _matcher("int8" if precision == "int8" else "float32")
+    return _matcher(precision)
 
 
 @functools.cache
 def _matcher(precision: str) -> Matcher:
+    if precision == "auto":
+        from mtsm.runtimes.precision import resolve_precision
+
+        return _matcher(resolve_precision(precision))
     changes = {"features.precision": precision}
     return Matcher(Embedder(get_preset("mtsm-siglip").override(changes).features))
 
@@ -106,7 +110,7 @@ def match(
         sources *= len(texts)
     if len(sources) != len(texts):
         raise SettingsError(f"There are {len(sources):,} images, and {len(texts):,} captions.")
-    return default_matcher(precision).match(sources, texts)
+    return default_matcher("int8" if precision == "int8" else "float32").match(sources, texts)
 
 
 def match_dataset(dataset: Dataset, progress: bool = True) -> list[list[float | None]]:
@@ -124,7 +128,7 @@ def match_dataset(dataset: Dataset, progress: bool = True) -> list[list[float | 
 
 def stored_match(dataset: Dataset, progress: bool = True, precision: str = "float32") -> Rerank:
     """Return `match` for a data set's images, whose embeddings stay in the cache's store."""
-    matcher = default_matcher(precision)
+    matcher = default_matcher("int8" if precision == "int8" else "float32")
     embedded = functools.cache(lambda: matcher.stored_embeddings(dataset, progress))
 
     def match_paths(paths: list[Path], captions: list[str]) -> list[float]:

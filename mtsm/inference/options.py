@@ -19,6 +19,7 @@ class CaptionOptions:
         rerank: Orders each image's beams or samples: `mtsm.match`, or a function like it.
         check: Each caption also gets its `match` and `review`.
         keywords: Each caption also gets its `keywords`.
+        concepts: Names of your own for the recogniser, such as a shop's products.
         prepend: Text that goes before each finished caption, unseen by the model.
         changes: The other arguments, which are `decode` settings such as `style` or `beam_size`.
     """
@@ -29,6 +30,7 @@ class CaptionOptions:
     rerank: Rerank | None = None
     check: bool = False
     keywords: bool = False
+    concepts: Sequence[str] | None = None
     prepend: str | None = None
     changes: dict[str, Any] = dataclasses.field(default_factory=dict)
 

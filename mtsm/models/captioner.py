@@ -137,7 +137,7 @@ class Captioner(LoadsFlatWeights, TeacherForcedModel):
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """As Keras's, on dictionaries whose `token_ids` hold the targets, so there is no `y`.
 
-        It unlearns detailed captions and keywords, so they are then refused.
+        It unlearns detailed captions, so they are then refused.
         """
         given = inspect.signature(super().fit).bind(*args, **kwargs).arguments
         given["callbacks"] = arranged(

@@ -12,6 +12,7 @@ from mtsm.decoding.constraints import Limits
 from mtsm.decoding.sampling import Sampler
 from mtsm.decoding.search import plan_search
 from mtsm.decoding.stepping import Candidates, StepFunction
+from mtsm.features.batches import PROMPT_SPECS
 from mtsm.layers.base import Tensor
 from mtsm.models.inputs import Inputs
 from mtsm.settings.groups import DecodeSettings
@@ -30,6 +31,7 @@ _OPTIONAL_LIMITS = {
         tf.TensorSpec((None,), tf.bool),
     ),
     "word_starts": tf.TensorSpec((None,), tf.bool),
+    "sentence_marks": tf.TensorSpec((None,), tf.int32),
     "avoided": Avoided(tf.TensorSpec((None, None), tf.int32), tf.TensorSpec((None, None), tf.bool)),
 }
 
@@ -151,6 +153,10 @@ class GenerativeModel:
             "boxes": tf.TensorSpec((None, None, 4)),
             "region_mask": tf.TensorSpec((None, None), tf.bool),
         }
+
+    def training_specs(self) -> dict[str, tf.TensorSpec]:
+        """Return the signature of the regions, and of the prompts if they have hints."""
+        return self.region_specs() | (PROMPT_SPECS if self.decoding.hints else {})
 
     def input_specs(self) -> dict[str, tf.TensorSpec]:
         """Return the signature of the regions and of any prompt."""

@@ -22,6 +22,8 @@ from mtsm.utils.paths import escaped_name, file_named, shareable_path
 GALLERY_SIDE = 480
 REVIEW_SIDE = 320  # About 20 kB, so that 5,000 pictures make a file that a browser opens at once.
 
+_VERDICT = "truncated", "match", "review", "support"
+
 # Users' text is escaped in a page, so none of it can match these.
 _CARD = re.compile(r'<article class="card".*?</article>', re.DOTALL)
 _ITEMS = re.compile(r'<script type="application/json" id="items">(.*?)</script>', re.DOTALL)
@@ -81,7 +83,7 @@ class CaptionPage(MergedFile):
             return Item(written, result)
         picture = thumbnail_url(result.image or Path(name), self.side)
         # Without the features, which for a large folder would fill the memory.
-        details = {key: getattr(result, key) for key in ("truncated", "match", "review", "words")}
+        details = {key: getattr(result, key) for key in (*_VERDICT, "words")}
         kept = bare_caption(*(text for text, _ in result.candidates), **details)
         # The browser has a reviewer's edits under the hash that the photo had first.
         photo = self._before[self.key(name)].photo if self.stored_before(name).text else ""
@@ -131,7 +133,7 @@ def _items(page: str) -> list[Item]:
         return list(map(_card, _CARD.findall(page)))
     items = []
     for row, picture in zip(json.loads(found[1]), _PICTURE.findall(page), strict=True):
-        details = {key: row[key] for key in ("truncated", "match", "review")}
+        details = {key: row.get(key) for key in _VERDICT}
         words = tuple(Word(*word) for word in row.get("words", ()))
         caption = bare_caption(row["caption"], *row["others"], words=words, **details)
         author = row.get("author", _unrecorded(caption))

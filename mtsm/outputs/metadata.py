@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from mtsm.concepts.vocabulary import broader_terms
 from mtsm.errors import ImageError
 from mtsm.images.finding import is_raw
 from mtsm.images.metadata.library import Library
@@ -25,7 +26,7 @@ class XmpSidecars(FilePerImage):
 
     def __init__(self, path: None, options: JobOptions) -> None:
         super().__init__(path, options)
-        self.library = Library()
+        self.library = Library(broader_terms)
 
     def place_for(self, image: Path) -> Path:
         return self.library.sidecar_of(image)

@@ -7,6 +7,7 @@ from typing import Any
 from mtsm.errors import ImageError
 from mtsm.inference.caption import Caption, Result
 from mtsm.outputs.writer import JobOptions, Writer
+from mtsm.runtimes.runtime import Word
 from mtsm.utils.files import one_line
 
 _DECIMALS = 4  # Of a box's corners: under a pixel in 10,000.
@@ -47,14 +48,21 @@ class JsonLines(Lines):
         line["truncated"] = result.truncated
         if result.keywords is not None:
             line["keywords"] = result.keywords
+        if result.concepts is not None:
+            line["concepts"] = [
+                x | {"confidence": round(x["confidence"], _DECIMALS)} for x in result.concepts
+            ]
         if result.match is not None:
             line |= {"match": result.match, "review": result.review}
         if self.options.with_candidates:
             line["candidates"] = [{"caption": x.text, "score": x.score} for x in result.candidates]
-        words = [
-            {"word": x.text, "probability": round(x.probability, _DECIMALS)} for x in result.words
-        ]
+        words = list(map(_word, result.words))
         self.echo(json.dumps(line | {"words": words, "regions": _regions(result)}))
+
+
+def _word(word: Word) -> dict[str, Any]:
+    numbers = {"probability": word.probability, "support": word.support}.items()
+    return {"word": word.text} | {key: round(x, _DECIMALS) for key, x in numbers if x is not None}
 
 
 def _regions(caption: Caption) -> list[dict[str, Any]]:

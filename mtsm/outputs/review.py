@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from mtsm.inference.caption import DOUBTFUL_BELOW, Caption
+from mtsm.inference.caption import Caption
 from mtsm.outputs.caption_pages import REVIEW_SIDE, CaptionPage, Item
 from mtsm.outputs.page import render_page
+from mtsm.runtimes.runtime import DOUBTFUL_BELOW
 from mtsm.settings.groups import DecodeSettings
 
 
@@ -19,7 +20,7 @@ class ReviewPage(CaptionPage):
 
     def render(self, items: list[Item]) -> str:
         pairs = [(item, item.result) for item in items if isinstance(item.result, Caption)]
-        pairs.sort(key=lambda pair: (not pair[1].review, pair[1].match or 0))
+        pairs.sort(key=lambda pair: _certainty(pair[1]))
         rows = [
             {
                 "path": item.name,
@@ -28,9 +29,10 @@ class ReviewPage(CaptionPage):
                 "author": item.author,
                 "others": [other.text for other in caption.candidates[1:]],
                 "match": caption.match and round(caption.match, 3),
+                "support": caption.support,
                 "review": bool(caption.review),
                 "truncated": caption.truncated,
-                "words": [[word.text, round(word.probability, 3)] for word in caption.words],
+                "words": [[x.text, round(x.probability, 3), x.support] for x in caption.words],
             }
             for item, caption in pairs
         ]
@@ -42,3 +44,9 @@ class ReviewPage(CaptionPage):
             pictures=(item.picture for item, _ in pairs),
             failures=[item for item in items if not isinstance(item.result, Caption)],
         )
+
+
+def _certainty(caption: Caption) -> tuple[bool, float, float]:
+    """A caption without a known noun has only its match to go by."""
+    support = DOUBTFUL_BELOW if caption.support is None else caption.support
+    return not caption.review, support, caption.match or 0

@@ -142,7 +142,7 @@ def _open(folder: RunFolder, dataset: Dataset, features: PathLike | None, progre
 
 
 def _explain(run: _Run, examples: Sequence[Example]) -> Iterable[Any]:
-    stored = (Extracted(run.store[key]) for key in map(run.store.key_of, examples) if key)
+    stored = (Extracted(run.store[key], x.path) for x in examples if (key := run.store.key_of(x)))
     return caption_each(run.runtime, stored, attention=True)
 
 

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from mtsm.models.captioner import Captioner
     from mtsm.vision.region_extractor import RegionExtractor
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # The stages.
 CROSS_ENTROPY: str = "cross_entropy"

@@ -19,6 +19,7 @@ from mtsm.vision.text_windows import TextWindows
 from mtsm.vision.weights_digest import source_hash
 
 _WINDOWS_AT_ONCE = 16
+_TEXT_TOWER = "text_model."
 
 
 class Embedder:
@@ -29,7 +30,7 @@ class Embedder:
 
     def __init__(self, settings: FeatureSettings) -> None:
         self._settings, self._is_int8 = settings, settings.precision == "int8"
-        self._files = Pretrained(settings.backbone, settings.backbone_revision)
+        self._files = Pretrained(settings.backbone, settings.backbone_revision, _TEXT_TOWER)
 
     @functools.cached_property
     def extractor(self) -> Extractor:
@@ -47,7 +48,7 @@ class Embedder:
 
     def embed_images(self, images: Sequence[ImageSource]) -> list[np.ndarray]:
         """Return each image's unit vector."""
-        return list(map(image_embedding, self.extractor.extract(images)))
+        return embed_images(self.extractor, images)
 
     def embed_texts(self, texts: Sequence[str]) -> list[np.ndarray]:
         """Return each text's unit vector. A long text's is the mean of its parts' directions."""
@@ -71,6 +72,11 @@ class Embedder:
         return lambda tokens: network(RUN, tokens=tokens)["vectors"]
 
 
+def embed_images(tower: Extractor, images: Sequence[ImageSource]) -> list[np.ndarray]:
+    """Return each image's unit vector."""
+    return list(map(image_embedding, tower.extract(images)))
+
+
 def image_embedding(regions: Regions) -> np.ndarray:
     """Return the whole image's direction, rounded as a store rounds it."""
     return _unit(regions.features[0].astype(np.float16).astype(np.float32))
@@ -83,4 +89,4 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 def _stage_text_tower(name: str, revision: str, folder: Path) -> Manifest:
     from mtsm.runtimes.litert.staging import stage_text_tower
 
-    return stage_text_tower(Pretrained(name, revision), folder)
+    return stage_text_tower(Pretrained(name, revision, _TEXT_TOWER), folder)

@@ -32,6 +32,10 @@ class KerasRuntime(LocalRuntime):
     def decoding(self) -> DecodeSettings:  # type: ignore[override]
         return self.model.decoding
 
+    @property
+    def precision(self) -> str:  # type: ignore[override]
+        return "float32" if self.extractor is None else super().precision
+
     def keras_networks(self) -> tuple[Any, Any]:
         return self.model, self.extractor
 

@@ -21,7 +21,9 @@ from mtsm.vision.regions import Extractor, Regions, pad_regions
 class LocalRuntime(Runtime):
     """A subclass writes the three methods below. In an image's place it also takes its regions."""
 
-    options = frozenset({"prefix", "prompts", "rerank", "keywords", *DecodeSettings.model_fields})
+    options = frozenset(
+        {"prefix", "prompts", "rerank", "keywords", "concepts", *DecodeSettings.model_fields}
+    )
     extractor: Extractor
     vocabulary: Tokenizer
 

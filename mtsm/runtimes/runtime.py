@@ -9,7 +9,9 @@ import numpy as np
 from mtsm.errors import ImageError, RunError, SettingsError
 from mtsm.images.loading import ImageSource
 from mtsm.settings.groups import DecodeSettings, Off
-from mtsm.vision.regions import IMAGES_AT_ONCE, Regions
+from mtsm.vision.regions import IMAGES_AT_ONCE, Extractor, Regions
+
+DOUBTFUL_BELOW = 0.5  # A noun's support.
 
 
 class Request(NamedTuple):
@@ -27,10 +29,20 @@ class Request(NamedTuple):
 
 
 class Word(NamedTuple):
-    """A caption's text between two spaces, and the model's probability of it at that place."""
+    """A caption's text between two spaces, and the model's probability of it at that place.
+
+    Attributes:
+        support: For a noun that the recogniser knows, its probability of being in the image.
+    """
 
     text: str
     probability: float
+    support: float | None = None
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether it names something that the image hardly supports."""
+        return self.support is not None and self.support < DOUBTFUL_BELOW
 
 
 class Hypothesis(NamedTuple):
@@ -67,11 +79,12 @@ class Runtime:
 
     Attributes:
         name: What messages call it.
-        options: What a caller may set, of `prefix`, `prompts`, `rerank`, `keywords`, `precision`
-            and the decode settings.
+        options: What a caller may set, of `prefix`, `prompts`, `rerank`, `keywords`, `concepts`,
+            `precision` and the decode settings.
         fixed: The values of the options that cannot be changed, where it knows them.
         hint: What a caller can do about an option that it refuses.
-        precision: In int8, `--check` runs on LiteRT too.
+        precision: The embedder computes in it too.
+        image_tower: The embedder's, if the runtime has its own copy.
         total_images: How many it will ever get, if its caller knows.
         on_progress: It may call this with each number of a batch's images that are nearly done.
     """
@@ -82,6 +95,7 @@ class Runtime:
     hint = "Caption with the run."
     decoding = DecodeSettings()
     precision = "float32"
+    image_tower: Extractor | None = None
     batch_size = IMAGES_AT_ONCE
     total_images: float = math.inf
     on_progress: Callable[[int], object] = int

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from mtsm.concepts.recognition import keywords_of
 from mtsm.inference.caption import Caption
 from mtsm.server.limits import RefusedError
 
@@ -29,7 +30,7 @@ def wanted_fields(schema: dict[str, Any], text: str) -> list[str]:
 
 
 def as_json(caption: Caption, fields: list[str]) -> str:
-    """Both numbers are the keyword's probability where the model wrote it."""
-    keywords = caption.keyword_probabilities.items()
+    """Both numbers are the concept's calibrated confidence."""
+    keywords = keywords_of(caption.concepts or ()).items()
     rows = (dict.fromkeys(fields, round(chance, 3)) | {"name": name} for name, chance in keywords)
     return json.dumps({"labels": list(rows)})

@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from mtsm.inference.caption import DOUBTFUL_BELOW, Caption
+from mtsm.inference.caption import Caption
 from mtsm.outputs.page import render_page
 from mtsm.server.service import Service
 
@@ -24,11 +24,11 @@ async def caption(request: Request) -> Response:
     """The body is the image's file."""
     service: Service = request.app.state.service
     options = service.options_for(request.query_params.get("style"))
-    options |= {"keywords": True} if "keywords" in service.styles else {}
+    options["keywords"] = service.runtime.decoding.hints  # They then cost nothing more.
     (result,) = await service.caption(request, [await request.body()], options)
     if not isinstance(result, Caption):
         raise result
-    words = [{"word": x.text, "doubtful": x.probability < DOUBTFUL_BELOW} for x in result.words]
+    words = [{"word": x.text, "doubtful": x.is_doubtful} for x in result.words]
     return JSONResponse({"caption": result.text, "words": words, "keywords": result.keywords or []})
 
 

@@ -66,12 +66,12 @@ class Service:
     @property
     def styles(self) -> list[str]:
         """Those that the model has learnt."""
-        return sorted({"sentence", *self.runtime.decoding.learnt_styles}, reverse=True)
+        return ["sentence", *{"detailed"}.intersection(self.runtime.decoding.learnt_styles)]
 
     @property
     def model_names(self) -> list[str]:
         """The names that a request may give."""
-        return [self.name, *(f"{self.name}:{x}" for x in self.styles if x != "keywords")]
+        return [self.name, *(f"{self.name}:{x}" for x in self.styles)]
 
     def style_of(self, model: str) -> str | None:
         """Return the style that a model's name fixes, if it does."""

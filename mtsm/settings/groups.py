@@ -14,7 +14,7 @@ from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
 from mtsm.settings.seams import BACKBONES, DECODERS, PRECISIONS, SMOLVLM, TOKENIZERS
 
 Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
-Style = Literal["sentence", "detailed", "keywords"]
+Style = Literal["sentence", "detailed", "keywords"]  # Only stored models have learnt the last.
 
 MAX_AVOIDED_CHARACTERS = 300
 _LARGE_SIDE = 450
@@ -271,6 +271,7 @@ class DecodeSettings(_Frozen):
     avoid: tuple[str, ...] = ()
     no_loops: bool = False
     whole_sentences: bool = False
+    hints: bool = False
 
     @pydantic.field_validator("learnt_styles", "avoid", mode="before")
     @classmethod
@@ -282,6 +283,11 @@ class DecodeSettings(_Frozen):
     def is_sampling(self) -> bool:
         """Whether captions are drawn at random, instead of searched for."""
         return any(value is not None for value in (self.temperature, self.top_k, self.top_p))
+
+    @property
+    def is_hinted(self) -> bool:
+        """Whether each image's prompt names its sure concepts. A user's prompt stays as it is."""
+        return self.hints and self.prompt is None
 
     def changed(self, **changes: Any) -> "DecodeSettings":
         """Return a copy with the changes that are not None."""
@@ -299,10 +305,11 @@ class DecodeSettings(_Frozen):
     @pydantic.model_validator(mode="after")
     def _can_be_written(self) -> Self:
         if self.style not in (*self.learnt_styles, "sentence"):
-            what = "keywords" if self.style == "keywords" else "detailed captions"
             raise ValueError(
-                f"this model has not learnt {what}, or has been fine-tuned without them. "
+                "this model has not learnt detailed captions, or has been fine-tuned without them. "
                 "`general` writes them"
+                if self.style == "detailed"
+                else "keywords are no style of this model. Ask for them with --keywords"
             )
         if self.style != "sentence" and self.prompt is not None:
             raise ValueError("a prompt takes the place of a style. Give one of the two")

@@ -17,3 +17,8 @@ _VAGUE_TEXT = (
     "objects item items pile collection something it them him"
 )
 VAGUE = set(_VAGUE_TEXT.split())
+_COLOURS_TEXT = (  # Those that are things too.
+    "orange violet lavender lilac teal salmon lime olive chocolate rose peach plum rust chestnut "
+    "mint coral fuchsia sand"
+)
+COLOURS = set(_COLOURS_TEXT.split())

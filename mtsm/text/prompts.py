@@ -6,7 +6,11 @@ import numpy as np
 
 from mtsm.errors import SettingsError
 from mtsm.settings.groups import DecodeSettings
-from mtsm.text.subwords import Subwords
+from mtsm.text.subwords import CAPTION_PROMPT, Subwords
+from mtsm.text.tokenizer import Tokenizer
+
+HINTS_OPENING = "It shows:"
+_NO_HINTS = "Only a language model takes hints. Set decode.hints=false."
 
 
 def prompt_inputs(
@@ -30,6 +34,19 @@ def prompt_inputs(
     }
 
 
+def hinted_prompt(hints: Sequence[str]) -> str:
+    """Return the instruction to caption an image, after the names of what was recognised in it."""
+    return f"{HINTS_OPENING} {', '.join(hints)}. {CAPTION_PROMPT}" if hints else CAPTION_PROMPT
+
+
+def hint_inputs(tokenizer: Tokenizer, hints: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
+    """Return `prompt_ids` and `prompt_mask` for images with these hints."""
+    if not isinstance(tokenizer, Subwords):
+        raise SettingsError(_NO_HINTS)
+    inputs = prompt_inputs(tokenizer, DecodeSettings(), list(map(hinted_prompt, hints)))
+    return {name: inputs[name] for name in ("prompt_ids", "prompt_mask")}
+
+
 def adapter_scale(decoding: DecodeSettings) -> float:
     """The adapters have learnt one instruction, and would answer any other in that one's style."""
     if decoding.adapter_scale is not None:
@@ -39,6 +56,8 @@ def adapter_scale(decoding: DecodeSettings) -> float:
 
 def refuse_prompt(decoding: DecodeSettings) -> None:
     """Raise for a model that is no language model, if it is given an instruction."""
+    if decoding.hints:
+        raise SettingsError(_NO_HINTS)
     if decoding.prompt is not None:
         raise SettingsError(
             "A prompt is an instruction to a language model, such as a run of the preset "

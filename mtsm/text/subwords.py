@@ -66,11 +66,11 @@ class Subwords(Tokenizer):
 
     def to_ids(self, captions: Iterable[str]) -> Iterable[list[int]]:
         # The model answers after "Assistant:", so its first word has a space too.
-        return self._encode([f" {_single_spaced(caption)}" for caption in captions])
+        return self.text_ids([f" {_single_spaced(caption)}" for caption in captions])
 
     def cue(self, style: Style) -> int:
         """Return the token that takes the start token's place before an answer in this style."""
-        return self.chat().last if style == "sentence" else self._encode([_CUES[style]])[0][-1]
+        return self.chat().last if style == "sentence" else self.text_ids([_CUES[style]])[0][-1]
 
     @functools.cached_property
     def word_starts(self) -> np.ndarray:
@@ -95,7 +95,7 @@ class Subwords(Tokenizer):
         if not prompt:
             raise SettingsError("The prompt is empty. Give an instruction, or leave it out.")
         texts = ["User:", prompt[: MAX_TOKEN_CHARACTERS * MAX_PROMPT_TOKENS], "\nAssistant:"]
-        user, instruction, (*assistant, last) = self._encode(texts)
+        user, instruction, (*assistant, last) = self.text_ids(texts)
         if len(instruction) > MAX_PROMPT_TOKENS:
             raise SettingsError(f"The prompt has more than {MAX_PROMPT_TOKENS} tokens. Shorten it.")
         special, around = self.special_ids, self._added[_AROUND_IMAGE]
@@ -105,7 +105,8 @@ class Subwords(Tokenizer):
             last,
         )
 
-    def _encode(self, texts: list[str]) -> list[list[int]]:
+    def text_ids(self, texts: list[str]) -> list[list[int]]:
+        """Return the ids of texts just as they are."""
         encode = self._model.encode  # Not in a batch: its threads would warn in a later fork.
         return [encode(printable(text), add_special_tokens=False).ids for text in texts]
 

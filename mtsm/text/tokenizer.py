@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self, SupportsInt
 
@@ -12,6 +13,7 @@ from mtsm.settings.groups import TextSettings
 from mtsm.settings.seams import TOKENIZERS, resolve
 
 MAX_TOKEN_CHARACTERS = 100  # So a text over a limit in tokens need not be read to its end.
+ENDS_SENTENCE, MAY_BEGIN_SENTENCE = 1, 2
 
 
 class SpecialIds(NamedTuple):
@@ -128,6 +130,18 @@ class Tokenizer:
     def word_starts(self) -> np.ndarray:
         """For each token, whether it begins a word of several letters."""
         return np.array([len(token) > 1 and token.isalpha() for token in self.tokens])
+
+    @functools.cached_property
+    def sentence_marks(self) -> np.ndarray:
+        """For each token, `ENDS_SENTENCE`, `MAY_BEGIN_SENTENCE` if it has a capital, or 0."""
+        texts = (self.decode([index]) for index in range(len(self)))
+        marks = (
+            ENDS_SENTENCE
+            if re.search(r'[.!?]"?$', text)
+            else MAY_BEGIN_SENTENCE * text[:1].isupper()
+            for text in texts
+        )
+        return np.fromiter(marks, np.int32)
 
     def encode(self, caption: str) -> list[int]:
         """Return the start token, at most `max_length` tokens, and the end token."""

@@ -21,6 +21,8 @@ from mtsm.errors import DatasetError, ModelError, SettingsError
 from mtsm.evaluation.adaptation import batch_size_for
 from mtsm.features.batches import make_batches
 from mtsm.features.extraction import extract_features
+from mtsm.features.store import FeatureStore
+from mtsm.inference.recognising import with_hints
 from mtsm.models.captioner import Captioner
 from mtsm.models.fitting.callbacks import ScoresCallback, arranged, monitors_a_score
 from mtsm.text.normalization import tokenize
@@ -56,7 +58,15 @@ def fit_captioner(
         if wants_scores and val is None:
             raise SettingsError("A callback monitors a validation score. Give `validation_data`.")
         _warn_of_unknown_words(train, model.vocabulary)
-        store = extract_features(train, extractor, progress=progress)
+        store = FeatureStore.open(None, extractor.store_settings())
+
+        def prepared(dataset: Dataset) -> Dataset:
+            extract_features(dataset, extractor, store, progress=progress)
+            if not model.decoding.hints:
+                return dataset
+            return with_hints(dataset, extractor.settings.precision, progress)
+
+        train = prepared(train)
         size = (
             batch_size_for(len(train), model.decoder.fit_batch_size)
             if batch_size is None
@@ -66,8 +76,7 @@ def fit_captioner(
         seed = random.getrandbits(31)
         batches = make_batches(train, store, model.vocabulary, size, shuffle=shuffle, seed=seed)
         if val is not None:
-            extract_features(val, extractor, store, progress=progress)
-            size = validation_batch_size or size
+            val, size = prepared(val), validation_batch_size or size
             options["validation_data"] = make_batches(
                 val, store, model.vocabulary, size, shuffle=False
             )

@@ -8,6 +8,7 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.errors import DatasetError, SettingsError
 from mtsm.features.extraction import extract_features, summarize
 from mtsm.features.store import FeatureStore
+from mtsm.inference.recognising import with_hints
 from mtsm.models.captioner import Captioner
 from mtsm.models.fitting.training_step import Execution
 from mtsm.models.saving.archive import ModelSpec
@@ -68,9 +69,14 @@ def captioned_splits(dataset: Dataset) -> Dataset:
 
 
 def with_features(
-    dataset: Dataset, extractor: RegionExtractor, store: FeatureStore, width: int, progress: bool
+    dataset: Dataset,
+    extractor: RegionExtractor,
+    store: FeatureStore,
+    settings: Settings,
+    progress: bool,
 ) -> Dataset:
-    """Extract what the store lacks, and return the images that it then holds."""
+    """Extract what the store lacks, and return the images that it then holds, with any hints."""
+    width = settings.model.feature_width
     if (found := _feature_width(store, extractor)) and found != width:
         raise SettingsError(f"The features are {found} wide: set model.feature_width={found}.")
     extract_features(dataset, extractor, store, progress=progress)
@@ -78,7 +84,9 @@ def with_features(
     usable = dataset.filter(store.key_of)
     if "train" not in usable.splits:
         raise DatasetError(f"None of the training images of {dataset.source} can be read.")
-    return usable
+    if not settings.decode.hints:
+        return usable
+    return with_hints(usable, settings.features.precision, progress)
 
 
 def _feature_width(store: FeatureStore, extractor: RegionExtractor) -> int | None:
@@ -87,6 +95,5 @@ def _feature_width(store: FeatureStore, extractor: RegionExtractor) -> int | Non
         return store.width
     if known := BACKBONES.get(store.settings.backbone):
         return known.width  # No download yet: the images may turn out to be missing.
-    if not extractor.built:
-        extractor.build(None)
+    extractor.build(None)
     return int(extractor.backbone.width)

@@ -96,8 +96,8 @@ def run_plan(plan: Plan, cluster: Cluster, progress: bool) -> list[Record]:
         )
     with run.locked():
         _begin(plan)
-        wanted, width = captioned_splits(request.dataset), settings.model.feature_width
-        usable = with_features(wanted, plan.extractor, plan.store, width, progress)
+        wanted = captioned_splits(request.dataset)
+        usable = with_features(wanted, plan.extractor, plan.store, settings, progress)
         training = request.dataset.split("train")
         job = Job(settings, training, usable, plan.store, plan.model_spec, request.reward)
         job = job._replace(splits=splits_by_key(request.dataset))
@@ -141,7 +141,7 @@ def _ordered_job(request: Request, progress: bool, order: Order) -> Job:
     store.refresh()  # The chief may just have filled it.
     dataset = with_splits(request.dataset, order["splits"])
     wanted, extractor = captioned_splits(dataset), RegionExtractor(settings.features)
-    usable = with_features(wanted, extractor, store, settings.model.feature_width, progress)
+    usable = with_features(wanted, extractor, store, settings, progress)
     training, model_spec = dataset.split("train"), ModelSpec(*order["model_spec"])
     return Job(settings, training, usable, store, model_spec, request.reward)
 

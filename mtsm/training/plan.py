@@ -19,6 +19,7 @@ from mtsm.runs.manifest import Manifest
 from mtsm.runs.splits import with_recorded_splits
 from mtsm.settings.groups import Settings
 from mtsm.settings.rewards import CUSTOM_REWARD
+from mtsm.text.prompts import refuse_prompt
 from mtsm.text.tokenizer import Tokenizer, build_tokenizer
 from mtsm.training import resuming
 from mtsm.training.adapting import adapt
@@ -105,6 +106,8 @@ def make_plan(request: Request) -> Plan:
             "Training takes no decode.prompt: the adapters learn your captions' style without one. "
             "Set it to none, and give --prompt to `caption` or `export`."
         )
+    if settings.model.decoder == "transformer":
+        refuse_prompt(settings.decode)
     resuming.check_folder(run, settings, request.resume)
 
     stored = resuming.stored_model_spec(run)

@@ -18,7 +18,7 @@ from mtsm.settings.groups import Settings, differences
 from mtsm.utils.files import is_vacant
 
 _FREE = ["train.checkpoint_minutes", "train.accumulation_steps", "train.xla", "train.distribute"]
-_NEWER = {"resize", "token_merging", "no_loops", "whole_sentences"}
+_NEWER = {"resize", "token_merging", "no_loops", "whole_sentences", "hints"}
 _SCST_FREE = ["scst.epochs", "scst.patience", "scst.accumulation_steps"]
 
 logger = logging.getLogger(__name__)

@@ -1,5 +1,6 @@
 """A pretrained model's files, from the Hugging Face Hub or from a folder."""
 
+import contextlib
 import functools
 import json
 import re
@@ -13,6 +14,9 @@ import safetensors
 
 from mtsm.errors import WeightsError
 from mtsm.utils.files import file_digest, is_file
+from mtsm.utils.partial_download import NoRangesError, fetch_tensors
+
+_TENSORS = "model.safetensors"
 
 
 class Pretrained:
@@ -21,10 +25,15 @@ class Pretrained:
     Args:
         name: A Hugging Face repository, or a folder that holds its files.
         revision: The repository's commit. A cached commit is read without the network.
+        prefix: Of the only tensors that are needed. Of a commit, the others are not downloaded.
     """
 
-    def __init__(self, name: str, revision: str) -> None:
-        self.name, self.revision = name, revision
+    def __init__(self, name: str, revision: str, prefix: str = "") -> None:
+        self.name, self.revision, self.prefix = name, revision, prefix
+
+    def part(self, prefix: str) -> "Pretrained":
+        """Return the same model, for the tensors whose names begin with `prefix`."""
+        return Pretrained(self.name, self.revision, prefix)
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
@@ -33,7 +42,7 @@ class Pretrained:
 
     def folder_digest(self) -> str:
         """Return a hash of a model folder's files. A repository has its revision instead."""
-        paths = [Path(self.name, name) for name in ("config.json", "model.safetensors")]
+        paths = [Path(self.name, name) for name in ("config.json", _TENSORS)]
         return "".join(file_digest(path) for path in paths if is_file(path))
 
     def require(self, **expected: Any) -> None:
@@ -63,7 +72,7 @@ class Pretrained:
 
     @functools.cached_property
     def _tensors(self) -> Any:
-        path = self.fetch("model.safetensors")
+        path = self.fetch(_TENSORS)
         try:
             return safetensors.safe_open(path, framework="numpy")
         except safetensors.SafetensorError as error:
@@ -84,9 +93,12 @@ class Pretrained:
                 )
                 if isinstance(cached, str):
                     return Path(cached)
+                if self.prefix and file_name == _TENSORS:
+                    with contextlib.suppress(NoRangesError):
+                        return fetch_tensors(self.name, self.revision, file_name, self.prefix)
             cached = huggingface_hub.hf_hub_download(self.name, file_name, revision=self.revision)
         except Exception as error:  # The Hub's client raises its HTTP library's errors too.
-            files = " ".join(dict.fromkeys(["config.json", "model.safetensors", file_name]))
+            files = " ".join(dict.fromkeys(["config.json", _TENSORS, file_name]))
             raise WeightsError(
                 f"Cannot fetch {file_name} of {self.name}. Check the name and the revision, or "
                 f"run `hf download {self.name} {files} --revision "

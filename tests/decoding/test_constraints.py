@@ -105,3 +105,13 @@ def test_what_is_no_list_of_words_is_refused():
     for words, message in ("man,!", "'!' is none"), (["word"] * 100, "at most 300"):
         with pytest.raises(SettingsError, match=message):
             DecodeSettings().changed(avoid=words)
+
+
+@backends
+def test_nothing_but_the_end_follows_a_fifth_sentence(as_array):
+    words = ["A", "dog", "of", "1.", "m", "."]
+    vocabulary, five = mtsm.Vocabulary(words), "A dog . A dog of 1. m . A dog . A dog . A dog ."
+    ids = [vocabulary.tokens.index(word) for word in five.split()]
+    limits = {"as_array": as_array, "sentence_marks": vocabulary.sentence_marks}
+    assert first_banned(vocabulary, [*ids, vocabulary.special_ids.end], **limits) is None
+    assert first_banned(vocabulary, [*ids, *ids], **limits) == vocabulary.decode([*ids, ids[0]])

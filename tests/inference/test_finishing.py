@@ -1,4 +1,4 @@
-"""Whole sentences, prepended text, keywords and each word's probability."""
+"""Whole sentences, prepended text and each word's probability."""
 
 import math
 
@@ -8,8 +8,7 @@ import tensorflow as tf
 
 import mtsm
 from mtsm.errors import ImageError, SettingsError
-from mtsm.inference.keywords import keywords_in
-from mtsm.runtimes.runtime import Generated, Hypothesis, Runtime, Word
+from mtsm.runtimes.runtime import Generated, Hypothesis, Runtime
 from mtsm.settings.groups import DecodeSettings
 from mtsm.text.sentences import WHOLE_SENTENCES, whole_sentences
 from tests.fake_runtime import REGIONS
@@ -56,45 +55,6 @@ def test_a_caption_without_a_whole_sentence_fails_alone():
     assert (second.text, second.truncated) == ("ohwx, A cat.", True)
 
 
-def test_keywords_are_ten_at_most_in_lower_case_and_without_repeats():
-    def keywords(text, truncated=False):
-        return list(keywords_in(Hypothesis(text, 0, truncated)))
-
-    assert keywords("Dog, dogs, , tennis ball, dog.") == ["dog", "tennis ball"]
-    assert keywords("bunch, tree, tree trunk") == ["tree", "tree trunk"]
-    assert keywords("dog, gra", truncated=True) == ["dog"]
-    assert keywords(", ".join("abcdefghijkl")) == list("abcdefghij")
-
-
-def beam(text, share=1.0):
-    """A word with a star is nearly certain."""
-    words = tuple(Word(x.strip("*"), 0.9 if "*" in x else 0.5) for x in text.split())
-    return Hypothesis(text.replace("*", ""), math.log(share) - 2, False, (), words)
-
-
-@pytest.mark.parametrize(
-    ("caption", "nouns"),
-    [
-        ('A group of black and white *cats is by a sign that says "A b".', "cats, sign"),
-        ("A young girl is eating a hot *dog.", "girl, hot dog"),
-        ("A living *room with a red *table and chairs in it.", "living room, table, chairs"),
-        ("Four *plates, a cup and other items on a shelf. A cat.", "plates, cup, shelf"),
-        ("A man is about to jump and smiling in a parking *lot.", "man, parking lot"),
-        ("A box next to two boxes.", "box"),
-        ("A man in a white shirt sits by a bowl filled with fruit.", "man, shirt, bowl, fruit"),
-    ],
-)
-def test_a_captions_keywords_are_its_nouns_and_a_compound_stays_whole(caption, nouns):
-    assert list(keywords_in(beam(""), [beam(caption)])) == nouns.split(", ")
-
-
-def test_after_the_captions_nouns_come_the_likeliest_of_the_list_and_the_other_beams():
-    beams = [beam("A hot *dog."), beam("A *sausage on a plate.", 0.8), beam("A *roll.", 0.4)]
-    keywords = keywords_in(beam("dog, *food, table"), beams)
-    assert list(keywords) == ["hot dog", "food", "sausage", "table", "plate", "roll"]
-    assert keywords["sausage"] == pytest.approx(0.8 * 0.9)
-
-
 @pytest.mark.parametrize("options", [{"beam_size": 3}, {"temperature": 1, "num_captions": 2}])
 def test_each_word_has_the_probability_of_an_uncached_pass(options):
     model, inputs = tiny_model(), random_inputs(0)
@@ -111,6 +71,6 @@ def test_each_word_has_the_probability_of_an_uncached_pass(options):
 
 
 def test_a_model_that_has_not_learnt_a_style_refuses_it(captioner):
-    for option, what in ({"style": "detailed"}, "detailed"), ({"keywords": True}, "keywords"):
-        with pytest.raises(SettingsError, match=f"has not learnt {what}"):
-            captioner.caption_each([], **option)
+    for style, message in ("detailed", "has not learnt detailed"), ("keywords", "with --keywords"):
+        with pytest.raises(SettingsError, match=message):
+            captioner.caption_each([], style=style)

@@ -67,7 +67,9 @@ def test_nothing_to_choose_from_and_a_wrong_function_are_refused(model, options,
         caption_regions(model, REGIONS, rerank=lambda images, texts: [1.0], max_length=3, **options)
 
 
-def test_reranking_does_not_hide_a_doubtful_caption_from_the_check(captioner, colours, monkeypatch):
+def test_reranking_does_not_hide_a_doubtful_caption_from_the_check(
+    captioner, colours, matcher, monkeypatch
+):
     path = colours[0].path
     first, second = (text for text, _ in captioner.caption(path, num_captions=2)[0].candidates)
     scores = {first: 0.01, second: 0.5}
@@ -75,7 +77,7 @@ def test_reranking_does_not_hide_a_doubtful_caption_from_the_check(captioner, co
     def match(images, texts, precision=None):
         return [scores.get(str(text), 0) for text in texts]
 
-    monkeypatch.setattr("mtsm.inference.matching.match", match)
+    monkeypatch.setattr(matcher, "cosines", match)
     (caption,) = captioner.caption(path, rerank=match, check=True)
     assert (caption.text, caption.match, caption.review) == (second, 0.5, True)
     scores[first] = 0.4

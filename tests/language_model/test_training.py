@@ -93,13 +93,13 @@ def test_two_devices_end_where_one_does(lm_settings, colours_folder, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_one_adapter_learns_three_styles_and_fine_tuning_on_sentences_ends_two(
+def test_one_adapter_learns_both_styles_and_fine_tuning_on_sentences_ends_one(
     lm_settings, colours, tmp_path
 ):
     def styled(example):
         colour = example.captions[0].split()[1]
-        captions = f"A {colour} wall.", "A wall. A wall stands.", f"wall, {colour}"
-        styles = "sentence", "detailed", "keywords"
+        captions = f"A {colour} wall.", "A wall. A wall stands."
+        styles = "sentence", "detailed"
         return dataclasses.replace(example, captions=captions, styles=styles)
 
     dataset = dataclasses.replace(colours, examples=tuple(map(styled, colours.split("train"))))
@@ -108,10 +108,10 @@ def test_one_adapter_learns_three_styles_and_fine_tuning_on_sentences_ends_two(
     mtsm.train(dataset, run := tmp_path / "run", settings, progress=False)
     photo = colours.split("test")[0].path
     folder = call("export", run, "--out", tmp_path / "litert", "--format", "litert").stdout.strip()
-    options = "--keywords", "--json", "--beam-size=1"  # A toy's other beams would add nonsense.
+    options = "--json", "--beam-size=1"  # A toy's other beams would add nonsense.
     for model in run, folder:
         (line,) = json_lines(call("caption", photo, "--model", model, *options))
-        assert (line["caption"], line["keywords"]) == ("A red wall.", ["wall", "red"])
+        assert line["caption"] == "A red wall."
     options = "--model", folder, "--style", "detailed"
     assert call("caption", photo, *options).stdout == f"{photo}\tA wall. A wall stands.\n"
 
@@ -122,5 +122,5 @@ def test_one_adapter_learns_three_styles_and_fine_tuning_on_sentences_ends_two(
 
     settings = mtsm.RunFolder(run).read_settings().override({"train.epochs": 1})
     mtsm.train(colours.split("train"), tmp_path / "tuned", settings, from_run=run, progress=False)
-    refused = call("caption", photo, "--model", tmp_path / "tuned", "--keywords", status=2)
+    refused = call("caption", photo, "--model", tmp_path / "tuned", "--style=detailed", status=2)
     assert "fine-tuned without them" in refused.stderr

@@ -1,6 +1,7 @@
 """The real command, in a process of its own, on a port of loopback that the system chooses."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import subprocess
@@ -10,6 +11,7 @@ import time
 import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 import uvicorn
 
@@ -20,6 +22,7 @@ from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Generated, Hypothesis, Runtime, Word
 from mtsm.server.app import make_app, reserve
 from mtsm.settings.groups import DecodeSettings
+from tests.concepts.toys import recogniser_of
 from tests.fake_runtime import REGIONS
 
 
@@ -47,11 +50,19 @@ def command():
     return started
 
 
+class Teal:
+    """An image tower that sees a mallard, and no script, in everything."""
+
+    def extract(self, images):
+        return [dataclasses.replace(REGIONS, features=np.float32([[1, 0.93]])) for _ in images]
+
+
 class Widths(Runtime):
     """Says how wide an image is and what it was asked, once its gate is open."""
 
     options, batch_size = LocalRuntime.options, 4
-    decoding = DecodeSettings(learnt_styles="sentence,detailed,keywords")
+    decoding = DecodeSettings(learnt_styles="sentence,detailed", hints=True)
+    image_tower = Teal()
 
     def __init__(self):
         self.gate, self.batches = threading.Event(), []
@@ -66,23 +77,20 @@ class Widths(Runtime):
 
     def generate(self, images, request):
         decoding = request.decoding
-        if decoding.style == "keywords":
-            texts = ["wall, red brick"] * len(images)
-        else:
-            self.batches.append([image.shape[1] for image in images])
-            self.gate.wait()
-            texts = [
-                f"<script>{x}</script> {decoding.prompt or decoding.style}"
-                for x in self.batches[-1]
-            ]
+        self.batches.append([image.shape[1] for image in images])
+        self.gate.wait()
+        asked = decoding.prompt or decoding.style
+        texts = [f"<script>{width}</script> {asked}" for width in self.batches[-1]]
         words = [tuple(Word(x, 0.1 if "<" in x else 0.9) for x in text.split()) for text in texts]
         pairs = zip(texts, words, strict=True)
         return [Generated(REGIONS, [Hypothesis(text, -1.0, False, (), own)]) for text, own in pairs]
 
 
 @pytest.fixture
-def fake(request):
+def fake(request, monkeypatch):
     """The real app and uvicorn on a thread, with a runtime that a test controls."""
+    recogniser = recogniser_of({"mallard": [1, 0], "script": [0, 1]})
+    monkeypatch.setattr("mtsm.concepts.recogniser.Recogniser.shipped", lambda: recogniser)
     runtime, key = Widths(), getattr(request, "param", None)
     app = make_app(mtsm.ImageCaptioner.on(runtime), "fake", key)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))

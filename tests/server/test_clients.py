@@ -140,8 +140,8 @@ def test_labels_come_from_the_keywords_if_the_schema_allows(fake):
     }
     body |= {"prompt": "Give label objects.", "options": {"temperature": 0.1, "stop": ["\n\n"]}}
     reply = requests.post(f"{fake.url}/api/generate", json=body).json()
-    numbers = {"confidence": 0.9, "topicality": 0.9}
-    labels = [{"name": name} | numbers for name in ("wall", "red brick")]
+    numbers = {"confidence": 0.994, "topicality": 0.994}
+    labels = [{"name": name} | numbers for name in ("mallard", "duck", "bird", "animal")]
     assert json.loads(reply["response"]) == {"labels": labels}
     for prompt in "Give labels, and say which are NSFW.", "Give the invoice's total.":
         assert (
@@ -158,6 +158,6 @@ def test_labels_come_from_the_keywords_if_the_schema_allows(fake):
             text={"format": {"type": "json_schema", "name": "labels", "schema": schema}},
         )
 
-    assert json.loads(with_schema("name").output_text)["labels"][0] == {"name": "wall"}
+    assert json.loads(with_schema("name").output_text)["labels"][0] == {"name": "mallard"}
     with pytest.raises(openai.BadRequestError, match="NSFW"):
         with_schema("name", "nsfw")

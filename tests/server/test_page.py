@@ -32,7 +32,7 @@ def test_photos_get_captions_that_stay_text_at_a_phones_width(fake, browser, tmp
     find(".again")[0].send_keys(Keys.ENTER)
     fake.until(lambda: captions() == ["<script>7</script> sentence"])
     shown = [find(selector)[0].text for selector in (".name", ".words u", ".keywords")]
-    assert shown == ["<b>.png", "<script>7</script>", "wall, red brick"]
+    assert shown == ["<b>.png", "<script>7</script>", "mallard, duck, bird, animal"]
     assert (len(find("script")), find("img")[0].get_property("naturalWidth")) == (1, 7)
 
     find("textarea")[0].send_keys(" corrected")

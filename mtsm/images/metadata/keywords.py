@@ -1,8 +1,12 @@
 """A file's lists of keywords. Each app reads its own, so all must agree."""
 
+from collections.abc import Callable, Sequence, Set
+
 from mtsm.images.metadata.descriptions import author_in, items, readable_items
 from mtsm.images.metadata.tool import RefusalError, Tags
 from mtsm.images.stored_caption import UNREADABLE, StoredCaption, by_digest, keyword_digest
+
+BroaderTerms = Callable[[str], Sequence[str]]  # A keyword's, from the top down.
 
 _SUBJECT = "XMP-dc:Subject"
 # Each list of nested keywords, and what parts their levels.
@@ -26,32 +30,48 @@ def keywords_in(tags: Tags) -> list[str]:
 
 
 def keyword_values(
-    old: StoredCaption, caption: StoredCaption, tags: Tags, photo: Tags
+    old: StoredCaption, caption: StoredCaption, tags: Tags, photo: Tags, broader: BroaderTerms
 ) -> dict[str, list[str]]:
     """Return the values that give a file these keywords.
 
     Args:
         photo: The photo's own tags, if the file is its sidecar. Apps read a sidecar's list in
             place of the photo's, so a list that is begun here gets the person's keywords too.
+        broader: In the nested lists, a model's keyword stands under those that the photo has too.
     """
     own, keywords = caption.author.keywords or frozenset(), by_digest(caption.keywords)
     dropped = by_digest(old.keywords).keys() - keywords.keys()
     unwanted = {*own, *dropped, *(author_in(photo).keywords or ())} - keywords.keys()
     before = by_digest(keywords_in(tags))
     new = [word for key, word in keywords.items() if key in own or key not in before]
+    generated = own | (old.author.keywords or set()) | (author_in(photo).keywords or set())
+
+    def path_of(word: str) -> list[str]:
+        terms = map(keyword_digest, broader(word) if keyword_digest(word) in own else ())
+        return [*(keywords[key] for key in terms if key in keywords), word]
+
+    def without(left_out: Set[str], item: str, separator: str | None) -> str:
+        """Take levels out of a path that mtsm wrote. A path of a person's stays whole."""
+        *above, leaf = item.split(separator) if separator else [item]
+        ours = generated | set(map(keyword_digest, broader(leaf)))
+        if keyword_digest(leaf) not in generated or not ours >= set(map(keyword_digest, above)):
+            above, leaf = [], item
+        levels = [level for level in above if keyword_digest(level) not in left_out]
+        return "" if keyword_digest(leaf) in left_out else (separator or "").join([*levels, leaf])
+
     values: dict[str, list[str]] = {}
     for name in _SUBJECT, *_NESTED:
         listed, wanted = items(tags, name), new
         # A keyword that only some lists have stays in those: a person may have typed it again.
-        left_out = dropped
+        left_out, separator = dropped, _NESTED.get(name)
         if not any(listed):
             listed, wanted = _nested(name, tags, photo), [*keywords_in(photo), *keywords.values()]
             left_out = unwanted
-        covered = _levels(listed, name)
-        added = [word for key, word in by_digest(wanted).items() if key not in covered]
-        listed = [
-            x for x in dict.fromkeys(listed + added) if x and keyword_digest(x) not in left_out
-        ]
+        listed = [without(left_out, item, separator) for item in listed]
+        covered = _levels(listed, name) | left_out
+        added = (path_of(word) for key, word in by_digest(wanted).items() if key not in covered)
+        listed += [separator.join(path) if separator else path[-1] for path in added]
+        listed = list(filter(None, dict.fromkeys(listed)))
         if listed != items(tags, name):
             if any(UNREADABLE in item for item in listed):
                 raise RefusalError("its keywords are in an unknown encoding")

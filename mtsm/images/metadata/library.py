@@ -7,7 +7,7 @@ from pathlib import Path
 from mtsm.errors import ImageError
 from mtsm.images.finding import is_raw
 from mtsm.images.metadata import descriptions, survival, takeout, xmp_sidecars
-from mtsm.images.metadata.keywords import keyword_values, keywords_in
+from mtsm.images.metadata.keywords import BroaderTerms, keyword_values, keywords_in
 from mtsm.images.metadata.tool import ExifTool, RefusalError, Tags
 from mtsm.images.stems import Folders, is_for_all, is_same_shot
 from mtsm.images.stored_caption import Reviewed, StoredCaption, most_telling
@@ -18,9 +18,10 @@ _IPTC_DIGEST = "Photoshop:IPTCDigest"
 
 
 class Library:
-    """It must be closed."""
+    """It must be closed. One that writes keywords is told their broader terms."""
 
-    def __init__(self) -> None:
+    def __init__(self, broader: BroaderTerms = lambda _: ()) -> None:
+        self._broader = broader
         self.folders, self._tool = Folders(), ExifTool()
         self._read_version = functools.lru_cache(maxsize=16)(self._read)
         self._takeout_files = functools.lru_cache(maxsize=64)(_takeout_files)
@@ -76,7 +77,7 @@ class Library:
             values |= descriptions.text_values(new.text, tags, photo_tags)
         values |= descriptions.record_values(old, new, tags)
         if is_new or old.with_keywords(new.keywords, new.author.keywords) != old:
-            values |= keyword_values(old, new, tags, photo_tags)
+            values |= keyword_values(old, new, tags, photo_tags, self._broader)
         # The digest tells Adobe's programs that IPTC holds no later edit than XMP does.
         is_in_step = tags.get(_IPTC_DIGEST, "") == tags.get("File:CurrentIPTCDigest")
         renewed = {_IPTC_DIGEST: "new"} if is_in_step and descriptions.IPTC in values else {}

@@ -7,6 +7,7 @@ from mtsm.models.inputs import Inputs
 _AXES = {
     **dict.fromkeys(["features", "boxes", "region_mask"], ("images", "regions")),
     **dict.fromkeys(["rewards", "baselines"], ("images", "captions")),
+    **dict.fromkeys(["prompt_ids", "prompt_mask"], ("images", "prompt")),
     "token_ids": ("images", "captions", "length"),
 }
 _SMALLEST_BUCKET = 16
@@ -28,6 +29,8 @@ def bucketed(batch: Inputs, pad_id: int, images: int = 0) -> dict[str, tf.Tensor
     }
     known = [batch["region_mask"].shape[1], *batch["token_ids"].shape[1:]]
     varying = {axis: size for (axis, size), k in zip(sizes.items(), known, strict=True) if not k}
+    if "prompt_ids" in batch:
+        varying["prompt"] = _power_of_two(tf.shape(batch["prompt_ids"])[1])
     return padded(batch, pad_id, images=images, **varying)
 
 

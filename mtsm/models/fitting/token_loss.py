@@ -29,4 +29,4 @@ def token_loss(
         mean = replicas * model.compute_loss(batch, targets, logits, training=training)
         return {"loss": mean * count(batch)}
 
-    return Objective(model.region_specs() | {"token_ids": TOKEN_IDS_SPEC}, count, sums)
+    return Objective(model.training_specs() | {"token_ids": TOKEN_IDS_SPEC}, count, sums)

@@ -97,9 +97,9 @@ function enlarge(item, picture) {
 
 // A text box cannot underline, so the model's words stand above it.
 function showDoubt(line, words) {
-  for (const [text, probability] of words) {
-    const isDoubtful = probability < line.dataset.below;
-    const title = `Probability ${Math.round(probability * 100)}%`;
+  for (const [text, , support] of words) {
+    const isDoubtful = (support ?? 1) < line.dataset.below;
+    const title = isDoubtful ? `The picture shows this with a probability of ${Math.round(100 * support)}%` : "";
     line.append(Object.assign(document.createElement(isDoubtful ? "u" : "span"), { textContent: text, title }), " ");
     if (isDoubtful) line.hidden = false;
   }

@@ -9,7 +9,7 @@ import numpy as np
 from mtsm.decoding.search import plan_search
 from mtsm.decoding.stepping import Candidates
 from mtsm.runtimes.litert.extractor import LiteRtExtractor
-from mtsm.runtimes.litert.manifest import DECODER, RUN, SUBWORDS, CaptionerManifest
+from mtsm.runtimes.litert.manifest import DECODER, IMAGE_TOWER, RUN, SUBWORDS, CaptionerManifest
 from mtsm.runtimes.litert.network import Network, checked_file, open_network
 from mtsm.runtimes.litert.search import search
 from mtsm.runtimes.local import LocalRuntime
@@ -20,7 +20,7 @@ from mtsm.text.tokenizer import restore_tokenizer
 
 # In int8 a language model gains nothing from larger batches, and each image's keys take 30 MB.
 _LANGUAGE_MODEL_BATCH = 4
-_PROMPT_OPTIONS = {"prompt", "adapter_scale"}
+_PROMPT_OPTIONS = {"prompt", "adapter_scale", "hints"}
 
 
 class LiteRtFolder(LocalRuntime):
@@ -36,12 +36,12 @@ class LiteRtFolder(LocalRuntime):
     def __init__(self, folder: Path) -> None:
         manifest, self.extractor = CaptionerManifest.read(folder), LiteRtExtractor(folder)
         self.decoder, self.decoding = open_network(folder, manifest, DECODER), manifest.decode
+        if (folder / IMAGE_TOWER).is_dir():
+            self.image_tower = LiteRtExtractor(folder / IMAGE_TOWER)
         config = manifest.tokenizer
         if SUBWORDS in manifest.checksums:
-            source = {
-                "language_model": str(checked_file(folder, manifest, SUBWORDS).parent.absolute())
-            }
-            config = config | {"settings": config["settings"] | source}
+            source = str(checked_file(folder, manifest, SUBWORDS).parent.absolute())
+            config = config | {"settings": config["settings"] | {"language_model": source}}
         self.vocabulary = restore_tokenizer(config)
         prompt = ((name, np.asarray(x)) for name, x in manifest.prompt.items())
         types = {"i": np.int32, "f": np.float32, "b": np.bool_}

@@ -19,6 +19,7 @@ EXTRACTOR, DECODER = "extractor", "decoder"  # A network's file is its name with
 EXTRACT = "extract"  # The extractor's signature.
 RUN = "run"  # The signature of a network that has only one.
 SUBWORDS = "tokenizer.json"
+IMAGE_TOWER = "recogniser"  # A folder of its own within that of a model which takes hints.
 
 
 class Manifest(pydantic.BaseModel):

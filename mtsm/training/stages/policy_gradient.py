@@ -39,7 +39,7 @@ class PolicyGradient:
 
     def sample_specs(self) -> tuple[dict[str, tf.TensorSpec], tf.TensorSpec]:
         """Return the signature of `sample`."""
-        return self.model.region_specs(), tf.TensorSpec((None, None, None))
+        return self.model.training_specs(), tf.TensorSpec((None, None, None))
 
     def sample(self, inputs: tuple[Inputs, tf.Tensor]) -> tuple[tf.Tensor, Inputs]:
         """Take regions and noise, and return (images, captions, length), a greedy one first.
@@ -70,7 +70,7 @@ class PolicyGradient:
         """Return the samples' mean of -(reward - baseline) log p. Their ids have no start token."""
         each = tf.TensorSpec((None, self.settings.samples))
         specs = {"token_ids": tf.TensorSpec((*each.shape, None), tf.int32)}
-        specs |= self.model.region_specs() | {"rewards": each, "baselines": each}
+        specs |= self.model.training_specs() | {"rewards": each, "baselines": each}
         specs |= {"rollout": self.recorder.spec()} if self.recorder else {}
         return Objective(specs, self._count, self._sums)
 

@@ -13,6 +13,7 @@ from mtsm.datasets.dataset import Dataset
 from mtsm.errors import SettingsError
 from mtsm.features.batches import epoch_order, pad_regions, usable_images
 from mtsm.features.store import FeatureStore
+from mtsm.inference.recognising import with_hints
 from mtsm.models.captioner import Captioner
 from mtsm.models.fitting.training_step import Execution
 from mtsm.models.tuned_captioner import TunedCaptioner
@@ -20,6 +21,7 @@ from mtsm.runs.position import Position
 from mtsm.settings.groups import ScstSettings, Settings
 from mtsm.settings.presets import get_preset
 from mtsm.settings.rewards import CUSTOM_REWARD
+from mtsm.text.prompts import hint_inputs
 from mtsm.training.engine.loop import Stage, Step, run_epochs
 from mtsm.training.engine.monitoring import EpochProgress
 from mtsm.training.engine.schedules import make_scst_optimizer
@@ -81,6 +83,8 @@ class SelfCriticalTrainer:
         if reward is None and self.settings.reward == CUSTOM_REWARD:
             raise SettingsError("scst.reward is custom: pass the function as `reward`, in Python.")
         self._keys = usable_images(dataset, store)
+        if model.decoding.hints:
+            self.dataset = with_hints(dataset, store.settings.precision)
         chosen = self.settings.reward if reward is None else reward
         self.reward = make_reward(chosen, dataset, model.vocabulary)
 
@@ -180,6 +184,9 @@ class SelfCriticalTrainer:
 
     def _regions(self, images: np.ndarray) -> dict[str, Any]:
         regions = pad_regions([self.store[self._keys[index]] for index in images])
+        if self.model.decoding.hints:
+            hints = [self.dataset[index].hints or () for index in images]
+            regions |= hint_inputs(self.model.vocabulary, hints)
         return regions | {"features": self.model.checked_features(regions)}
 
     def _with_rewards(self, sampled: np.ndarray, images: np.ndarray) -> dict[str, np.ndarray]:

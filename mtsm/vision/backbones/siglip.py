@@ -86,6 +86,7 @@ class Siglip(VitBackbone):
     def from_pretrained(cls, pretrained: Pretrained, dtype: Any = "float32") -> Self:
         """Return the backbone of a checkpoint in transformers' SigLIP layout."""
         config = tower_config(pretrained, "vision_config")
+        pretrained = pretrained.part("vision_model.")
         names = "hidden_size num_hidden_layers num_attention_heads intermediate_size image_size"
         network = cls(*(config[name] for name in [*names.split(), "patch_size"]), dtype=dtype)
         load_patches_and_blocks(network, pretrained, "vision_model")
