@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import math
 
 import numpy as np
 from PIL import Image, ImageCms
@@ -18,16 +19,23 @@ _PHOTOMETRIC, _MIN_IS_WHITE = 262, 0  # TIFF's tag, and a value of it.
 _MODES = {b"RGB ": "RGB", b"GRAY": "L", b"CMYK": "CMYK"}
 
 
-def to_rgb(image: Image.Image) -> np.ndarray:
-    """Return uint8 (height, width, 3)."""
+def to_rgb(image: Image.Image, reduction: int = 1) -> np.ndarray:
+    """Return uint8 (height, width, 3), with each side divided by `reduction`."""
     transform = colour_transform(image)
+    is_inverted = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _MIN_IS_WHITE
+    # Before the steps below, which make several copies.
+    if reduction > 1 and image.mode in _MODES.values() and not image.has_transparency_data:
+        image, reduction = image.reduce(reduction), 1
+    elif reduction > 2:  # A palette's indices and the marks of transparency cannot be averaged.
+        width, height = (2 * math.ceil(side / reduction) for side in image.size)
+        image, reduction = image.resize((width, height), Image.Resampling.NEAREST), 2
     if is_deep(image):
         # Pillow's own conversion clips at 255, which turns a photo white.
         grey = np.asarray(image)
         is_visible = grey != image.info.get("transparency", np.nan)
         is_16_bits = image.mode != "F" and grey.min() >= 0 and grey.max() < 2**16
         grey = (grey >> 8).astype(np.uint8) if is_16_bits else from_any_range(grey)
-        if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _MIN_IS_WHITE:
+        if is_inverted:
             grey = 255 - grey
         alpha = is_visible * np.uint8(255)
         image = Image.fromarray(grey if is_visible.all() else np.dstack([grey, alpha]))
@@ -37,7 +45,8 @@ def to_rgb(image: Image.Image) -> np.ndarray:
         image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
     if transform is not None:
         image = transform.apply(image.convert(transform.input_mode))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    return np.asarray(image.reduce(reduction) if reduction > 1 else image)
 
 
 def is_deep(image: Image.Image) -> bool:

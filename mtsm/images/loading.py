@@ -1,7 +1,9 @@
 """Users' images to upright RGB arrays."""
 
 import contextlib
+import functools
 import io
+import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -21,31 +23,34 @@ from mtsm.utils.files import PathLike, is_address, is_file
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
 
 
-def load_image(source: ImageSource, min_side: int | None = None) -> np.ndarray:
+def load_image(
+    source: ImageSource, min_side: int | None = None, kept_side: int | None = None
+) -> np.ndarray:
     """Return a path, encoded bytes, PIL image or array as uint8 (height, width, 3).
 
     EXIF orientation and a colour profile are applied, and an animation gives its first frame. A
     float array is read as 0…1. With `min_side`, a JPEG file is decoded at a half, a quarter or an
-    eighth of its size, if both sides keep that many pixels.
+    eighth of its size, if both sides keep that many pixels. With `kept_side`, a file of any format
+    is reduced by a whole factor, until its shorter side is under twice that, and its longer side is
+    at most four times that.
     """
     if isinstance(source, np.ndarray):
         is_rgb = source.dtype == np.uint8 and source.shape[2:] == (3,) and source.size
         return source if is_rgb else to_rgb(_from_array(source))
     if isinstance(source, Image.Image):
         return to_rgb(ImageOps.exif_transpose(source))
+    decode = functools.partial(_decode, min_side=min_side, kept_side=kept_side)
     if isinstance(source, bytes):
-        return _decode(io.BytesIO(source), "The image", min_side)
+        return decode(io.BytesIO(source), "The image")
     if isinstance(source, str | os.PathLike):
         if container_of(Path(source)):
-            return _decode(io.BytesIO(read_file(source)), os.fspath(source), min_side)
+            return decode(io.BytesIO(read_file(source)), os.fspath(source))
         with _as_image_errors(source):
             file = Path(source).open("rb")  # noqa: SIM115
         with file:
             if is_raw(Path(source)):
                 return developed(file, os.fspath(source))
-            return _decode(
-                file if file.seekable() else io.BytesIO(file.read()), os.fspath(source), min_side
-            )
+            return decode(file if file.seekable() else io.BytesIO(file.read()), os.fspath(source))
     raise ImageError(f"An image is a path, bytes, a PIL image or an array, not {type(source)}.")
 
 
@@ -132,12 +137,17 @@ def _as_image_errors(path: PathLike) -> Iterator[None]:
         raise ImageError(f"{path} cannot be read: {error}.") from None
 
 
-def _decode(file: BinaryIO, name: str, min_side: int | None) -> np.ndarray:
+def _decode(file: BinaryIO, name: str, min_side: int | None, kept_side: int | None) -> np.ndarray:
     with opened(file, name) as image:
-        if min_side and isinstance(image, JpegImagePlugin.JpegImageFile):
-            image.draft(None, (min_side, min_side))
+        side = min_side or max(min(image.size) // _reduction(image, kept_side), 1)
+        if isinstance(image, JpegImagePlugin.JpegImageFile):
+            image.draft(None, (side, side))
         load_upright(image)
-        return to_rgb(image)
+        return to_rgb(image, _reduction(image, kept_side))
+
+
+def _reduction(image: Image.Image, side: int | None) -> int:
+    return max(min(image.size) // side, math.ceil(max(image.size) / (4 * side))) if side else 1
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

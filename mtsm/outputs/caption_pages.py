@@ -5,6 +5,7 @@ import dataclasses
 import html
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from mtsm.errors import ImageError, SettingsError
@@ -14,6 +15,7 @@ from mtsm.inference.caption import Result
 from mtsm.outputs.destinations import GALLERY, REVIEW, check_page
 from mtsm.outputs.merged_file import MergedFile
 from mtsm.outputs.page import thumbnail_url
+from mtsm.outputs.spool import Span, Spool
 from mtsm.outputs.writer import JobOptions, bare_caption
 from mtsm.runtimes.runtime import Word
 from mtsm.utils.files import is_file
@@ -22,13 +24,13 @@ from mtsm.utils.paths import escaped_name, file_named, shareable_path
 GALLERY_SIDE = 480
 REVIEW_SIDE = 320  # About 20 kB, so that 5,000 pictures make a file that a browser opens at once.
 
-_VERDICT = "truncated", "match", "review", "support"
+_VERDICT = "truncated", "match", "review", "support", "keywords"
 
 # Users' text is escaped in a page, so none of it can match these.
-_CARD = re.compile(r'<article class="card".*?</article>', re.DOTALL)
-_ITEMS = re.compile(r'<script type="application/json" id="items">(.*?)</script>', re.DOTALL)
-_PICTURE = re.compile(r'<script type="text/plain" id="picture-\d+">([^<]*)')
-_FAILURE = re.compile(r'<li class="error" data-name="([^"]*)">([^<]*)')
+_CARD = re.compile(rb'<article class="card".*?</article>', re.DOTALL)
+_ITEMS = re.compile(rb'<script type="application/json" id="items">(.*?)</script>', re.DOTALL)
+_PICTURE = re.compile(rb'(?:<script type="text/plain" id="picture-\d+">|<img src=")([^<"]*)')
+_FAILURE = re.compile(rb'<li class="error" data-name="([^"]*)">([^<]*)')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +47,8 @@ class Item:
     name: str
     result: Result
     photo: str = ""
-    picture: str = ""
-    card: str = ""
+    picture: Span | str = ""
+    card: Span | str = ""
     author: str = ""
 
     @property
@@ -65,10 +67,10 @@ class CaptionPage(MergedFile):
     def __init__(self, path: Path, options: JobOptions) -> None:
         check_page(path, GALLERY, REVIEW)
         super().__init__(path, options)
-        self._before = self._read()
+        self._before, self.spool = self._read(), Spool()
 
-    def render(self, items: list[Item]) -> str:
-        """Return the page."""
+    def render(self, items: list[Item]) -> Iterator[str]:
+        """Yield the page in parts."""
         raise NotImplementedError
 
     def written_name(self, name: str) -> str:
@@ -81,7 +83,7 @@ class CaptionPage(MergedFile):
     def entry(self, name: str, written: str, result: Result, author: Author) -> Item:
         if isinstance(result, ImageError):
             return Item(written, result)
-        picture = thumbnail_url(result.image or Path(name), self.side)
+        picture = self.spool.add(thumbnail_url(result.image or Path(name), self.side))
         # Without the features, which for a large folder would fill the memory.
         details = {key: getattr(result, key) for key in (*_VERDICT, "words")}
         kept = bare_caption(*(text for text, _ in result.candidates), **details)
@@ -89,7 +91,7 @@ class CaptionPage(MergedFile):
         photo = self._before[self.key(name)].photo if self.stored_before(name).text else ""
         return Item(written, kept, photo or _photo(Path(name)), picture, author=str(author))
 
-    def merged(self) -> str:
+    def merged(self) -> Iterator[str]:
         items = self._read()
         for key, change in self.changes.items():
             if change.entry is None:
@@ -104,7 +106,7 @@ class CaptionPage(MergedFile):
     def _read(self) -> dict[str, Item]:
         check_page(self.path, GALLERY, REVIEW)
         try:
-            items = _items(self.path.read_bytes().decode()) if self.path.exists() else []
+            items = _items(Spool(self.path)) if self.path.exists() else []
         except (ValueError, LookupError, TypeError) as error:
             raise SettingsError(f"{self.path} is damaged ({error!r}). Name another file.") from None
         found = {}
@@ -118,7 +120,7 @@ def _shows(item: Item, path: Path) -> bool:
     """Say whether it is of this photo. New metadata changes a file's hash, and not its picture."""
     if not (item.photo and (photo := _photo(path))) or item.photo == photo:
         return True
-    return any(item.picture == thumbnail_url(path, x) for x in (REVIEW_SIDE, GALLERY_SIDE))
+    return any(str(item.picture) == thumbnail_url(path, x) for x in (REVIEW_SIDE, GALLERY_SIDE))
 
 
 def _photo(path: Path) -> str:
@@ -128,21 +130,47 @@ def _photo(path: Path) -> str:
     return ""
 
 
-def _items(page: str) -> list[Item]:
-    if not (found := _ITEMS.search(page)):
-        return list(map(_card, _CARD.findall(page)))
-    items = []
-    for row, picture in zip(json.loads(found[1]), _PICTURE.findall(page), strict=True):
+def _blocks(page: Spool) -> Iterator[tuple[int, bytes]]:
+    """Yield the page in parts that cut no card or script in two, each with its place."""
+    start, lines = 0, []
+    for line in page.file:
+        lines.append(line)
+        if line.rstrip().endswith((b"</article>", b"</script>")):
+            yield start, (block := b"".join(lines))
+            start, lines = start + len(block), []
+    yield start, b"".join(lines)
+
+
+def _items(page: Spool) -> list[Item]:
+    items, rows, pictures, failures = list[Item](), None, list[Span](), list[Item]()
+    for start, block in _blocks(page):
+
+        def span(found: re.Match[bytes], group: int = 0, start: int = start) -> Span:
+            return Span(page, start + found.start(group), len(found[group]))
+
+        for card in _CARD.finditer(block):
+            shown = _PICTURE.search(block, *card.span())
+            items.append(_card(span(card), span(shown, 1) if shown else ""))
+        if found := _ITEMS.search(block):
+            rows = json.loads(found[1])
+        pictures += [span(found, 1) for found in _PICTURE.finditer(block)]
+        for pair in _FAILURE.findall(block):
+            name, message = (html.unescape(part.decode()) for part in pair)
+            failures.append(Item(name, ImageError(message)))
+    if rows is None:
+        return items
+    for row, picture in zip(rows, pictures, strict=True):
         details = {key: row.get(key) for key in _VERDICT}
         words = tuple(Word(*word) for word in row.get("words", ()))
         caption = bare_caption(row["caption"], *row["others"], words=words, **details)
         author = row.get("author", _unrecorded(caption))
         items.append(Item(row["path"], caption, row.get("photo", ""), picture, author=author))
-    failures = (map(html.unescape, pair) for pair in _FAILURE.findall(page))
-    return items + [Item(name, ImageError(message)) for name, message in failures]
+    return items + failures
 
 
-def _card(card: str) -> Item:
+def _card(span: Span, picture: Span | str) -> Item:
+    card = str(span)
+
     def text(pattern: str) -> str:
         return html.unescape(found[1]) if (found := re.search(pattern, card)) else ""
 
@@ -152,7 +180,7 @@ def _card(card: str) -> Item:
         result = bare_caption(caption, truncated='class="cut"' in card)
     name, photo = text('<p class="name">([^<]*)'), text(' data-photo="([^"]*)"')
     author = text(' data-author="([^"]*)"') if ' data-author="' in card else _unrecorded(result)
-    return Item(name, result, photo, text('<img src="([^"]*)"'), card, author)
+    return Item(name, result, photo, picture, span, author)
 
 
 def _unrecorded(result: Result) -> str:

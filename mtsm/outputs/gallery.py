@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from mtsm.inference.caption import Caption, Result
 from mtsm.outputs.caption_pages import GALLERY_SIDE, CaptionPage, Item
 from mtsm.outputs.destinations import GALLERY, check_page
 from mtsm.outputs.page import environment, render_page, thumbnail_url, write_page
+from mtsm.outputs.spool import Span, Spool
 from mtsm.settings.groups import DecodeSettings
 from mtsm.utils.files import PathLike, local_path
 from mtsm.utils.paths import shareable_path
@@ -56,17 +57,24 @@ class Gallery(CaptionPage):
         if len(self.changes) == _LARGE_GALLERY:
             logger.warning("A gallery takes 50 kB an image, so %s may be slow.", self.path)
         item = super().entry(name, written, result, author)
-        return dataclasses.replace(item, picture="", card=_card(item, result))
+        return dataclasses.replace(item, picture="", card=self.spool.add(_card(item, result)))
 
-    def render(self, items: list[Item]) -> str:
-        cards = [Markup(item.card or _card(item, item.result)) for item in items]
-        return render_page("gallery.html", cards=cards)
+    def render(self, items: list[Item]) -> Iterator[str]:
+        cards = [item.card or self.spool.add(_card(item, item.result)) for item in items]
+        return render_page("gallery.html", **_values(cards))
+
+
+def _values(cards: Sequence[Span | str]) -> dict[str, Any]:
+    has_attention = any('class="word"' in str(card) for card in cards)
+    return {"cards": (Markup(str(card)) for card in cards), "has_attention": has_attention}
 
 
 def _card(item: Item, result: Result) -> Markup:
     card = Card(item.name, error=str(result))
     if isinstance(result, Caption):
-        card = Card(item.name, item.picture, [Line(result)], photo=item.photo, author=item.author)
+        card = Card(
+            item.name, str(item.picture), [Line(result)], photo=item.photo, author=item.author
+        )
     macros: Any = environment().get_template("cards.html").module
     return Markup(macros.image_card(card))
 
@@ -86,7 +94,7 @@ def write_gallery(results: Iterable[tuple[str, Result]], out: PathLike) -> Path:
     ```
     """
     check_page(out := local_path(out), GALLERY)
-    cards = []
+    cards, spool = [], Spool()
     for name, result in results:
         shown = (
             shareable_path(name, out.resolve().parent) if Path(name).is_absolute() else str(name)
@@ -96,6 +104,6 @@ def write_gallery(results: Iterable[tuple[str, Result]], out: PathLike) -> Path:
         else:
             picture = thumbnail_url(result.image or Path(name))
         author = str(Author.of(str(result), UNKNOWN_MODEL))
-        cards.append(_card(Item(shown, result, picture=picture, author=author), result))
-    write_page(out, "gallery.html", cards=cards)
+        cards.append(spool.add(_card(Item(shown, result, picture=picture, author=author), result)))
+    write_page(out, "gallery.html", **_values(cards))
     return out

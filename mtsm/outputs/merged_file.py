@@ -8,7 +8,7 @@ import logging
 import os
 import time
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +70,8 @@ class MergedFile(CaptionStore):
         """Return what `merged` needs of a result. `written` is the image's name in the file."""
         raise NotImplementedError
 
-    def merged(self) -> str:
-        """Return the file's text as it is now, with each of `changes` replayed."""
+    def merged(self) -> Iterable[str]:
+        """Return the file's text in parts, as it is now and with each of `changes` replayed."""
         raise NotImplementedError
 
     def replay(self, change: Change, stored: StoredCaption) -> tuple[StoredCaption, bool]:
@@ -128,7 +128,7 @@ class MergedFile(CaptionStore):
                 with contextlib.suppress(ChangedError):  # An editor takes no lock.
                     check_output(self.path)
                     version = version_of(self.path)
-                    return replace_file(self.path, self.merged().encode(), version)
+                    return replace_file(self.path, map(str.encode, self.merged()), version)
 
     def _change(self, name: str) -> Change:
         return self.changes.get(self.key(name)) or Change(name, self.stored_before(name))

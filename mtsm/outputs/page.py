@@ -5,6 +5,7 @@ import contextlib
 import functools
 import hashlib
 import importlib.resources
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +20,22 @@ from mtsm.utils.files import printable
 from mtsm.utils.user_files import replace_file
 
 
-def render_page(template: str, script_name: str = "pointing.js", **values: Any) -> str:
-    """Return a page. Every value is escaped, unless it is `Markup`."""
+def render_page(
+    template: str, scripts: Sequence[str] = ("pointing.js",), **values: Any
+) -> Iterator[str]:
+    """Yield a page in parts. Every value is escaped, unless it is `Markup`."""
     folder = importlib.resources.files("mtsm.outputs") / "templates"
-    style, script = ((folder / name).read_text("utf-8") for name in ("style.css", script_name))
+    style, *parts = ((folder / name).read_text("utf-8") for name in ("style.css", *scripts))
     # The Content Security Policy allows only this script, so an injected one cannot run.
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    digest = base64.b64encode(hashlib.sha256((script := "".join(parts)).encode()).digest()).decode()
     assets = {"style": Markup(style), "script": Markup(script), "script_digest": digest}
-    page = environment().get_template(template).render(version=__version__, **assets, **values)
-    return printable(page)
+    page = environment().get_template(template).generate(version=__version__, **assets, **values)
+    return map(printable, page)
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     """Replace a page."""
-    replace_file(path, render_page(template, **values).encode())
+    replace_file(path, map(str.encode, render_page(template, **values)))
 
 
 def thumbnail_url(image: Path | bytes | None, side: int = 480) -> str:

@@ -15,6 +15,7 @@ from mtsm.inference.caption import Result
 from mtsm.outputs.merged_file import MergedFile
 from mtsm.outputs.sheet import DETAILS, Row, Sheet
 from mtsm.outputs.writer import JobOptions
+from mtsm.utils.files import is_file
 from mtsm.utils.formulas import guarded, unguarded
 from mtsm.utils.paths import file_named
 
@@ -47,7 +48,7 @@ class CaptionTable(MergedFile):
             rows[0] |= {"match": round(result.match, 3), "review": str(result.review).lower()}
         return rows
 
-    def merged(self) -> str:
+    def merged(self) -> list[str]:
         found = self._by_image(sheet := self._sheet())
         for key, change in self.changes.items():
             rows = found.get(key, [])
@@ -64,7 +65,7 @@ class CaptionTable(MergedFile):
             for row in rows[len(entry) :] if entry else ():  # A spare row stays for its notes.
                 if not any(value for name, value in row.items() if name not in ("image", "author")):
                     row.clear()
-        return sheet.text()
+        return [sheet.text()]
 
     def _sheet(self) -> Sheet:
         try:
@@ -91,12 +92,26 @@ def read_captions(path: Path, encoding: str | None = None) -> dict[Path, StoredC
     for row in sheet.rows:
         if name := unguarded(row.get("image", "").strip()):
             by_image[file_named(name, path.resolve().parent)].append(row)
+            if "reviewed" in sheet.columns:
+                _refuse_original(Path(name), path)
     found = {image: _stored(rows) for image, rows in by_image.items()}
     if "keywords" not in sheet.columns:  # Deleting the column removes no keyword from a photo.
         found = {image: one.with_keywords((), None) for image, one in found.items()}
     if not (found := {k: x for k, x in found.items() if x.text or x.keywords or x.author.keywords}):
         raise DatasetError(f"{path} has no captions.")
     return found
+
+
+def _refuse_original(image: Path, table: Path) -> None:
+    """A review's table can have absolute paths, which in a copied folder mean the originals."""
+    folder = table.resolve().parent
+    if image.is_absolute() and not image.resolve().is_relative_to(folder):
+        for twin in (folder.joinpath(*image.parts[x:]) for x in range(1, len(image.parts))):
+            if is_file(twin) and twin.resolve() != image.resolve():
+                raise SettingsError(
+                    f"{table} names {image}, and its folder has {twin.relative_to(folder)} too. "
+                    "Make its paths relative, or move it to the folder that you mean."
+                )
 
 
 def _stored(rows: list[Row]) -> StoredCaption:

@@ -54,7 +54,7 @@ class LocalRuntime(Runtime):
             encode_prefixes([text], self.vocabulary, request.decoding.max_length)
 
     def read(self, source: ImageSource) -> np.ndarray:
-        pixels = load_image(source, self.features.decoded_side)
+        pixels = load_image(source, self.features.decoded_side, self.features.kept_side)
         return pixels.copy() if pixels is source else pixels  # A camera fills one array again.
 
     def generate(self, images: Sequence[Any], request: Request) -> list[Generated]:

@@ -6,13 +6,20 @@ import hmac
 import ipaddress
 import time
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mtsm.server.limits import MAX_BODY_BYTES, MAX_REQUESTS, UPLOAD_SECONDS, RefusedError, busy
+from mtsm.server.limits import (
+    MAX_BODY_BYTES,
+    MAX_HELD_BYTES,
+    MAX_REQUESTS,
+    UPLOAD_SECONDS,
+    RefusedError,
+    busy,
+)
 from mtsm.server.metrics import Metrics
 
 _WITHOUT_KEY = "/", "/health"  # The page asks for the key itself.
@@ -36,7 +43,7 @@ class Guards:
         refusal: Callable[[str, RefusedError], Response],
     ) -> None:
         self._app, self._key, self._metrics, self._refusal = app, key, metrics, refusal
-        self._open_requests = 0
+        self._open_requests, self._held_bytes, self._released = 0, 0, asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -50,14 +57,28 @@ class Guards:
             await send(message)
 
         try:
-            self._admit(scope["path"], Headers(scope=scope), is_work)
+            self._admit(scope["path"], headers := Headers(scope=scope), is_work)
         except RefusedError as error:
             return await self._refusal(scope["path"], error)(scope, receive, counted)
         self._open_requests += is_work
         try:
-            return await self._app(scope, _limited(receive), counted)
+            async with self._room_for(_most_bytes(headers) if is_work else 0):
+                return await self._app(scope, _limited(receive), counted)
         finally:
             self._open_requests -= is_work
+
+    @contextlib.asynccontextmanager
+    async def _room_for(self, size: int) -> AsyncIterator[None]:
+        """Until there is room, the body stays unread, and so with its client."""
+        while self._held_bytes + size > MAX_HELD_BYTES:
+            self._released.clear()
+            await self._released.wait()
+        self._held_bytes += size
+        try:
+            yield
+        finally:
+            self._held_bytes -= size
+            self._released.set()
 
     def _admit(self, path: str, headers: Headers, is_work: bool) -> None:
         if self._key is None:
@@ -71,6 +92,11 @@ class Guards:
             raise _too_long()
         if is_work and self._open_requests >= MAX_REQUESTS:
             raise busy()
+
+
+def _most_bytes(headers: Headers) -> int:
+    is_chunked = "transfer-encoding" in headers
+    return MAX_BODY_BYTES if is_chunked else int(headers.get("content-length", 0))
 
 
 def _require_local(headers: Headers) -> None:

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from mtsm.server.service import Answer, Question, Service, parsed, refuse_given
+from mtsm.server.service import Answer, Message, Question, Service, parsed, refuse_given
 
 _VERSION = "0.6.4"  # Apps ask it to learn what they may send. This one has `capabilities`.
 _DETAILS = {"parent_model": "", "format": "mtsm", "family": "mtsm", "families": ["mtsm"]}
@@ -43,7 +43,7 @@ class _Generate(_Asking):
 
 
 class _Message(pydantic.BaseModel):
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     content: str | None = None
     images: list[str] | None = None
 
@@ -89,13 +89,8 @@ async def generate(request: Request) -> Response:
 
 async def chat(request: Request) -> Response:
     body = await parsed(request, _Chat)
-    asked = [message for message in body.messages or () if message.role != "assistant"]
-    question = Question(
-        body.model,
-        texts=[message.content or "" for message in asked],
-        images=[image for message in asked for image in message.images or ()],
-        has_history=len(asked) < len(body.messages or ()),
-    )
+    messages = [Message(x.role, [x.content or ""], x.images or []) for x in body.messages or ()]
+    question = Question.of_chat(body.model, messages)
     return await _reply(
         request, body, question, lambda text: {"message": {"role": "assistant", "content": text}}
     )
@@ -105,7 +100,7 @@ async def _reply(
     request: Request, body: _Asking, question: Question, wrap: Callable[[str], _Json]
 ) -> Response:
     service: Service = request.app.state.service
-    refuse_given(body, "tools", "suffix", "context", "template", "raw", "logprobs")
+    refuse_given(body, "suffix", "context", "template", "raw", "logprobs")
     options, started = body.options or _Options(), time.monotonic_ns()
     if any(question.texts) or question.images:
         schema = body.format if isinstance(body.format, dict) else {} if body.format else None

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from mtsm.server.limits import RefusedError
-from mtsm.server.service import Answer, Question, Service, parsed, refuse_given
+from mtsm.server.service import Answer, Message, Question, Service, parsed, refuse_given
 
 PATHS = "/v1/chat/completions", "/v1/responses", "/v1/models"
 
@@ -29,19 +29,24 @@ class _Url(_Open):
 
 
 class _Part(_Open):
-    type: Literal["text", "input_text", "output_text", "image_url", "input_image"]
+    type: Literal["text", "input_text", "output_text", "refusal", "image_url", "input_image"]
     text: str = ""
     image_url: _Url | str | None = None
 
 
 class _Message(_Open):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_Part]
+    """In a response's input, a tool's call and its output have no role."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"] = "tool"
+    content: str | list[_Part] | None = None
 
     @property
-    def parts(self) -> list[_Part]:
-        content = self.content
-        return [_Part(type="text", text=content)] if isinstance(content, str) else content
+    def plain(self) -> Message:
+        if not isinstance(self.content, list):
+            return Message(self.role, [self.content or ""], [])
+        images = (part.image_url for part in self.content if "image" in part.type)
+        urls = [image.url if isinstance(image, _Url) else image or "" for image in images]
+        return Message(self.role, [part.text for part in self.content], urls)
 
 
 class _Schema(_Open):
@@ -102,7 +107,8 @@ async def models(request: Request) -> Response:
 
 async def chat(request: Request) -> Response:
     body = await parsed(request, _Chat)
-    refuse_given(body, "tools", "functions", "logprobs", "logit_bias", "audio")
+    refuse_given(body, "logprobs", "logit_bias", "audio")
+    _refuse_required_call(body)
     question = _question(body.model, body.messages)._replace(
         max_tokens=body.max_completion_tokens or body.max_tokens,
         stops=[body.stop] if isinstance(body.stop, str) else body.stop or (),
@@ -130,7 +136,8 @@ async def chat(request: Request) -> Response:
 
 async def responses(request: Request) -> Response:
     body = await parsed(request, _Responses)
-    refuse_given(body, "tools", "previous_response_id", "conversation", "background", "prompt")
+    refuse_given(body, "previous_response_id", "conversation", "background", "prompt")
+    _refuse_required_call(body)
     given = (
         [_Message(role="user", content=body.input)] if isinstance(body.input, str) else body.input
     )
@@ -151,14 +158,16 @@ async def responses(request: Request) -> Response:
 
 
 def _question(model: str, messages: Sequence[_Message]) -> Question:
-    parts = [part for one in messages if one.role != "assistant" for part in one.parts]
-    images = (part.image_url for part in parts if "image" in part.type)
-    return Question(
-        model,
-        texts=[part.text for part in parts],
-        images=[image.url if isinstance(image, _Url) else image or "" for image in images],
-        has_history=any(message.role == "assistant" for message in messages),
-    )
+    return Question.of_chat(model, [message.plain for message in messages])
+
+
+def _refuse_required_call(body: _Open) -> None:
+    """Chat apps offer tools with every request, and a model is free to use none."""
+    for name in "tool_choice", "function_call":
+        match (body.model_extra or {}).get(name):
+            case None | "auto" | "none" | {"mode": "auto"} | {"allowed_tools": {"mode": "auto"}}:
+                continue
+        raise RefusedError(400, f"A captioner calls no tool, and `{name}` requires a call.")
 
 
 def _response(model: str, answer: Answer) -> _Json:
@@ -177,7 +186,13 @@ def _response(model: str, answer: Answer) -> _Json:
         "parallel_tool_calls": False,
         "tool_choice": "none",
         "tools": [],
-        "usage": {"input_tokens": 0, "output_tokens": count, "total_tokens": count},
+        "usage": {
+            "input_tokens": 0,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": count,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": count,
+        },
     }
 
 

@@ -5,9 +5,11 @@ import base64
 import contextlib
 import io
 import re
+import string
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Self, TypeVar
 
 import pydantic
 from starlette.requests import Request
@@ -17,30 +19,53 @@ from mtsm.images.opening import opened
 from mtsm.inference.caption import Caption, Result
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.runtimes.tf_serving.protocol import DEFAULT_MODEL
-from mtsm.server import labels
-from mtsm.server.limits import MAX_IMAGES, MAX_PIXELS, MAX_PROMPT_CHARACTERS, RefusedError
+from mtsm.server import limits
+from mtsm.server.json_answers import form_for
+from mtsm.server.limits import MAX_IMAGES, MAX_PROMPT_CHARACTERS, RefusedError
 from mtsm.server.metrics import Metrics
 from mtsm.server.queue import CaptionQueue
 
 Body = TypeVar("Body", bound=pydantic.BaseModel)
+
+_TO_PLAIN_BASE64 = str.maketrans("-_", "+/", string.whitespace)
+
+# Apps check a provider, and ask for a chat's title, with text alone.
+WITHOUT_IMAGE = "This model describes images. Send one to get its caption."
+
+
+class Message(NamedTuple):
+    """A part of a chat, in any protocol."""
+
+    role: str
+    texts: Sequence[str]
+    images: Sequence[str]
 
 
 class Question(NamedTuple):
     """A chat request, in any protocol.
 
     Attributes:
-        images: In base64, or as data URLs.
-        has_history: Whether the model has answered before in this chat.
+        texts: The instructions, and what the user has said since the model's last answer.
+        images: Those of the whole chat, in base64 or as data URLs. Only the last is captioned.
         json_schema: If the answer must be JSON: its schema, which may be empty.
     """
 
     model: str
     texts: Sequence[str]
     images: Sequence[str]
-    has_history: bool = False
     max_tokens: int | None = None
     stops: Sequence[str] = ()
     json_schema: dict[str, Any] | None = None
+
+    @classmethod
+    def of_chat(cls, model: str, messages: Sequence[Message]) -> Self:
+        """Leave out what the model and any tools have said."""
+        answers = (index for index, one in enumerate(messages) if one.role == "assistant")
+        last_answer, texts = max(answers, default=-1), list[str]()
+        for index, one in enumerate(messages):
+            if one.role in ("system", "developer") or (one.role == "user" and index > last_answer):
+                texts += one.texts
+        return cls(model, texts, [x for one in messages if one.role == "user" for x in one.images])
 
 
 class Answer(NamedTuple):
@@ -54,6 +79,14 @@ class Answer(NamedTuple):
         """The words with their spaces, to stream."""
         return re.findall(r"\s*\S+|\s+", self.text)
 
+    def within(self, question: Question) -> "Answer":
+        """End it at the first stop, or after `max_tokens` words."""
+        ends = (self.text.find(stop) for stop in filter(None, question.stops))
+        end = min((end for end in ends if end >= 0), default=None)
+        whole = Answer(self.text[:end], self.is_cut and end is None)
+        text = "".join(whole.pieces[: question.max_tokens or None])
+        return whole if text == whole.text else Answer(text, True)
+
 
 class Service:
     """A captioner under a name, behind a queue."""
@@ -62,6 +95,7 @@ class Service:
         self.runtime, self.name, self.started = captioner.runtime, name, int(time.time())
         self.metrics = Metrics(lambda: len(self.queue))
         self.queue: CaptionQueue = CaptionQueue(captioner, self.metrics.batches.observe)
+        self._headers = ThreadPoolExecutor(1)  # A header can unpack to many megabytes.
 
     @property
     def styles(self) -> list[str]:
@@ -86,34 +120,30 @@ class Service:
         return {} if style in (None, self.runtime.decoding.style) else {"style": style}
 
     async def answer(self, request: Request, question: Question) -> Answer:
-        """Caption a chat's one image."""
+        """Caption a chat's newest image."""
         style, text = self.style_of(question.model), "\n".join(filter(None, question.texts)).strip()
+        if not question.images:
+            if question.json_schema is not None:
+                raise RefusedError(400, WITHOUT_IMAGE)
+            return Answer(WITHOUT_IMAGE, False).within(question)
         if len(text) > MAX_PROMPT_CHARACTERS:
             raise RefusedError(400, f"The text has over {MAX_PROMPT_CHARACTERS:,} characters.")
-        if len(question.images) != 1:
-            raise RefusedError(400, f"Send one image with a request, not {len(question.images)}.")
         options = self.options_for(style)
-        if question.json_schema is not None:
-            fields = labels.wanted_fields(question.json_schema, text)
+        form = None if question.json_schema is None else form_for(question.json_schema, text)
+        if form and form.needs_keywords:
             options["keywords"] = True
-        elif text and style is None:
-            if question.has_history:
-                raise RefusedError(400, "The model cannot follow a conversation. Ask one question.")
+        elif text and not form and style is None:
             options["prompt"] = text
-        if question.max_tokens and question.max_tokens < self.runtime.decoding.max_length:
-            options["max_length"] = question.max_tokens
         try:
-            (result,) = await self.caption(request, [decoded(question.images[0])], options)
+            (result,) = await self.caption(request, [decoded(question.images[-1])], options)
         except SettingsError as error:
             hint = f" To have the text ignored, ask for the model {self.name}:sentence."
-            raise RefusedError(400, f"{error}{hint * ('prompt' in options)}") from None
+            raise RefusedError(400, f"{error}{hint if 'prompt' in options else ''}") from None
         if not isinstance(result, Caption):
             raise result
-        if question.json_schema is not None:
-            return Answer(labels.as_json(result, fields), False)
-        ends = (result.text.find(stop) for stop in filter(None, question.stops))
-        end = min((end for end in ends if end >= 0), default=None)
-        return Answer(result.text[:end], result.truncated and end is None)
+        if form:
+            return Answer(form.filled(result), False)
+        return Answer(result.text, result.truncated).within(question)
 
     async def caption(
         self, request: Request, images: Sequence[bytes], options: dict[str, Any]
@@ -121,7 +151,7 @@ class Service:
         """Wait for each image's caption or error. If the client leaves, so does its work."""
         if len(images) > MAX_IMAGES:
             raise RefusedError(413, f"A request has at most {MAX_IMAGES} images.")
-        errors = await asyncio.to_thread(lambda: list(map(_too_large, images)))
+        errors = await asyncio.wrap_future(self._headers.submit(list, map(_too_large, images)))
         usable = [image for image, error in zip(images, errors, strict=True) if not error]
         futures = self.queue.submit(usable, options)
         work = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
@@ -138,10 +168,18 @@ class Service:
         return [error or next(results) for error in errors]
 
 
+async def body_of(request: Request) -> bytes:
+    """Unlike `request.body`, it leaves no copy with the request."""
+    return b"".join([chunk async for chunk in request.stream()])
+
+
 async def parsed(request: Request, kind: type[Body]) -> Body:
     """Return a JSON body. An error names the place, and never quotes what may be an image."""
+    body = await body_of(request)
+    if sum(map(body.count, (b",", b"[", b"{"))) > limits.MAX_JSON_VALUES:
+        raise RefusedError(413, f"A request has at most {limits.MAX_JSON_VALUES:,} values.")
     try:
-        return kind.model_validate_json(await request.body())
+        return kind.model_validate_json(body)
     except pydantic.ValidationError as error:
         first = error.errors(include_input=False)[-1]
         place = ".".join(str(part)[:40] for part in first["loc"] if "[" not in str(part))
@@ -159,7 +197,7 @@ def decoded(image: str) -> bytes:
     """Return the bytes of base64, or of a data URL. No address is ever fetched."""
     data = image.partition(";base64,")[2] if image.startswith("data:") else image
     try:
-        return base64.b64decode("".join(data.split()), b"-_", validate=True)
+        return base64.b64decode(data.translate(_TO_PLAIN_BASE64), validate=True)
     except ValueError:
         raise RefusedError(
             400, "An image must be in base64, or a data URL. The server fetches no address or path."
@@ -168,6 +206,10 @@ def decoded(image: str) -> bytes:
 
 def _too_large(image: bytes) -> ImageError | None:
     with contextlib.suppress(ImageError), opened(io.BytesIO(image), "") as header:
-        if header.width * header.height > MAX_PIXELS:
-            return ImageError(f"The image has over {MAX_PIXELS // 10**6} megapixels.")
+        is_cheap = header.format in limits.CHEAP_FORMATS
+        most = limits.MAX_PIXELS if is_cheap else limits.MAX_COSTLY_PIXELS
+        if header.width * header.height > most:
+            return ImageError(
+                f"The server takes {header.format} of up to {most // 10**6} megapixels."
+            )
     return None

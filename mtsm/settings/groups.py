@@ -18,6 +18,7 @@ Style = Literal["sentence", "detailed", "keywords"]  # Only stored models have l
 
 MAX_AVOIDED_CHARACTERS = 300
 _LARGE_SIDE = 450
+_LEAST_KEPT_SIDE = 768  # More than COCO's photos have, so that small boxes lose nothing.
 
 
 class Off(enum.Enum):
@@ -106,6 +107,11 @@ class FeatureSettings(_Frozen):
     def decoded_side(self) -> int | None:
         """The shorter side that a JPEG may be reduced to as it is decoded. None keeps its size."""
         return self._largest_side if self.reduced_jpeg else None
+
+    @property
+    def kept_side(self) -> int:
+        """The shorter side that captioning keeps of a large photo, with room to antialias."""
+        return max(3 * self._largest_side // 2, _LEAST_KEPT_SIDE)
 
     @property
     def has_large_images(self) -> bool:

@@ -6,6 +6,7 @@ import hashlib
 import os
 import shutil
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ def version_of(path: Path) -> Version:
 
 def replace_file(
     path: Path,
-    data: bytes,
+    data: bytes | Iterable[bytes],
     version: Version | None = None,
     *,
     keeps_time: bool = False,
@@ -67,7 +68,7 @@ def replace_file(
             _copy_access(path, new, is_same_file=True)
         elif like:
             _copy_access(like, new, is_same_file=False)
-        file.write(data)
+        file.writelines([data] if isinstance(data, bytes) else data)
         file.flush()
         if path.exists():
             shutil.copystat(path, new)

@@ -5,6 +5,7 @@ import errno
 import io
 import os
 import threading
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -265,3 +266,17 @@ def test_each_image_is_one_line_whatever_its_name():
     write_files(Path("odd"), dict.fromkeys(["a\tb.png", "c\nd\r.png", "e\u2028.png"], PHOTO))
     lines = [line.split("\t") for line in call("caption", "odd").stdout.splitlines()]
     assert [name for name, _ in lines] == [r"odd/a\tb.png", r"odd/c\nd\r.png", r"odd/e\u2028.png"]
+
+
+def test_a_gallery_is_written_and_added_to_without_holding_its_pictures(library, monkeypatch):
+    picture = "data:image/jpeg;base64," + "A" * 200_000
+    monkeypatch.setattr("mtsm.outputs.caption_pages.thumbnail_url", lambda *_: picture)
+    call("caption", "in", "--html", "page.html")
+    tracemalloc.start()
+    for folder in "first", "second":
+        write_files(Path(folder), {f"{number}.png": PHOTO for number in range(50)})
+        call("caption", folder, "--html", "page.html")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert Path("page.html").read_text().count(picture) == 103
+    assert peak < Path("page.html").stat().st_size / 4

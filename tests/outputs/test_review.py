@@ -1,5 +1,6 @@
 """The review page, as a reviewer works through it: in headless Chromium."""
 
+import dataclasses
 import shutil
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ from mtsm.outputs import caption_pages
 from mtsm.outputs.review import ReviewPage
 from mtsm.outputs.writer import JobOptions
 from tests.helpers import call
+from tests.outputs.second_reader import description, keywords, needs_tools
 from tests.report.test_pages import MARKUP, find, texts, visit
 
 EDITS = [
@@ -80,9 +82,7 @@ def saved_table(browser, folder):
 
 
 @pytest.mark.slow
-def test_edits_survive_a_reload_and_train_from_wherever_they_are_saved(
-    browser, colours, trained_run
-):
+def test_edits_survive_a_reload_and_train_from_the_pages_folder(browser, colours, trained_run):
     Path("my photos").mkdir()
     names = [shutil.copy(one.path, f"my photos/é, {one.name}") for one in colours.take(8)]
     results = [(name, checked(f"Wall {i}", (7 - i) / 50)) for i, name in enumerate(names)]
@@ -104,9 +104,9 @@ def test_edits_survive_a_reload_and_train_from_wherever_they_are_saved(
     assert values(browser) == [*expected, "Wall 1", "Wall 0"]
     assert texts(browser, "#count") == ["6 of 8 done, 0 doubtful left"]
 
-    table = saved_table(browser, Path("Downloads"))
+    table = saved_table(browser, Path())
     assert """\"'=1+1""" in table.read_text()
-    found = {one.path: one.captions for one in mtsm.load_dataset(table)}
+    found = {one.path.absolute(): one.captions for one in mtsm.load_dataset(table)}
     paths = (Path(name).absolute() for name in names[::-1])
     assert found == {path: (text,) for path, text in zip(paths, expected, strict=False)}
     call("train", table, "--from", trained_run, "--out", "run", "--epochs", 1, "--no-report")
@@ -182,7 +182,7 @@ def test_each_row_says_what_is_saved_and_can_be_reset(browser, page):
         "Not in the table. Ticking adds the text above.",
     ]
     assert texts(browser, "#pending") == ["2 not saved"]
-    assert mtsm.load_dataset(saved_table(browser, Path("saved"))).captions == ["Wall 0", "Wall 1!"]
+    assert mtsm.load_dataset(saved_table(browser, Path())).captions == ["Wall 0", "Wall 1!"]
     visit(browser, "review.html")
     assert browser.switch_to.active_element.get_property("value") == "Wall 1!"
     assert texts(browser, "#pending, .state")[:3] == [
@@ -209,8 +209,79 @@ def test_shortcuts_work_in_any_layout_and_outside_a_caption(browser, page):
     assert [send(browser, *key, ctrlKey=True) for key in keys] == [True, True, True, False]
 
 
-def test_a_photo_can_be_enlarged_and_a_finger_hits_the_tick(browser, page):
-    assert min(find(browser, ".row input")[0].size.values()) >= 44
+def smallest_target(browser):
+    script = """return [...document.querySelectorAll("button, input, select, textarea, summary")]
+        .filter((x) => x.checkVisibility()).flatMap((x) => [x.offsetWidth, x.offsetHeight])"""
+    return min(browser.execute_script(script))
+
+
+def test_a_finger_hits_every_control_on_a_phone(browser, page):
+    tagged = dataclasses.replace(page[0][1], keywords=["ox"])
+    many = [(shutil.copy("0.png", f"more-{i}.png"), tagged) for i in range(48)]
+    write_review([*many, ("bad.png", ImageError("Bad."))], Path("review.html"))
+    visit(browser, "review.html", 360)
+    assert find(browser, "#next")[0].is_displayed()
+    assert smallest_target(browser) >= 44
+
+
+def test_undo_takes_back_an_approval_and_shows_the_row_that_it_changes(browser, page):
+    def is_on_screen(row):
+        return browser.execute_script("return arguments[0].getBoundingClientRect().top", row) >= 0
+
+    visit(browser, "review.html", 360)
+    press(browser, Keys.END + "!" + Keys.ENTER * 2)
+    assert texts(browser, "#count") == ["2 of 3 done, 1 doubtful left"]
+    press(browser, "z", Keys.CONTROL)
+    assert [tick.is_selected() for tick in find(browser, ".row input")] == [True, False, False]
+    assert browser.switch_to.active_element.get_property("value") == "Wall 1"
+    press(browser, "z", Keys.CONTROL)
+    press(browser, Keys.DOWN * 2, Keys.ALT)
+    assert not is_on_screen(first := find(browser, "textarea")[0])
+    press(browser, "z", Keys.CONTROL)
+    assert (values(browser)[0], browser.switch_to.active_element) == ("Wall 0", first)
+    assert is_on_screen(first)
+
+
+def test_applying_the_table_in_a_copy_of_the_folder_leaves_the_originals_alone(
+    browser, page, tmp_path_factory
+):
+    press(browser, Keys.END + "!")
+    table, copy = saved_table(browser, Path()), tmp_path_factory.mktemp("elsewhere") / "copy"
+    shutil.copytree(".", copy)
+    call("apply", copy / table.name, "--sidecars")
+    assert ((copy / "0.txt").read_text().strip(), Path("0.txt").exists()) == ("Wall 0!", False)
+
+    (copy / "old.csv").write_text(f"image,caption,reviewed\n{Path('1.png').absolute()},A,edited\n")
+    assert "has 1.png too" in call("apply", copy / "old.csv", "--sidecars", status=2).stderr
+    assert not Path("1.txt").exists()
+
+
+@needs_tools
+def test_a_click_removes_a_keyword_for_good_and_approves_no_caption(browser, library):
+    call("caption", "in", "--keywords", "--xmp")
+    results = [
+        (
+            f"in/{stem}.png",
+            dataclasses.replace(checked("A cup", 0), keywords=keywords(Path(f"in/{stem}.png.xmp"))),
+        )
+        for stem in "ab"
+    ]
+    write_review(results, Path("review.html"))
+    write_review([("in/c.png", checked("A cup", 1))], Path("review.html"))
+    visit(browser, "review.html")
+    browser.execute_script("localStorage.clear()")
+    find(browser, ".keywords button")[0].click()
+    find(browser, ".row input")[1].click()
+    visit(browser, "review.html")
+    assert texts(browser, "[aria-pressed=true]") == ["cup"]
+    call("apply", table := saved_table(browser, Path()), "--xmp")
+    assert mtsm.load_dataset(table).captions == ["A cup"]
+    assert description(Path("in/a.png.xmp")).startswith("Café")
+    call("caption", "in", "--keywords", "--xmp", "--overwrite")
+    assert ["cup" in keywords(Path(f"in/{stem}.png.xmp")) for stem in "ab"] == [False, True]
+
+
+def test_a_photo_can_be_enlarged(browser, page):
     find(browser, ".enlarge")[1].click()
     (image,) = find(browser, "#enlarged img")
     assert image.get_property("currentSrc") == Path("1.png").absolute().as_uri()

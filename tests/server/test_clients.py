@@ -159,5 +159,5 @@ def test_labels_come_from_the_keywords_if_the_schema_allows(fake):
         )
 
     assert json.loads(with_schema("name").output_text)["labels"][0] == {"name": "mallard"}
-    with pytest.raises(openai.BadRequestError, match="NSFW"):
+    with pytest.raises(openai.BadRequestError, match="cannot fill in `nsfw`"):
         with_schema("name", "nsfw")

@@ -85,6 +85,31 @@ def test_each_limit_is_refused(fake, monkeypatch):
     assert not fake.runtime.batches
 
 
+def test_costly_formats_and_bodies_of_many_values_have_lower_limits(fake, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_COSTLY_PIXELS", 99)
+    picture = Image.new("RGB", (10, 10))
+    replies = [ask(fake, encoded(picture, kind)) for kind in ("PNG", "JPEG", "WEBP", "TIFF")]
+    assert [reply.status_code for reply in replies] == [200, 200, 400, 400]
+    assert "takes WEBP of up to" in replies[2].text
+    body = {"model": "fake", "extra": [[]] * limits.MAX_JSON_VALUES}
+    assert requests.post(f"{fake.url}/api/generate", json=body).status_code == 413
+
+
+def test_a_body_waits_unread_for_room_and_a_small_one_passes_it(fake, monkeypatch):
+    monkeypatch.setattr(guards, "MAX_HELD_BYTES", 2500)
+    fake.runtime.gate.clear()
+    with ThreadPoolExecutor(4) as pool:
+        replies = [pool.submit(ask, fake, image(1).ljust(1000))]
+        fake.until(lambda: fake.runtime.batches)
+        replies += [pool.submit(ask, fake, image(2).ljust(1000)) for _ in range(2)]
+        fake.until(lambda: len(fake.queue) == 1)
+        replies.append(pool.submit(ask, fake, image(3)))
+        fake.until(lambda: len(fake.queue) == 2)
+        fake.runtime.gate.set()
+    assert all(reply.result().ok for reply in replies)
+    assert [width for batch in fake.runtime.batches for width in batch] == [1, 2, 3, 2]
+
+
 def test_requests_share_batches_until_the_queue_is_full_and_a_signal_lets_them_finish(fake):
     fake.runtime.gate.clear()
     files = [image(width) for width in range(1, limits.MAX_REQUESTS)] + [b"no image"]
