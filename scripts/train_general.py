@@ -196,7 +196,7 @@ STAGES = [
     Stage(SETTINGS.override({"text.max_length": 112}), in_both_styles),
     # All of SCST's change gives padding, such as "pebbles are in a lot", and lowers COCO's CIDEr.
     Stage(SETTINGS.override(SCST | {"decode.max_length": 32}), sentences, share=0.6),
-    Stage(SETTINGS.override(HINTED | {"text.max_length": 112}), with_hints),
+    Stage(SETTINGS.override(HINTED | {"text.max_length": 112}), with_hints, share=0.55),
 ]
 
 if __name__ == "__main__":

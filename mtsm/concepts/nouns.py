@@ -27,7 +27,7 @@ def find_nouns(text: str, forms: Container[str]) -> list[tuple[int, int, str]]:
             dropped.add(second if is_verb else first)
     for name in names:
         start, end, form = name
-        after = re.match(r" (and (?!an? )|\w+)", text[end:].lower())
+        after = re.match(r" (and (?!an? )|[\w-]+)", text[end:].lower())
         is_last = not after or after[1] in _AFTER_NOUNS or after[1].endswith("ing")
         is_infinitive = re.search(r"\b(?<!next )to $", text[:start]) and not _is_plural(form)
         if is_infinitive or (form in COLOURS and not is_last):

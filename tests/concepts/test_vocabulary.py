@@ -38,6 +38,7 @@ def test_it_guesses_nothing_about_a_person():
         ("A red panda eats a hot dog.", ["red panda", "hot dog"]),
         ("Two Dogs near a fridge", ["Dogs", "fridge"]),
         ("An orange cat and an orange on a table.", ["cat", "orange", "table"]),
+        ("A table with orange ping-pong bats.", ["table", "bats"]),
         ("A bear statue in a park.", ["statue", "park"]),
         ("A man swings a bat.", ["man", "bat"]),
         ('A sign that says "Hot Dog".', ["sign"]),

@@ -46,6 +46,12 @@ def test_photos_get_the_captions_that_they_got(stored, model):
     assert [line["score"] for line in lines] == pytest.approx(stored["scores"], abs=0.01)
 
 
+@pytest.mark.parametrize("stored", ["version_5"], indirect=True)
+def test_a_run_that_takes_hints_captions_and_goes_on_as_it_did(stored, matcher):
+    test_photos_get_the_captions_that_they_got(stored, "run")
+    test_the_run_goes_on_as_it_would_have(stored)
+
+
 @pytest.mark.slow
 def test_the_run_goes_on_as_it_would_have(stored):
     settings = mtsm.RunFolder("run").read_settings()
