@@ -113,7 +113,8 @@ def train_and_ship(
         flickr8k, coco = (
             dataclasses.replace(x, examples=x.examples[:: options.stride]) for x in whole
         )
-        sources = Sources(flickr8k, coco, Path(f"{options.run}-data"), models := [])
+        models: list[mtsm.RunFolder] = []
+        sources = Sources(flickr8k, coco, Path(f"{options.run}-data"), models)
         for number, stage in enumerate(stages, 1):
             run_folder = mtsm.RunFolder(f"{options.run}-{number}" if models else options.run)
             start, settings = models[-1].path if models else None, stage.settings.override(changes)

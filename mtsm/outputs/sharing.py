@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mtsm.images.stored_caption import UNREADABLE, StoredCaption, most_telling
+from mtsm.inference import matching
 from mtsm.inference.checking import Check, checked
 from mtsm.outputs.writer import CaptionStore, JobOptions, bare_caption
 
@@ -30,7 +31,8 @@ def share(
         else:
             new = new.with_keywords((), None)
         if options.check and new.text and not (details or shown.is_protected):
-            (details,) = checked([Check(name, bare_caption(new.text))], options.precision)
+            (embedding,) = matching.default_matcher(options.precision).embedder.embed_images([name])
+            (details,) = checked([Check(embedding, bare_caption(new.text))], options.precision)
         if new != StoredCaption():
             store.offer(name, new, details)
     return has_text and (_has_record(listed) or not wants_keywords)

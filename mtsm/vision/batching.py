@@ -59,7 +59,8 @@ def _unpad(extractor: "RegionExtractor", outputs: dict[str, tf.Tensor]) -> Itera
     arrays = {x.name: outputs[x.name].numpy() for x in dataclasses.fields(Regions)}
     for index, count in enumerate(outputs["num_regions"].numpy()):
         parts = {name: array[index, :count].copy() for name, array in arrays.items()}
-        yield Regions(**parts | {"labels": list(map(extractor.label_name, parts["labels"]))})
+        labels = list(map(extractor.label_name, parts.pop("labels")))
+        yield Regions(labels=labels, **parts)
 
 
 def _batch_indices(images: list[Any], settings: FeatureSettings) -> Iterator[list[int]]:
