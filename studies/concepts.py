@@ -104,7 +104,8 @@ class Study:
             captions = from_store(captioner, [one.path for one in val], keywords=True)
             for example, caption in zip(val, captions, strict=True):
                 shown = kinds_in(" ".join(example.captions))
-                for word in (word for word in caption.words if kinds_in(word.text)):
+                # "A group of zebras" names no people.
+                for word in (x for x in caption.words if kinds_in(x.text) and x.text != "group"):
                     support = 1 if word.support is None else word.support  # As the page shows it.
                     yield bool(kinds_in(word.text) & shown), support, word.probability
 

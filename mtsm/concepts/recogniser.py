@@ -88,7 +88,10 @@ class Recogniser:
         """The concepts that each spelling may mean."""
         senses = collections.defaultdict(list)
         for index, entry in enumerate(self.entries):
-            for form in {form_of(entry.name), *(x.replace("-", " ") for x in entry.forms)}:
+            forms = {form_of(entry.name), *(x.replace("-", " ") for x in entry.forms)}
+            if entry.parent:  # A "laptop computer" is a laptop.
+                forms.add(form_of(f"{entry.name} {entry.parent}"))
+            for form in forms:
                 senses[form].append(index)
         return dict(senses)
 

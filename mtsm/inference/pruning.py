@@ -10,7 +10,7 @@ from mtsm.inference.caption import Caption
 from mtsm.runtimes.runtime import Attention
 
 # A later sentence is optional, so its nouns need more support than it takes not to be underlined.
-KEPT_FROM = 0.5
+KEPT_FROM = 0.8
 
 _SENTENCE = re.compile(r"""(?:"[^"]*"|.)+?(?:(?<=[.!?])|(?<=[.!?]")|$)(?= [A-Z]|$)""")
 _INTRODUCED = re.compile(r"\b(?:an?|also) (?:\w+ )?$", re.IGNORECASE)

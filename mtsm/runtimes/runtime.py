@@ -11,7 +11,7 @@ from mtsm.images.loading import ImageSource
 from mtsm.settings.groups import DecodeSettings, Off
 from mtsm.vision.regions import IMAGES_AT_ONCE, Extractor, Regions
 
-DOUBTFUL_BELOW = 0.5  # A noun's support.
+DOUBTFUL_BELOW = 0.7  # A noun's support.
 
 
 class Request(NamedTuple):

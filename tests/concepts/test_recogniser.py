@@ -62,8 +62,10 @@ def test_a_users_name_wins_and_the_thing_stays_what_it_is():
 
 def test_a_graph_gives_the_shipped_recognisers_probabilities_and_hints():
     recogniser, random = Recogniser.shipped(), np.random.default_rng(0)
-    mixed = recogniser.vectors[random.integers(len(recogniser.names), size=(40, 2))].sum(axis=1)
-    embeddings = np.float32(recogniser.calibration.centre + 0.3 * (mixed - mixed.mean(axis=0)))
+    facets = np.array([entry.facet for entry in recogniser.entries])
+    pairs = [random.choice(np.flatnonzero(facets == x), 40) for x in ("things", "places")]
+    mixed, strengths = recogniser.vectors[pairs].sum(axis=0), np.linspace(0, 0.8, 40)[:, None]
+    embeddings = np.float32(recogniser.calibration.centre + strengths * (mixed - mixed.mean(0)))
 
     def recognised(embeddings):
         confidences, _ = recogniser.probabilities(embeddings)

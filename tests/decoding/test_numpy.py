@@ -28,6 +28,7 @@ LIMITS = st.builds(
     st.sampled_from([None, FIRST_WORDS]),
     st.sampled_from([None, np.ones(SIZE, bool)]),
     st.none(),
+    st.sampled_from([None, np.arange(SIZE, dtype=np.int32) % 3]),
 )
 
 

@@ -208,10 +208,8 @@ def test_apply_writes_to_every_output_that_it_is_given():
     assert [path.name for path in Path("in").glob("*.txt")] == ["a.txt"]
 
 
-def test_a_users_own_columns_stay_whatever_they_are_called(monkeypatch):
-    monkeypatch.setattr(
-        "mtsm.inference.matching.match", lambda images, *_, **__: [0.5] * len(images)
-    )
+def test_a_users_own_columns_stay_whatever_they_are_called(monkeypatch, matcher):
+    monkeypatch.setattr(matcher, "cosines", lambda images, _: [0.5] * len(images))
     mine = {"review": "TRUE", "score": "4", "author": "A. Photographer", "error": "typo"}
     mine |= {"total": "=1+1", "phone": "+44 20", "@note": "- a list"}
     table([(A, "", *mine.values()), (B, "Old.", *mine.values())], ("image", "caption", *mine))
@@ -284,10 +282,8 @@ def test_two_pictures_with_one_stem_do_not_share_a_sidecar(suffix, caplog):
     assert len(list(Path("two").glob(f"d*{suffix}"))) == 3
 
 
-def test_a_page_knows_its_photo_after_a_caption_is_embedded(monkeypatch):
-    monkeypatch.setattr(
-        "mtsm.inference.matching.match", lambda images, *_, **__: [0.5] * len(images)
-    )
+def test_a_page_knows_its_photo_after_a_caption_is_embedded(monkeypatch, matcher):
+    monkeypatch.setattr(matcher, "cosines", lambda images, _: [0.5] * len(images))
     call("caption", A, "--html", "a.html", "--check")
     edits_are_under = image_key(A)
     call("apply", table([(A, "My own wall.")]), "--embed")

@@ -137,10 +137,8 @@ def test_an_unreadable_folder_is_named_and_keeps_its_rows(monkeypatch):
 
 @pytest.mark.parametrize("second", [(), ("--check",)])
 @pytest.mark.parametrize("first", [(), ("--check",)])
-def test_a_page_gains_the_new_photo(first, second, monkeypatch):
-    monkeypatch.setattr(
-        "mtsm.inference.matching.match", lambda images, *_, **__: [0.5] * len(images)
-    )
+def test_a_page_gains_the_new_photo(first, second, monkeypatch, matcher):
+    monkeypatch.setattr(matcher, "cosines", lambda images, _: [0.5] * len(images))
     call("caption", Path("in").absolute(), "absent.png", "--html", "a.html", *first, status=1)
     Path("in/d.png").write_bytes(PHOTO)
     Path("in/a.png").write_bytes(encoded(Image.new("RGB", (5, 5))))  # Another photo, at one path.

@@ -175,11 +175,11 @@ def listed(row):
         ),
     ],
 )
-def test_no_persons_words_are_lost_and_no_models_are_trained_on(seed, flags, library, monkeypatch):
+def test_no_persons_words_are_lost_and_no_models_are_trained_on(
+    seed, flags, library, monkeypatch, matcher
+):
     assert (FLAGS | METADATA).keys() == WRITERS.built_in.keys()
-    monkeypatch.setattr(
-        "mtsm.inference.matching.match", lambda images, *_, **__: [0.5] * len(images)
-    )
+    monkeypatch.setattr(matcher, "cosines", lambda images, _: [0.5] * len(images))
     monkeypatch.setattr(described, "is_installed", lambda: "xmp" in flags)
     user = User(seed, flags)
     for step in range(10):
