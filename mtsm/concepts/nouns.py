@@ -6,7 +6,9 @@ from collections.abc import Container, Iterator
 
 from mtsm.text.english import ARTICLES, COLOURS, LINKS, VERBS
 
-_TOKEN = re.compile(r'"[^"]*"|\w+(?:-\w+)*|[^\w\s]')  # Quoted text is read, and not seen.
+# Quoted text is read, and the camera that one looks at took the picture. Neither is a thing in it.
+_UNSEEN = r'"[^"]*"|\b(?:at|for|from|into|to|towards?|facing|faces) the camera\b'
+_TOKEN = re.compile(rf"{_UNSEEN}|\w+(?:-\w+)*|[^\w\s]")
 _LONGEST = 6  # A name's words.
 _AFTER_NOUNS = LINKS | ARTICLES | VERBS
 
@@ -40,6 +42,9 @@ def _longest_names(text: str, forms: Container[str]) -> Iterator[tuple[int, int,
     while start < len(tokens):
         for end in range(min(start + _LONGEST, len(tokens)), start, -1):
             form = " ".join(token[0] for token in tokens[start:end]).lower().replace("-", " ")
+            first = form.split(" ")[0]
+            if form not in forms and first in forms and first not in COLOURS:
+                form = form.replace(" ", "")  # A "flower pot" is a flowerpot.
             if form in forms:
                 yield tokens[start].start(), tokens[end - 1].end(), form
                 break

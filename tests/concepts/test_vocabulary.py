@@ -40,6 +40,8 @@ def test_it_guesses_nothing_about_a_person():
         ("An orange cat and an orange on a table.", ["cat", "orange", "table"]),
         ("A table with orange wing-shaped things.", ["table"]),
         ("A laptop computer on a desk.", ["laptop computer", "desk"]),
+        ("A cat looks at the camera, beside a camera.", ["cat", "camera"]),
+        ("A black bird in a flower pot.", ["bird", "flower pot"]),
         ("A bear statue in a park.", ["statue", "park"]),
         ("A man swings a bat.", ["man", "bat"]),
         ('A sign that says "Hot Dog".', ["sign"]),
