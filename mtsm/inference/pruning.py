@@ -48,7 +48,7 @@ def _kept_characters(text: str, recognition: Recognition) -> Iterator[bool]:
     named: set[int] = set()
     for number, sentence in enumerate(_SENTENCE.findall(text)):
         nouns = recognition.nouns(sentence)
-        is_invented = any(noun.support < KEPT_FROM for noun in nouns)
+        is_invented = any(x.support < KEPT_FROM and x.concept not in named for x in nouns)
         is_repeat = any(
             noun.concept in named and _INTRODUCED.search(sentence[: noun.start]) for noun in nouns
         )
