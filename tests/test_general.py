@@ -72,5 +72,5 @@ def test_offline_with_nothing_cached_the_error_says_what_to_fetch(tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     done = subprocess.run(command, env=offline, capture_output=True, text=True)
     assert done.returncode == 1
-    assert "hf download HuggingFaceTB/SmolVLM-256M-Instruct" in done.stderr
+    assert "hf download google/siglip2-base-patch16-224" in done.stderr
     assert "damaged" not in done.stderr

@@ -98,7 +98,7 @@ def test_the_readmes_six_lines_go_from_photos_and_strings_to_an_export():
     for number, path in enumerate(photos):
         with Image.open(demo_photo(["chelsea.png", "coffee.png"][number % 2])) as image:
             image.resize((160 + number, 120)).save(path)
-    captions = ["The face of our cat", "One hot drink"] * 8
+    captions = ["The face of a cat", "One hot drink"] * 8
     exec(code, {"captions": captions})
     assert served("saved_models/mine/1", *photos[:2]) == [text.lower() for text in captions[:2]]
 

@@ -321,7 +321,10 @@ def test_once_it_is_converted_a_gallery_and_a_check_need_no_tensorflow(
     program = f"""
 import sys
 sys.modules["tensorflow"] = None
+from mtsm.concepts.recogniser import Recogniser
 from mtsm.inference import matching
+from tests.concepts.toys import recogniser_of
+Recogniser.shipped = lambda: recogniser_of(dict(sea=[1] * {siglip_changes["model.feature_width"]}))
 tiny = matching.get_preset("mtsm-siglip").override({siglip_changes!r})
 matching.get_preset = lambda name: tiny
 from mtsm.cli.main import main
@@ -329,7 +332,9 @@ main()
 """
     command = [sys.executable, "-c", program, "caption", photo, "--model", run, "--precision=int8"]
     for options in [f"--html={tmp_path}/a.html"], [f"--html={tmp_path}/b.html", "--check"]:
-        done = subprocess.run(command + options, capture_output=True, text=True)
+        done = subprocess.run(
+            command + options, capture_output=True, text=True, cwd=STORED.parents[1]
+        )
         assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.split("\t")[1:3] == [found.text, f"{matches[0]:.3f}"]
     assert 'class="word"' in (tmp_path / "a.html").read_text()
