@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from mtsm.concepts.recognition import Recognition
 from mtsm.inference.caption import Caption
-from mtsm.runtimes.runtime import Attention
+from mtsm.runtimes.runtime import DOUBTFUL_BELOW, Attention
 
-# A later sentence is optional, so its nouns need more support than it takes not to be underlined.
+# A later sentence is optional, so a new noun needs more support than it takes not to be underlined.
 KEPT_FROM = 0.8
 
 _SENTENCE = re.compile(r"""(?:"[^"]*"|.)+?(?:(?<=[.!?])|(?<=[.!?]")|$)(?= [A-Z]|$)""")
@@ -48,7 +48,9 @@ def _kept_characters(text: str, recognition: Recognition) -> Iterator[bool]:
     named: set[int] = set()
     for number, sentence in enumerate(_SENTENCE.findall(text)):
         nouns = recognition.nouns(sentence)
-        is_invented = any(x.support < KEPT_FROM and x.concept not in named for x in nouns)
+        is_invented = any(
+            x.support < (DOUBTFUL_BELOW if x.concept in named else KEPT_FROM) for x in nouns
+        )
         is_repeat = any(
             noun.concept in named and _INTRODUCED.search(sentence[: noun.start]) for noun in nouns
         )

@@ -321,6 +321,7 @@ def test_once_it_is_converted_a_gallery_and_a_check_need_no_tensorflow(
     program = f"""
 import sys
 sys.modules["tensorflow"] = None
+sys.path.append({str(STORED.parents[1])!r})
 from mtsm.concepts.recogniser import Recogniser
 from mtsm.inference import matching
 from tests.concepts.toys import recogniser_of
@@ -332,9 +333,7 @@ main()
 """
     command = [sys.executable, "-c", program, "caption", photo, "--model", run, "--precision=int8"]
     for options in [f"--html={tmp_path}/a.html"], [f"--html={tmp_path}/b.html", "--check"]:
-        done = subprocess.run(
-            command + options, capture_output=True, text=True, cwd=STORED.parents[1]
-        )
+        done = subprocess.run(command + options, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.split("\t")[1:3] == [found.text, f"{matches[0]:.3f}"]
     assert 'class="word"' in (tmp_path / "a.html").read_text()
