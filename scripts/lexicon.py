@@ -5,8 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from mtsm.text.english import ARTICLES, LINKS, VAGUE
+from mtsm.text.english import ARTICLES, LINKS
 
+_VAGUE_TEXT = (
+    "group couple picture photo image view front side top middle background bunch lot pair close "
+    "piece area other one set end edge back number variety air distance foreground scene object "
+    "objects item items pile collection something it them him"
+)
+VAGUE = set(_VAGUE_TEXT.split())
 _MIN_USES = 4
 
 

@@ -107,8 +107,10 @@ class _Loop:
         steps = [self._generate, self._rerank, self._make_captions]
         if self.request.decoding.is_hinted:
             steps = [self._recognise, self._give_hints, *steps]
-        if self.recognises:  # Otherwise after the search, since a server may refuse an image.
-            steps += [self._recognise, self._add_concepts, self._check]
+        elif self.recognises:  # After the search, since a server may refuse an image.
+            steps.append(self._recognise)
+        if self.recognises:
+            steps += [self._add_concepts, self._check]
         for batch in prefetched(batches) if reads_ahead else batches:
             for step in steps:
                 if good := [image for image in batch if not image.error]:
@@ -144,7 +146,7 @@ class _Loop:
                 image.embedding = embedding
         recogniser = recogniser_for(self.names, self.runtime.precision)
         for image in images:
-            image.recognition = image.recognition or Recognition(recogniser, image.embedding)
+            image.recognition = Recognition(recogniser, image.embedding)
 
     def _give_hints(self, images: list[_Image]) -> None:
         for image in images:

@@ -11,12 +11,6 @@ _VERBS_TEXT = (  # Those that follow a noun and do not end in "ing".
     "covered topped perched mounted attached dressed made displayed stacked full"
 )
 VERBS = set(_VERBS_TEXT.split())
-_VAGUE_TEXT = (
-    "group couple picture photo image view front side top middle background bunch lot pair close "
-    "piece area other one set end edge back number variety air distance foreground scene object "
-    "objects item items pile collection something it them him"
-)
-VAGUE = set(_VAGUE_TEXT.split())
 _COLOURS_TEXT = (  # Those that are things too.
     "orange violet lavender lilac teal salmon lime olive chocolate rose peach plum rust chestnut "
     "mint coral fuchsia sand"
