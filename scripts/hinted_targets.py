@@ -26,6 +26,17 @@ def renamed(text: str, noun: Noun, name: str) -> str:
     return before + (name if before else name[0].upper() + name[1:]) + text[noun.end :]
 
 
+def truest(seen: Recognition, texts: Sequence[str]) -> str:
+    """Return the first text that names nothing twice, and nothing that the image does not show."""
+
+    def faults(text: str) -> int:
+        nouns = seen.nouns(text)
+        repeats = len(nouns) - len({text[x.start : x.end] for x in nouns})
+        return repeats + sum(x.support < 0.5 for x in nouns)
+
+    return min(texts, key=faults)
+
+
 class Teacher:
     """The lessons of one photo.
 

@@ -7,15 +7,17 @@ drawn pictures, then one of SCST on sentences, and then one with hints. Run it a
 """
 
 import collections
+import itertools
 import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import drawn_pictures
 import numpy as np
-from hinted_targets import Lesson, Teacher, shared_things
+from hinted_targets import Lesson, Teacher, shared_things, truest
 from lexicon import Lexicon
 from shipping import Sources, Stage, train_and_ship
 from style_targets import detailed_of, most_typical
@@ -33,6 +35,7 @@ from mtsm.utils.iteration import chunked
 DRAWN_SHARE = 0.6  # Of the number of COCO's photos.
 STAMPED_EVERY, DETAILED_EVERY = 8, 5
 RARE_PHOTOS = 300  # Of Flickr8k, chosen for the rare things that their references name.
+BEAMS = 5
 IN_DETAIL = "Describe this image in detail."
 
 
@@ -128,23 +131,39 @@ def sentences(sources: Sources, _: mtsm.Settings) -> mtsm.Dataset:
 
 def own_texts(
     sources: Sources, photos: Sequence[mtsm.Example], settings: mtsm.Settings, style: Style
-) -> dict[str, str]:
-    """Return what the stage before says of each photo, less the details that are not supported."""
-    file, precision = sources.folder / f"own-{style}.json", settings.features.precision
+) -> dict[str, list[str]]:
+    """Return the stage before's beams for each photo, less the details that are not supported."""
+    file, precision = sources.folder / f"beams-{style}.json", settings.features.precision
     found = json.loads(file.read_text()) if file.exists() else {}
     if left := having(sources, [one for one in photos if one.name not in found]):
         captioner = mtsm.load(sources.models[-1].path, precision=precision)
         store = mtsm.extract_features(left, captioner.extractor)
         embeddings = default_matcher(precision).stored_embeddings(left, True)
+        search = {"beam_size": BEAMS, "num_captions": BEAMS} if style == "sentence" else {}
         for batch in chunked(left, 64):
             regions = (Extracted(store[one.key()]) for one in batch)
-            captions = caption_each(captioner.runtime, regions, style=style)
+            captions = caption_each(captioner.runtime, regions, style=style, **search)
             for one, caption in zip(batch, captions, strict=True):
                 assert isinstance(caption, mtsm.Caption)
                 seen = Recognition(Recogniser.shipped(), embeddings[one.path])
-                found[one.name] = pruned(caption, seen).text
+                found[one.name] = [x.text for x in pruned(caption, seen).candidates]
             write_json(file, found)
     return found
+
+
+def consensus(photos: Sequence[mtsm.Example], beams: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Return each photo's beams in the order of their CIDEr, the best first."""
+    references: dict[Any, Any] = {one.name: one.captions for one in photos}
+    ciders = []
+    for rank in range(BEAMS):
+        texts = {name: beams[name][rank % len(beams[name])] for name in references}
+        scores = mtsm.score(texts, references, use_java=False).per_image
+        ciders.append([scores[name]["CIDEr"] for name in references])
+    orders = np.argsort(-np.array(ciders, float).T, kind="stable")
+    return {
+        name: [beams[name][rank % len(beams[name])] for rank in order]
+        for name, order in zip(references, orders, strict=True)
+    }
 
 
 def with_hints(sources: Sources, settings: mtsm.Settings) -> mtsm.Dataset:
@@ -163,15 +182,24 @@ def with_hints(sources: Sources, settings: mtsm.Settings) -> mtsm.Dataset:
 
     ordinary = [*coco[::2], *flickr8k[::16]]
     unusual = sorted(flickr8k[2::4] + flickr8k[4::8], key=commonness)[:RARE_PHOTOS]
-    pictures, photos = drawn(sources)[::7], [*ordinary, *unusual]
+    photos = [*ordinary, *unusual]
     embeddings = default_matcher(settings.features.precision).stored_embeddings(
         having(sources, photos), True
     )
-    own = own_texts(sources, photos, settings, "sentence")
+    beams = consensus(photos, own_texts(sources, photos, settings, "sentence"))
     details = own_texts(sources, ordinary[::7], settings, "detailed")
-    examples = [replace(x, captions=x.captions[2:], styles=x.styles[2:]) for x in pictures]
+    pictures = drawn(sources)
+    examples = [replace(x, captions=x.captions[2:], styles=x.styles[2:]) for x in pictures[::7]]
+    # Among so many photos without words, it would learn to overlook those that a photo has.
+    kinds = itertools.cycle(drawn_pictures.KINDS)
+    examples += [
+        replace(one, captions=one.captions[:1], styles=())
+        for number, (one, kind) in enumerate(zip(pictures, kinds, strict=False))
+        if number % 7 and kind in (drawn_pictures.sign, drawn_pictures.headline)
+    ]
     for number, one in enumerate(photos):
-        texts = [found[one.name] for found in (own, details) if one.name in found]
+        seen = Recognition(recogniser, embeddings[one.path])
+        texts = [truest(seen, beams[one.name]), *details.get(one.name, ())]
         teacher = Teacher(recogniser, embeddings[one.path], texts, one.captions)
         lessons: list[Lesson | None] = [teacher.as_recognised()]
         if number >= len(ordinary) or number % 10 < 2:
@@ -196,7 +224,7 @@ STAGES = [
     Stage(SETTINGS.override({"text.max_length": 112}), in_both_styles),
     # All of SCST's change gives padding, such as "pebbles are in a lot", and lowers COCO's CIDEr.
     Stage(SETTINGS.override(SCST | {"decode.max_length": 32}), sentences, share=0.6),
-    Stage(SETTINGS.override(HINTED | {"text.max_length": 112}), with_hints, share=0.55),
+    Stage(SETTINGS.override(HINTED | {"text.max_length": 112}), with_hints, share=0.7),
 ]
 
 if __name__ == "__main__":

@@ -41,6 +41,12 @@ def test_what_people_saw_and_the_model_missed_comes_from_a_reference(teacher):
     assert found.from_references(collections.Counter()) == (("guitar",), ("A dog by a guitar.",))
 
 
+def test_a_target_names_nothing_twice_and_nothing_unseen(teacher):
+    truest, seen = importlib.import_module("hinted_targets").truest, teacher(OWL).seen
+    texts = ["An owl on an owl.", "An owl on a guitar.", "An owl on a post.", "An owl."]
+    assert truest(seen, texts) == "An owl on a post."
+
+
 def test_a_rare_name_is_the_most_alike_of_its_kind(teacher):
     is_rare = np.isin(TOY.names, ["poodle", "owl"])
     assert teacher(SETTER, "A dog.").with_rare_name(is_rare) == (("poodle",), ("A poodle.",))

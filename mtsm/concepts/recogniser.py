@@ -14,7 +14,7 @@ from mtsm.concepts.vocabulary import Entry, entries, text_embeddings
 from mtsm.decoding.arrays import Array, namespace_of
 
 CALIBRATION = Path(__file__).with_name("calibration.json")
-HINTED_FROM = 0.3
+HINTED_FROM = 0.5  # The model believes a hint, so it must be right more often than not.
 OWN = "own"  # The facet of a user's names.
 
 _SCALE = 100.0  # Of a cosine, to a logit.
