@@ -1,10 +1,10 @@
 """What a change costs `general`: in CIDEr, in naming objects, and in reading signs.
 
-python studies/general.py record before.json coco/ objects/ signs/ [--precision int8]
-python studies/general.py compare coco/ before.json after.json
+python studies/general.py record before.json flickr8k/ objects/ signs/ [--precision int8]
+python studies/general.py compare flickr8k/ before.json after.json
 
 objects/ has ImageNet photos called ID_NUMBER_LABEL.jpg, and studies/signs.py draws signs/.
-Recording can be resumed.
+CIDEr is on the validation split, or with --split on another. Recording can be resumed.
 """
 
 import argparse
@@ -22,19 +22,19 @@ from mtsm.inference.matching import default_matcher
 from mtsm.metrics.bootstrap import Difference
 from mtsm.utils.iteration import chunked
 
-OBJECTS = 300
-QUESTION: dict[str, Any] = {"prompt": "What does the sign say?", "max_length": 16}
-if "whole_sentences" in mtsm.Settings().decode.model_dump():  # The baseline may be a release.
-    QUESTION["whole_sentences"] = False
+QUESTION: dict[str, Any] = {
+    "prompt": "What does the sign say?",
+    "max_length": 16,
+    "whole_sentences": False,
+}
 
 Record = dict[str, dict[str, str]]  # For each set of images, each file's caption.
 
 
 def record(options: argparse.Namespace) -> None:
-    objects = sorted(options.objects.glob("*.jpg"))
     sets = {
-        "coco": [example.path for example in mtsm.load_dataset(options.coco).split("val")],
-        "objects": [objects[index * len(objects) // OBJECTS] for index in range(OBJECTS)],
+        "photos": [one.path for one in mtsm.load_dataset(options.dataset).split(options.split)],
+        "objects": sorted(options.objects.glob("*.jpg")),
         "signs": sorted(options.signs.glob("*.png")),
     }
     captioner = mtsm.load(options.model, precision=options.precision)
@@ -71,10 +71,12 @@ def reads_sign(file: str, answer: str) -> bool:
 
 def compare(options: argparse.Namespace) -> None:
     before, after = (json.loads(path.read_text()) for path in (options.before, options.after))
-    if "coco" in before.keys() & after.keys():
-        examples = mtsm.load_dataset(options.coco).split("val")
+    if "photos" in before.keys() & after.keys():
+        examples = mtsm.load_dataset(options.dataset).split(options.split)
         references: dict[Any, Any] = {one.path.name: one.captions for one in examples}
-        old, new = (mtsm.score(one["coco"], references, use_java=False) for one in (before, after))
+        old, new = (
+            mtsm.score(one["photos"], references, use_java=False) for one in (before, after)
+        )
         print(f"CIDEr: {old['CIDEr']:.1f}, {new['CIDEr']:.1f}, {mtsm.compare(new, old)['CIDEr']}")
     for name, is_right in ("objects", names_object), ("signs", reads_sign):
         if name in before.keys() & after.keys():
@@ -97,14 +99,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
     recording, comparing = commands.add_parser("record"), commands.add_parser("compare")
-    for name in "out", "coco", "objects", "signs":
+    for name in "out", "dataset", "objects", "signs":
         recording.add_argument(name, type=Path)
     recording.add_argument("--model", default="general")
     recording.add_argument("--precision")
-    recording.add_argument("--sets", nargs="+", default=["coco", "objects", "signs"])
+    recording.add_argument("--sets", nargs="+", default=["photos", "objects", "signs"])
     recording.set_defaults(run=record)
-    for name in "coco", "before", "after":
+    for name in "dataset", "before", "after":
         comparing.add_argument(name, type=Path)
     comparing.set_defaults(run=compare)
+    for command in recording, comparing:
+        command.add_argument("--split", default="val")
     arguments = parser.parse_args()
     arguments.run(arguments)

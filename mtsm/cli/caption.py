@@ -33,7 +33,7 @@ _MAX_CONCEPTS_BYTES = 2_000_000
 @click.option("--batch-size", type=int, help="With --server: images a request.  [default: 8]")
 @click.option("--timeout", type=float, help="With --server: seconds a request.  [default: 120]")
 @click.option("--retries", type=int, help="With --server: more tries a request.  [default: 3]")
-@options.precision
+@options.precision(options.AUTO_FOR_GENERAL)
 @options.style
 @click.option("--keywords", is_flag=True, help="Also name what each image surely shows.")
 @click.option(
@@ -150,13 +150,14 @@ def _captioner(
     runs: tuple[PathLike, ...], server: str | None, precision: str | None, client: dict[str, Any]
 ) -> "mtsm.ImageCaptioner[Any]":
     from mtsm.runs.folder import DEFAULT_MODEL
-    from mtsm.runs.loading import load_on_demand
+    from mtsm.runs.loading import default_precision, load_on_demand
 
     client = {name: value for name, value in client.items() if value is not None}
     if server is None:
         if client:
             raise click.UsageError("--batch-size, --timeout and --retries are for --server.")
-        return load_on_demand(runs or [DEFAULT_MODEL], precision)
+        runs = runs or (DEFAULT_MODEL,)
+        return load_on_demand(runs, precision or default_precision(runs))
     if runs:
         raise click.UsageError("Give either --model RUN or --server URL, not both.")
     captioner = mtsm.Client(server, api_key=os.environ.get(API_KEY), **client)

@@ -31,7 +31,7 @@ from mtsm.utils.files import PathLike
     type=options.FILE,
     help="The COCO results file.  [default: under RUN/results/]",
 )
-@options.precision
+@options.precision("the run's")
 @options.beam_size
 @click.option("--check", is_flag=True, help="Also report how well the captions match the images.")
 @options.rerank

@@ -32,6 +32,7 @@ EXISTING_FOLDER = _Local(exists=True, file_okay=False)
 FOLDER = _Local(file_okay=False)
 FILE = _Local(dir_okay=False)
 PRECISION = click.Choice(["auto", *PRECISIONS])
+AUTO_FOR_GENERAL = "auto for `general` on a CPU, and otherwise the run's"
 
 
 class _Run(_Local):
@@ -133,6 +134,16 @@ def split(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option("--split", metavar="NAME", callback=check, help=default)
 
 
+def precision(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add `--precision`, with a help text that names its default."""
+    return click.option(
+        "--precision",
+        type=PRECISION,
+        help="Of the extractor; int8, on a CPU, covers the decoder too. `auto` is int8 for "
+        f"`general` on a CPU, and otherwise the fastest floating-point type.  [default: {default}]",
+    )
+
+
 def short_name(dataset: Path) -> str:
     """Return what a data set is called in the names of runs and results."""
     return dataset.resolve().name if dataset.is_dir() else dataset.stem
@@ -177,12 +188,6 @@ prompt = click.option(
     "--prompt",
     metavar="TEXT",
     help='For a language model, such as "Describe this image in detail."',
-)
-precision = click.option(
-    "--precision",
-    type=PRECISION,
-    help="Of the extractor; int8, on a CPU, covers the decoder too. `auto` is the fastest "
-    "floating-point type here.  [default: the run's]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 progress = click.option(

@@ -19,7 +19,7 @@ from mtsm.utils.files import PathLike
     "--host", default="127.0.0.1", show_default=True, help=f"Any but loopback needs {API_KEY}."
 )
 @click.option("--port", type=click.IntRange(0, 65535), default=8501, show_default=True)
-@options.precision
+@options.precision(options.AUTO_FOR_GENERAL)
 @click.option("--server", metavar="URL", help="Forward to TF Serving's REST address, without RUN.")
 def command(
     run: PathLike | None, host: str, port: int, precision: str | None, server: str | None
@@ -29,7 +29,7 @@ def command(
     RUN is a run or a LiteRT folder. The default is `general`.
     """
     from mtsm.runs.folder import DEFAULT_MODEL as GENERAL
-    from mtsm.runs.loading import load_runs
+    from mtsm.runs.loading import default_precision, load_runs
     from mtsm.server.app import reserve, serve
 
     if run and server:
@@ -40,7 +40,8 @@ def command(
             captioner: mtsm.ImageCaptioner[mtsm.Captioner] = mtsm.Client(server)
             captioner.runtime.require(precision=precision)
         else:
-            captioner = load_runs([run or GENERAL], precision)
+            runs = [run or GENERAL]
+            captioner = load_runs(runs, precision or default_precision(runs))
         name = DEFAULT_MODEL if server else _name_of(run or GENERAL)
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         header = f' -H "Authorization: Bearer ${API_KEY}"' * bool(key)

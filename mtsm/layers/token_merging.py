@@ -41,7 +41,8 @@ def merge_tokens(tokens: Tensor, groups: Groups, count: int, seed: int) -> tuple
     (_, length, _), patches = tokens.shape, groups.of_patches.shape[1]
     half, merged = length // 2, length - count
     # Halves go by patch, not by position, or one pair that rounding changes would shift the rest.
-    priorities = np.random.RandomState(seed).permutation(patches).astype("float32")
+    # As floats, int8 would round them too.
+    priorities = np.random.RandomState(seed).permutation(patches).astype("int32")
     order = ops.top_k(ops.take(priorities, groups.homes), length)[1]
     sources, targets = order[:, :half], order[:, half:]
     target_tokens, target_sizes = _gather(tokens, targets), _gather(groups.sizes, targets)

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 from mtsm.errors import ConversionError, SettingsError
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.runs.folder import DEFAULT_MODEL, RunFolder
-from mtsm.runs.in_int8 import load_in_int8
+from mtsm.runs.in_int8 import captioner_recipe, load_in_int8
+from mtsm.runtimes.litert.cache import has_room_for
 from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Request, Runtime
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.seams import RUNTIMES, resolve
 from mtsm.text.prompts import refuse_prompt
-from mtsm.utils.devices import log_devices
+from mtsm.utils.cache import cache_folder
+from mtsm.utils.devices import has_usable_gpu, log_devices
 from mtsm.utils.files import PathLike, is_file
 from mtsm.utils.garbage import garbage_collection_paused
 
@@ -34,9 +36,9 @@ def load(
     Args:
         path: A folder, or "hf://OWNER/NAME" for a run on the Hugging Face Hub. "general", which is
             the default, "pretrained" and "paper" come with the package.
-        precision: The extractor's, in place of the run's own. "auto" is the floating-point type
-            that suits this machine. "int8" runs all the networks on LiteRT, and then there is no
-            Keras model.
+        precision: The extractor's, in place of the run's own. "int8" runs all the networks on
+            LiteRT, and then there is no Keras model. "auto" is int8 for `general` on a CPU, and
+            otherwise the floating-point type that suits this machine.
 
     Example:
 
@@ -84,7 +86,7 @@ def load_runs(
         runtime = resolve(export[0])(export[1])
         runtime.require(precision=None if precision == "auto" else precision)
         return ImageCaptioner.on(runtime)
-    if (precision or runs[0].read_settings().features.precision) == "int8":
+    if _is_int8(runs, precision):
         try:
             return ImageCaptioner.on(load_in_int8(runs))
         except ConversionError as error:
@@ -95,13 +97,22 @@ def load_runs(
 
     if logs_devices:
         log_devices()
+    if precision == "auto" and _is_general_on_cpu(runs):
+        logger.warning("There is no room for int8 in %s, so it runs in Keras.", cache_folder())
     return load_in_keras(runs, precision and resolve_precision(precision), as_ensemble)
+
+
+def default_precision(paths: Sequence[PathLike]) -> str | None:
+    """Return that of `caption` and `serve`. A user's run keeps the one that it was evaluated in."""
+    return "auto" if _is_general_on_cpu(list(map(RunFolder.find, paths))) else None
 
 
 def load_on_demand(paths: Sequence[PathLike], precision: str | None) -> ImageCaptioner[Any]:
     """TensorFlow takes seconds to load, so a bad image or option is reported without loading it."""
-    if _find_export(list(map(RunFolder.find, paths))):
+    if _find_export(runs := list(map(RunFolder.find, paths))):
         return load_runs(paths, precision)
+    if _is_int8(runs, precision):
+        precision = "int8"
     return ImageCaptioner.on(_OnDemand(paths, precision))
 
 
@@ -139,6 +150,16 @@ class _OnDemand(LocalRuntime):
 
     def attention(self, *arguments: Any) -> Any:
         return self._loaded.attention(*arguments)
+
+
+def _is_general_on_cpu(runs: Sequence[RunFolder]) -> bool:
+    return [run.path for run in runs] == [DEFAULT_MODEL] and not has_usable_gpu()
+
+
+def _is_int8(runs: Sequence[RunFolder], precision: str | None) -> bool:
+    if precision == "auto":
+        return _is_general_on_cpu(runs) and has_room_for(captioner_recipe(runs))
+    return (precision or runs[0].read_settings().features.precision) == "int8"
 
 
 def _find_export(runs: Sequence[RunFolder]) -> tuple[Any, Path] | None:

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from mtsm.images.loading import ImageSource
-from mtsm.runtimes.litert.cache import cached
-from mtsm.runtimes.litert.extractor import in_int8
+from mtsm.runtimes.litert.cache import Recipe, cached
+from mtsm.runtimes.litert.extractor import LiteRtExtractor, extractor_recipe
 from mtsm.runtimes.litert.manifest import RUN, Manifest
 from mtsm.runtimes.litert.network import only_network
 from mtsm.settings.groups import FeatureSettings
 from mtsm.utils.iteration import chunked
 from mtsm.utils.pretrained import Pretrained
+from mtsm.vision.backbones.vit_weights import text_tower_weights
 from mtsm.vision.regions import Extractor, Regions
 from mtsm.vision.text_windows import TextWindows
 from mtsm.vision.weights_digest import source_hash
@@ -36,7 +37,7 @@ class Embedder:
     def extractor(self) -> Extractor:
         """The image tower."""
         if self._is_int8:
-            return in_int8(self._settings, {}, source_hash(self._files.folder_digest()))
+            return cached(self.recipes()[0], LiteRtExtractor)
         from mtsm.vision.region_extractor import RegionExtractor
 
         return RegionExtractor(self._settings)
@@ -58,16 +59,25 @@ class Embedder:
         ends = np.cumsum(list(map(len, parts)))
         return [_unit(own.mean(axis=0)) for own in np.split(_unit(each), ends[:-1])]
 
+    def recipes(self) -> tuple[Recipe, Recipe]:
+        """Return how to make the image tower and the text tower in int8."""
+        name, revision, folder = self._files.name, self._files.revision, self._files.folder_digest()
+        text = Recipe(
+            "the text tower",
+            key := (name, revision, folder),
+            functools.partial(_stage_text_tower, name, revision),
+            design=key,
+            weights=lambda: text_tower_weights(self._files.part(_TEXT_TOWER)),
+        )
+        return extractor_recipe(self._settings, {}, source_hash(folder)), text
+
     @functools.cached_property
     def _text_tower(self) -> Callable[[np.ndarray], np.ndarray]:
-        files = self._files
         if not self._is_int8:
             from mtsm.vision.text_tower import TextTower
 
-            return TextTower(files).graph()
-        key = files.name, files.revision, files.folder_digest()
-        stage = functools.partial(_stage_text_tower, files.name, files.revision)
-        network = cached("the text tower", key, stage, only_network)
+            return TextTower(self._files).graph()
+        network = cached(self.recipes()[1], only_network)
         assert network is not None
         return lambda tokens: network(RUN, tokens=tokens)["vectors"]
 

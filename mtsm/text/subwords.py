@@ -75,7 +75,8 @@ class Subwords(Tokenizer):
     @functools.cached_property
     def word_starts(self) -> np.ndarray:
         # A lone x is a measure's, as in 10 x 10 x 10.
-        return np.array([bool(re.match(rb"(?i) (?!x$)[a-z]", piece)) for piece in self._bytes])
+        starts = re.compile(rb"(?i) (?!x$)[a-z]").match
+        return np.array([bool(starts(piece)) for piece in self._bytes])
 
     def to_text(self, token_ids: list[int]) -> str:
         # A character can span tokens, so a caption that is cut off may end in a part of one.
@@ -124,18 +125,16 @@ def _load(name: str, revision: str) -> tuple[tokenizers.Tokenizer, tuple[str, ..
     except Exception as error:  # The library has no type of its own.
         raise WeightsError(f"{path} is damaged ({error}). Delete it and try again.") from None
     model.encode_special_tokens = True  # "<end_of_utterance>" in a user's text is text.
-    tokens = tuple(str(model.id_to_token(index)) for index in range(model.get_vocab_size()))
+    tokens = tuple(map(str, map(model.id_to_token, range(model.get_vocab_size()))))
     added, values = model.get_added_tokens_decoder(), _byte_values()
     pieces = [
-        b"" if i in added else bytes(map(values.__getitem__, x)) for i, x in enumerate(tokens)
+        b"" if i in added else x.translate(values).encode("latin-1") for i, x in enumerate(tokens)
     ]
     return model, tokens, pieces
 
 
-def _byte_values() -> dict[str, int]:
+def _byte_values() -> dict[int, int]:
     """Byte-level BPE writes a visible byte as itself, and the others as characters from U+0100."""
     visible = [value for value in range(256) if chr(value).isprintable() and value != ord(" ")]
     hidden = sorted(set(range(256)) - set(visible))
-    return {chr(value): value for value in visible} | {
-        chr(256 + i): x for i, x in enumerate(hidden)
-    }
+    return dict(enumerate(hidden, 256))

@@ -8,6 +8,8 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
+_MANY_CORES = 8
+
 _extra_callers: list[int] = []  # For each `map_sharing_cores` that is running: its threads but one.
 
 
@@ -23,9 +25,15 @@ def map_sharing_cores(
         _extra_callers.remove(extra)
 
 
-def share_of_cores() -> int:
-    """Return how many threads a network should use now."""
-    return max(_usable_cores() // (1 + sum(_extra_callers)), 1)
+def share_of_cores(callers: int = 1) -> int:
+    """Return how many threads a network should use now, with at least so many callers."""
+    return max(_usable_cores() // max(1 + sum(_extra_callers), callers), 1)
+
+
+def worker_count() -> int:
+    """Return how many copies of a network to run at once. Each takes memory, so big ones share."""
+    cores = _usable_cores()
+    return min(cores, 2) if cores < _MANY_CORES else 4
 
 
 @functools.cache

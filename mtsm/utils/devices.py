@@ -1,5 +1,6 @@
 """Saying which devices TensorFlow will use, and what stands in the way of a GPU."""
 
+import ctypes.util
 import importlib.metadata
 import logging
 import os
@@ -27,8 +28,7 @@ def log_devices() -> None:
         _log_gpu(index, tf.config.experimental.get_device_details(gpu))
     if gpus:
         return
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not is_hidden and _has_nvidia_gpu():
+    if _has_visible_gpu():
         logger.warning(
             "This machine has an NVIDIA GPU, but TensorFlow cannot use it, so the CPU does the "
             'work. Install the extra `gpu` (pip install ".[gpu]" in a clone). With '
@@ -38,11 +38,25 @@ def log_devices() -> None:
         logger.info("Running on the CPU.")
 
 
+def has_usable_gpu() -> bool:
+    """Say whether TensorFlow has a GPU. It takes seconds to ask, so that is left to the last."""
+    may_have = _has_visible_gpu() and (_cudnn_version() or ctypes.util.find_library("cudnn"))
+    if not (may_have or sys.modules.get("tensorflow")):
+        return False
+    import tensorflow as tf
+
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def skip_cuda_error() -> None:
     """Without a driver, let an imported TensorFlow look for GPUs now, and fail in silence."""
     if not _has_nvidia_gpu():
         with stderr_silenced():
             sys.modules["tensorflow"].config.list_physical_devices()
+
+
+def _has_visible_gpu() -> bool:
+    return _has_nvidia_gpu() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
 def _has_nvidia_gpu() -> bool:

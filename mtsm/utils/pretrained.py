@@ -14,7 +14,8 @@ import safetensors
 
 from mtsm.errors import WeightsError
 from mtsm.utils.files import file_digest, is_file
-from mtsm.utils.partial_download import NoRangesError, fetch_tensors
+
+NamedWeights = Iterable[tuple[str, np.ndarray]]
 
 _TENSORS = "model.safetensors"
 
@@ -72,6 +73,8 @@ class Pretrained:
 
     @functools.cached_property
     def _tensors(self) -> Any:
+        import ml_dtypes  # noqa: F401 (It teaches NumPy bfloat16.)
+
         path = self.fetch(_TENSORS)
         try:
             return safetensors.safe_open(path, framework="numpy")
@@ -94,6 +97,8 @@ class Pretrained:
                 if isinstance(cached, str):
                     return Path(cached)
                 if self.prefix and file_name == _TENSORS:
+                    from mtsm.utils.partial_download import NoRangesError, fetch_tensors
+
                     with contextlib.suppress(NoRangesError):
                         return fetch_tensors(self.name, self.revision, file_name, self.prefix)
             cached = huggingface_hub.hf_hub_download(self.name, file_name, revision=self.revision)

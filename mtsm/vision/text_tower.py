@@ -9,8 +9,15 @@ import tensorflow as tf
 
 from mtsm.layers.base import Tensor
 from mtsm.utils.pretrained import Pretrained
-from mtsm.vision.backbones.siglip import load_blocks, tanh_gelu, tower_config
-from mtsm.vision.backbones.vit import VitBlock, after_norm, dense_layer, run_blocks, standardize
+from mtsm.vision.backbones.siglip import tanh_gelu
+from mtsm.vision.backbones.vit import (
+    VitBlock,
+    dense_layer,
+    run_blocks,
+    set_named_weights,
+    standardize,
+)
+from mtsm.vision.backbones.vit_weights import text_tower_weights, tower_config
 from mtsm.vision.text_windows import POSITIONS
 
 
@@ -25,10 +32,8 @@ class TextTower(keras.layers.Layer):
         self.blocks = [
             VitBlock(*sizes, dtype=self.dtype_policy) for _ in range(config["num_hidden_layers"])
         ]
-        load_blocks(self.blocks, pretrained, "text_model")
-        head = after_norm(pretrained, "text_model.final_layer_norm", "text_model.head")
-        self.head = dense_layer(width, len(head[1]), self.dtype_policy)
-        self.head.set_weights(head)
+        self.head = dense_layer(width, len(pretrained["text_model.head.bias"]), self.dtype_policy)
+        set_named_weights(self, text_tower_weights(pretrained))
         self.built = True
 
     def call(self, tokens: Tensor) -> Tensor:

@@ -117,6 +117,7 @@ def test_the_demo_and_captioning_work_from_a_wheel(tmp_path):
     python("-m", "pip", "install", "--no-deps", "--target", "site", wheel, cwd=tmp_path)
     shipped = "general/model.keras", "pretrained/model.keras", "exporting/litert/README.md"
     assert all((tmp_path / "site" / "mtsm" / name).is_file() for name in shipped)
+    assert any(tmp_path.glob("site/mtsm/runtimes/litert/blank/*.zip"))
     # oneDNN is TensorFlow's default on newer processors, and has faults of its own.
     options = {"cwd": tmp_path, "PYTHONPATH": "site", "TF_ENABLE_ONEDNN_OPTS": "1"}
     assert "/site/" in python("-c", "import mtsm; print(mtsm.__file__)", **options).stdout

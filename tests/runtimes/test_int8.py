@@ -23,6 +23,8 @@ from mtsm.inference.matching import Matcher
 from mtsm.layers.language_model.llama_block import rms_norm
 from mtsm.layers.language_model.low_rank_adapter import Frozen
 from mtsm.layers.language_model.token_table import TokenTable
+from mtsm.layers.token_merging import Groups, merge_tokens
+from mtsm.models.decoders.llama_checkpoint import with_row_scales
 from mtsm.runtimes.embedder import Embedder
 from mtsm.runtimes.litert import cache
 from mtsm.runtimes.litert.converter import convert_folder
@@ -127,7 +129,7 @@ def test_a_conversion_is_reused_until_its_key_changes_or_it_is_damaged(
         return Manifest()
 
     def run(key):
-        return cache.cached("it", key, stage, only_network)("run", x=x)["y"]
+        return cache.cached(cache.Recipe("it", key, stage), only_network)("run", x=x)["y"]
 
     first, (path,) = run(1), cache_folder().rglob("*.tflite")
     assert 1e-4 < np.abs(first - layer(x)).max() < 0.1
@@ -187,14 +189,22 @@ def test_a_huge_channel_that_a_gain_damps_does_not_take_up_int8s_range():
 def test_a_tokens_embedding_is_not_rounded_at_the_scale_of_the_largest():
     rows = np.random.default_rng(0).normal(size=(2000, 64)).astype("float32")
     rows[0] *= 50
-    table, ids = (
-        TokenTable(Frozen(rows, "float32")).with_row_scales(),
-        np.arange(2000, dtype="int32"),
-    )
+    table = TokenTable(*(Frozen(x, "float32") for x in with_row_scales(rows)))
+    ids = np.arange(2000, dtype="int32")
     np.testing.assert_allclose(table(ids), rows, rtol=1e-6)
     traced = trace(lambda ids: {"y": table(ids)}, {"ids": tf.TensorSpec((None,), tf.int32)})
     found = converted({"run": traced}, int8=True)("run", ids=ids)["y"]
     assert 1e-3 < np.max(np.linalg.norm(found - rows, axis=1) / np.linalg.norm(rows, axis=1)) < 0.02
+
+
+def test_int8_merges_the_same_tokens():
+    x = np.random.default_rng(0).normal(size=(1024, 64)).astype("float32")
+
+    def groups(x):
+        tokens = ops.reshape(x, (1, 1024, 64))
+        return merge_tokens(tokens, Groups.unmerged(1, 1024), 896, 1)[1].of_patches
+
+    np.testing.assert_array_equal(converted(product(groups), int8=True)("run", x=x)["y"], groups(x))
 
 
 def test_what_cannot_be_converted_is_named():

@@ -12,6 +12,7 @@ from mtsm.errors import SettingsError
 from mtsm.layers.base import Tensor
 from mtsm.layers.heads import join_heads, mask_to_bias
 from mtsm.layers.language_model.llama_block import BlockTensors, LlamaBlock, rms_norm
+from mtsm.layers.language_model.low_rank_adapter import Frozen
 from mtsm.layers.language_model.prefix_attention import (
     KeysValues,
     Rotation,
@@ -21,6 +22,7 @@ from mtsm.layers.language_model.prefix_attention import (
 from mtsm.layers.language_model.token_table import TokenTable
 from mtsm.layers.packing import Packing
 from mtsm.models.decoders.decoder import Decoder
+from mtsm.models.decoders.llama_checkpoint import with_row_scales
 from mtsm.models.decoders.llama_step import (
     BlockStep,
     StepContext,
@@ -79,7 +81,9 @@ class LanguageModelDecoder(Decoder):
         return prompt_inputs(self.tokenizer, decoding)
 
     def prepare_export(self, decoding: DecodeSettings) -> None:
-        self.embedding = self.embedding.with_row_scales()
+        table = self.llama.embedding.variable
+        rows, scales = with_row_scales(ops.convert_to_numpy(ops.cast(table, "float32")))
+        self.embedding = TokenTable(Frozen(rows, table.dtype), Frozen(scales, "float32"))
 
     def merge_adapters(self, decoding: DecodeSettings) -> None:
         for block in self.blocks:

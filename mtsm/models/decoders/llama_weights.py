@@ -4,14 +4,14 @@ import dataclasses
 import weakref
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from mtsm.errors import WeightsError
 from mtsm.layers.language_model.llama_block import LlamaBlockWeights, LlamaSizes
 from mtsm.layers.language_model.low_rank_adapter import Frozen
+from mtsm.models.decoders.llama_checkpoint import EMBEDDING, GAIN, OUTPUT, block_arrays
 from mtsm.utils.pretrained import Pretrained
-
-_TEXT = "model.text_model"
 
 _loaded: "weakref.WeakValueDictionary[tuple[str, ...], LlamaWeights]" = (
     weakref.WeakValueDictionary()
@@ -48,29 +48,17 @@ def _convert(pretrained: Pretrained, dtype: str) -> LlamaWeights:
     if config.get("model_type") != "llama" or not is_plain:
         raise WeightsError(f"{pretrained.name} is not a SmolVLM: it has no plain Llama for text.")
 
-    def matrix(*names: str) -> Frozen:
+    def frozen(array: np.ndarray) -> Frozen:
+        if array.ndim == 1:  # A gain.
+            return Frozen(array, "float32")
         # NumPy would transpose it ten times as slowly.
-        rows = tf.concat([pretrained[f"{name}.weight"] for name in names], axis=0)
-        return Frozen(tf.cast(tf.transpose(rows), dtype), dtype)
-
-    def gain(name: str) -> Frozen:
-        return Frozen(pretrained[f"{name}.weight"], "float32")
-
-    def block(at: str) -> LlamaBlockWeights:
-        return LlamaBlockWeights(
-            gain(f"{at}.input_layernorm"),
-            matrix(*(f"{at}.self_attn.{part}_proj" for part in "qkv")),
-            matrix(f"{at}.self_attn.o_proj"),
-            gain(f"{at}.post_attention_layernorm"),
-            matrix(f"{at}.mlp.gate_proj", f"{at}.mlp.up_proj"),
-            matrix(f"{at}.mlp.down_proj"),
-        )
+        return Frozen(tf.cast(tf.transpose(array), dtype), dtype)
 
     names = "hidden_size num_attention_heads num_key_value_heads head_dim rope_theta rms_norm_eps"
     return LlamaWeights(
         LlamaSizes(*(config[name] for name in names.split())),
-        Frozen(pretrained[f"{_TEXT}.embed_tokens.weight"], dtype),
-        [block(f"{_TEXT}.layers.{index}") for index in range(config["num_hidden_layers"])],
-        gain(f"{_TEXT}.norm"),
-        matrix("lm_head"),
+        Frozen(pretrained[EMBEDDING], dtype),
+        [LlamaBlockWeights(*map(frozen, arrays)) for arrays in block_arrays(pretrained)],
+        frozen(pretrained[GAIN]),
+        frozen(pretrained[OUTPUT]),
     )

@@ -7,9 +7,7 @@ from pathlib import Path
 
 from mtsm.errors import ConversionError
 from mtsm.runtimes.litert.manifest import Manifest
-from mtsm.runtimes.litert.network import checksum
-from mtsm.settings.seams import LITERT_MANIFEST
-from mtsm.utils.files import write_json
+from mtsm.runtimes.litert.network import seal
 from mtsm.utils.processes import in_own_process
 from mtsm.utils.stderr import stderr_silenced
 
@@ -29,11 +27,10 @@ def convert_folder(folder: Path, manifest: Manifest, int8: bool) -> None:
         else:  # The converter holds the weights several times over, and ignores Ctrl-C.
             in_own_process("The conversion", _convert, saved_model, int8)
         shutil.rmtree(saved_model)
-    checksums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
-    values = manifest.model_dump(mode="json") | {"checksums": checksums}
+    values = manifest.model_dump(mode="json")
     if "features" in values:
         values["features"]["precision"] = "int8" if int8 else "float32"
-    write_json(folder / LITERT_MANIFEST, values)
+    seal(folder, values)
 
 
 def _convert(saved_model: Path, int8: bool) -> None:

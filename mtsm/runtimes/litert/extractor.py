@@ -8,17 +8,17 @@ import numpy as np
 from PIL import Image
 
 from mtsm.images.loading import ImageSource, as_sources, load_image, size_in_memory
-from mtsm.runtimes.litert.cache import cached
+from mtsm.runtimes.litert.cache import Recipe, cached
 from mtsm.runtimes.litert.manifest import EXTRACT, EXTRACTOR, ExtractorManifest, Manifest
 from mtsm.runtimes.litert.network import open_network
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.seams import BACKBONES
-from mtsm.utils.cores import map_sharing_cores
+from mtsm.utils.cores import map_sharing_cores, worker_count
 from mtsm.utils.iteration import chunked
+from mtsm.utils.pretrained import Pretrained
+from mtsm.vision.backbones.vit_weights import siglip_weights
 from mtsm.vision.regions import IMAGES_AT_ONCE, Regions
 from mtsm.vision.weights_digest import Weights, digest
-
-_IMAGES_IN_PARALLEL = 2
 
 
 class LiteRtExtractor:
@@ -31,9 +31,7 @@ class LiteRtExtractor:
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return each image's regions."""
         pixels = (load_image(image, self.settings.decoded_side) for image in as_sources(images))
-        # A large image keeps the cores busy, and each interpreter has its own copy of the weights.
-        threads = 1 if self.settings.has_large_images else _IMAGES_IN_PARALLEL
-        groups = chunked(pixels, IMAGES_AT_ONCE, size_in_memory)
+        groups, threads = chunked(pixels, IMAGES_AT_ONCE, size_in_memory), worker_count()
         return [x for group in groups for x in map_sharing_cores(self._regions, group, threads)]
 
     def store_settings(self) -> FeatureSettings:
@@ -53,10 +51,20 @@ class LiteRtExtractor:
 
 def in_int8(settings: FeatureSettings, changed_weights: Weights, source: str) -> LiteRtExtractor:
     """Return an extractor alone, through the cache. `source` is its `source_digest`."""
+    return cached(extractor_recipe(settings, changed_weights, source), LiteRtExtractor)
+
+
+def extractor_recipe(settings: FeatureSettings, changed_weights: Weights, source: str) -> Recipe:
+    """Return how to make that folder. Of the backbones, only SigLIP 2 has a blank."""
     key = settings.with_changed_weights(digest(changed_weights)).model_dump(), source
-    stage = functools.partial(_stage, settings, changed_weights)
-    is_registered = settings.backbone in BACKBONES.registered
-    return cached("the backbone", key, stage, LiteRtExtractor, in_this_process=is_registered)
+    return Recipe(
+        "the backbone",
+        key,
+        functools.partial(_stage, settings, changed_weights),
+        design=key,
+        weights=lambda: siglip_weights(Pretrained(settings.backbone, settings.backbone_revision)),
+        in_this_process=settings.backbone in BACKBONES.registered,
+    )
 
 
 def square_image(pixels: np.ndarray, side: int, method: str = "bicubic") -> np.ndarray:

@@ -1,6 +1,7 @@
 """Captioning with a LiteRT folder, exported or in the cache. TensorFlow is not imported."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,9 @@ from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Request
 from mtsm.text.prompts import prompt_inputs, refuse_prompt
 from mtsm.text.subwords import Subwords
-from mtsm.text.tokenizer import restore_tokenizer
+from mtsm.text.tokenizer import Tokenizer, restore_tokenizer
+from mtsm.utils.cores import map_sharing_cores, worker_count
 
-# In int8 a language model gains nothing from larger batches, and each image's keys take 30 MB.
-_LANGUAGE_MODEL_BATCH = 4
 _PROMPT_OPTIONS = {"prompt", "adapter_scale", "hints"}
 
 
@@ -34,19 +34,20 @@ class LiteRtFolder(LocalRuntime):
     attention_network: Callable[[], Network | None] | None = None
 
     def __init__(self, folder: Path) -> None:
-        manifest, self.extractor = CaptionerManifest.read(folder), LiteRtExtractor(folder)
-        self.decoder, self.decoding = open_network(folder, manifest, DECODER), manifest.decode
+        manifest = CaptionerManifest.read(folder)
+        # A language model's steps are too small to share, so each worker takes some of the images.
+        self._workers = worker_count() if manifest.prompt else 1
+        with ThreadPoolExecutor(1) as pool:  # The files are read while the tokenizer is parsed.
+            decoder = pool.submit(open_network, folder, manifest, DECODER, self._workers)
+            extractor = pool.submit(LiteRtExtractor, folder)
+            self.vocabulary = _tokenizer(folder, manifest)
+        self.extractor, self.decoder = extractor.result(), decoder.result()
+        self.decoding = manifest.decode
         if (folder / IMAGE_TOWER).is_dir():
             self.image_tower = LiteRtExtractor(folder / IMAGE_TOWER)
-        config = manifest.tokenizer
-        if SUBWORDS in manifest.checksums:
-            source = str(checked_file(folder, manifest, SUBWORDS).parent.absolute())
-            config = config | {"settings": config["settings"] | {"language_model": source}}
-        self.vocabulary = restore_tokenizer(config)
         prompt = ((name, np.asarray(x)) for name, x in manifest.prompt.items())
         types = {"i": np.int32, "f": np.float32, "b": np.bool_}
         self._prompt: dict[str, Any] = {name: x.astype(types[x.dtype.kind]) for name, x in prompt}
-        self.batch_size = _LANGUAGE_MODEL_BATCH if self._prompt else self.batch_size
         self.fixed = {"precision": self.precision}
         self.hint = f"It was exported in {self.precision}. Export again."
         # Format 1 merged the adapters, and a user's own decoder needs its code to read a prompt.
@@ -64,13 +65,37 @@ class LiteRtFolder(LocalRuntime):
         inputs = prompt_inputs(self.vocabulary, request.decoding, request.prompts)
         return self._prompt | {"cue_id": inputs["cue_id"]} if self._has_fixed_prompt else inputs
 
+    def images_at_once(self) -> int:
+        return max(super().images_at_once(), 2 * worker_count())
+
     def search(self, inputs: dict[str, Any], request: Request) -> Candidates:
-        plan = plan_search(request.decoding, request.prefixes, self.vocabulary)
-        inputs = inputs | self.prompt_inputs(request)
-        return search(self.decoder, inputs, plan, self.vocabulary.special_ids)
+        def search_part(rows: np.ndarray) -> Candidates:
+            prefixes, prompts = ([x[row] for row in rows] if x else () for x in request[2:])
+            own = {name: x[rows] for name, x in inputs.items()}
+            own |= self.prompt_inputs(request._replace(prompts=prompts))
+            plan = plan_search(request.decoding, prefixes, self.vocabulary)
+            return search(self.decoder, own, plan, self.vocabulary.special_ids)
+
+        # A seed's samples must not depend on the number of cores.
+        images, workers = (
+            len(inputs["features"]),
+            1 if request.decoding.is_sampling else self._workers,
+        )
+        parts = np.array_split(np.arange(images), min(workers, images))
+        found = [(*x, x.token_scores) for x in map_sharing_cores(search_part, parts, workers)]
+        return Candidates.of(*map(np.concatenate, zip(*found, strict=True)))
 
     def attention_weights(self, inputs: dict[str, Any]) -> np.ndarray | None:
         if not (network := self.attention_network and self.attention_network()):
             return None
         features = inputs["features"].astype(np.float32)
         return network(RUN, **inputs | {"features": features})["weights"]
+
+
+def _tokenizer(folder: Path, manifest: CaptionerManifest) -> Tokenizer:
+    config = manifest.tokenizer
+    if SUBWORDS in manifest.checksums:
+        checked_file(folder, manifest, SUBWORDS)
+        source = {"language_model": str(folder.absolute())}
+        config = config | {"settings": config["settings"] | source}
+    return restore_tokenizer(config)

@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import functools
+import os
+import weakref
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +14,10 @@ import numpy as np
 
 from mtsm.errors import ExportError
 from mtsm.runtimes.litert.manifest import RUN, Manifest
+from mtsm.settings.seams import LITERT_MANIFEST
 from mtsm.utils.cores import share_of_cores
-from mtsm.utils.files import is_file
+from mtsm.utils.files import is_file, write_json
+from mtsm.utils.memory import release_mapped_pages
 from mtsm.utils.stderr import stderr_silenced
 
 Arrays = dict[str, np.ndarray]
@@ -27,14 +31,18 @@ class Spec(NamedTuple):
 
 
 class Network:
-    """Runs a file's signatures. Calls that overlap each get an interpreter of their own."""
+    """Runs a file's signatures. Calls that overlap each get an interpreter of their own.
 
-    def __init__(self, path: Path) -> None:
-        self._model = path.read_bytes()  # One copy: each interpreter would map the file again.
+    Args:
+        path: It is held open, so it may be deleted. Each interpreter packs its own weights.
+        callers: How many calls divide the cores, even while only one runs.
+    """
+
+    def __init__(self, path: Path, callers: int = 1) -> None:
+        self._descriptor, self._callers = os.open(path, os.O_RDONLY), callers
+        weakref.finalize(self, os.close, self._descriptor)
         # Each interpreter's signatures, by its number of threads.
         self._idle: dict[int, list[dict[str, Any]]] = collections.defaultdict(list)
-        with stderr_silenced(), self._runners() as runners:
-            self._inputs = {name: one.get_input_details() for name, one in runners.items()}
 
     def __call__(self, signature: str, /, **inputs: Any) -> Arrays:
         with self._runners() as runners:
@@ -47,20 +55,28 @@ class Network:
         details = self._inputs[signature].items()
         return {name: Spec(one["shape_signature"].tolist(), one["dtype"]) for name, one in details}
 
+    @functools.cached_property
+    def _inputs(self) -> dict[str, Any]:
+        with self._runners() as runners:
+            return {name: one.get_input_details() for name, one in runners.items()}
+
     @contextlib.contextmanager
     def _runners(self) -> Iterator[dict[str, Any]]:
-        threads = share_of_cores()
+        threads = share_of_cores(self._callers)
         try:
             runners = self._idle[threads].pop()
         except IndexError:
-            runners = _load(self._model, threads)
+            for more in range(threads + 1, max(self._idle) + 1):  # A job's first image came alone.
+                self._idle[more].clear()
+            with stderr_silenced():
+                runners = _load(self._descriptor, threads)
         yield runners
         self._idle[threads].append(runners)
 
 
-def open_network(folder: Path, manifest: Manifest, name: str) -> Network:
+def open_network(folder: Path, manifest: Manifest, name: str, callers: int = 1) -> Network:
     """Return one of a folder's networks."""
-    return Network(checked_file(folder, manifest, f"{name}.tflite"))
+    return Network(checked_file(folder, manifest, f"{name}.tflite"), callers)
 
 
 def only_network(folder: Path) -> Network | None:
@@ -70,26 +86,32 @@ def only_network(folder: Path) -> Network | None:
 
 
 def checked_file(folder: Path, manifest: Manifest, name: str) -> Path:
-    """Return a folder's file, if it is as it was written."""
-    if not is_file(path := folder / name) or checksum(path) != manifest.checksums.get(name):
+    """Return a folder's file, if it is as it was written: LiteRT would run damaged weights."""
+    if not is_file(path := folder / name) or _checksum(path) != manifest.checksums.get(name):
         raise ExportError(f"{path} is missing or damaged. Copy or export it again.")
     return path
 
 
-def checksum(path: Path) -> str:
-    """Return what a file is checked against before it runs: LiteRT would run damaged weights."""
+def seal(folder: Path, manifest: dict[str, Any]) -> None:
+    """Write a folder's manifest, with the checksums of its files."""
+    checksums = {path.name: _checksum(path) for path in sorted(folder.iterdir())}
+    write_json(folder / LITERT_MANIFEST, manifest | {"checksums": checksums})
+
+
+def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         chunks = iter(functools.partial(file.read, 2**20), b"")
         return f"{functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks, 0):08x}"
 
 
-def _load(model: bytes, threads: int) -> dict[str, Any]:
+def _load(descriptor: int, threads: int) -> dict[str, Any]:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(model_content=model, num_threads=threads)
+    interpreter = Interpreter(f"/dev/fd/{descriptor}", num_threads=threads)
     # Allocate while LiteRT's start-up message is silenced. A model may refuse free axes of size 1.
     with contextlib.suppress(RuntimeError):
         interpreter.allocate_tensors()
+    release_mapped_pages(descriptor)  # From now on it reads its packed copy.
     return {
         name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()
     }

@@ -9,15 +9,12 @@ from keras import ops
 from mtsm.layers.base import Tensor
 from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.vit import (
-    EPSILON,
     VitBackbone,
     VitBlock,
-    after_norm,
     dense_layer,
-    patch_kernel,
     to_patches,
-    weight_and_bias,
 )
+from mtsm.vision.backbones.vit_weights import EPSILON, after_norm, patch_kernel, weight_and_bias
 
 _CUBIC = -0.75  # PyTorch's bicubic kernel. TensorFlow's has -0.5, which gives other positions.
 

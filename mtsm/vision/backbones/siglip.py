@@ -1,39 +1,22 @@
 """SigLIP 2's image tower (Tschannen et al., 2025), whose blocks SmolVLM's tower has too."""
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
-import numpy as np
 from keras import ops
 
-from mtsm.errors import WeightsError
 from mtsm.layers.base import Tensor
 from mtsm.layers.heads import attend, split_heads
 from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.vit import (
-    EPSILON,
     VitBackbone,
     VitBlock,
-    after_norm,
     dense_layer,
-    patch_kernel,
+    set_named_weights,
     standardize,
     to_patches,
-    weight_and_bias,
 )
-
-# A configuration leaves out the values that are transformers' defaults.
-_DEFAULTS = {
-    "hidden_size": 768,
-    "num_hidden_layers": 12,
-    "num_attention_heads": 12,
-    "intermediate_size": 3072,
-    "image_size": 224,
-    "patch_size": 16,
-    "hidden_act": "gelu_pytorch_tanh",
-    "layer_norm_eps": EPSILON,
-}
+from mtsm.vision.backbones.vit_weights import siglip_weights, tower_config
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
@@ -86,14 +69,9 @@ class Siglip(VitBackbone):
     def from_pretrained(cls, pretrained: Pretrained, dtype: Any = "float32") -> Self:
         """Return the backbone of a checkpoint in transformers' SigLIP layout."""
         config = tower_config(pretrained, "vision_config")
-        pretrained = pretrained.part("vision_model.")
         names = "hidden_size num_hidden_layers num_attention_heads intermediate_size image_size"
         network = cls(*(config[name] for name in [*names.split(), "patch_size"]), dtype=dtype)
-        load_patches_and_blocks(network, pretrained, "vision_model")
-        gain, bias = weight_and_bias(pretrained, "vision_model.post_layernorm")
-        network.gain.assign(gain)
-        network.bias.assign(bias)
-        network.head.load(pretrained, "vision_model.head")
+        set_named_weights(network, siglip_weights(pretrained))
         return network
 
     def embed(self, pixels: Tensor) -> Tensor:
@@ -125,24 +103,6 @@ class AttentionPooling(keras.layers.Layer):
         x = ops.cast(self.combine(mixed[:, 0]), "float32")
         return x + ops.cast(self.outer(self.inner(standardize(x))), "float32")
 
-    def load(self, pretrained: Pretrained, at: str) -> None:
-        """Set the weights. The probe never changes, so it is projected here, once."""
-        weight, bias = (pretrained[f"{at}.attention.in_proj_{x}"] for x in ("weight", "bias"))
-        width = weight.shape[1]
-        self.query.assign(pretrained[f"{at}.probe"] @ weight[:width].T + bias[:width])
-        self.key_value.set_weights([weight[width:].T, bias[width:]])
-        self.combine.set_weights(_linear(pretrained, f"{at}.attention.out_proj"))
-        self.inner.set_weights(after_norm(pretrained, f"{at}.layernorm", f"{at}.mlp.fc1"))
-        self.outer.set_weights(_linear(pretrained, f"{at}.mlp.fc2"))
-
-
-def tower_config(pretrained: Pretrained, key: str) -> dict[str, Any]:
-    """Return one tower's configuration, if the tower is SigLIP's."""
-    config: dict[str, Any] = _DEFAULTS | pretrained.config.get(key, {})
-    if any(config[name] != _DEFAULTS[name] for name in ("hidden_act", "layer_norm_eps")):
-        raise WeightsError(f"{pretrained.name} has a {key} that is not SigLIP's.")
-    return config
-
 
 def tanh_gelu(x: Tensor) -> Tensor:
     """Return GELU's approximation with tanh."""
@@ -153,25 +113,3 @@ def embed_patches(tower: Any, pixels: Tensor) -> Tensor:
     """Return a tower's projected patches with their positions: (images, patches, width)."""
     x = ops.cast(tower.projection(to_patches(pixels, tower.patch_size)), "float32")
     return ops.reshape(x, (ops.shape(pixels)[0], *tower.positions.shape)) + tower.positions
-
-
-def load_patches_and_blocks(tower: Any, pretrained: Pretrained, at: str) -> None:
-    """Set an image tower's `projection`, `positions` and `blocks`."""
-    tower.projection.set_weights(patch_kernel(pretrained, f"{at}.embeddings.patch_embedding"))
-    tower.positions.assign(pretrained[f"{at}.embeddings.position_embedding.weight"])
-    load_blocks(tower.blocks, pretrained, at)
-
-
-def load_blocks(blocks: Sequence[VitBlock], pretrained: Pretrained, tower: str) -> None:
-    """Set the blocks of an image tower or a text tower."""
-    for index, block in enumerate(blocks):
-        at = f"{tower}.encoder.layers.{index}"
-        parts = [f"{at}.self_attn.{part}_proj" for part in "qkv"]
-        block.query_key_value.set_weights(after_norm(pretrained, f"{at}.layer_norm1", *parts))
-        block.combine.set_weights(_linear(pretrained, f"{at}.self_attn.out_proj"))
-        block.inner.set_weights(after_norm(pretrained, f"{at}.layer_norm2", f"{at}.mlp.fc1"))
-        block.outer.set_weights(_linear(pretrained, f"{at}.mlp.fc2"))
-
-
-def _linear(pretrained: Pretrained, name: str) -> list[np.ndarray]:
-    return [part.T for part in weight_and_bias(pretrained, name)]

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
-import numpy as np
 from keras import ops
 
 from mtsm.errors import SettingsError
@@ -13,21 +12,15 @@ from mtsm.layers.heads import attend
 from mtsm.layers.token_merging import Groups, merge_tokens
 from mtsm.utils.pretrained import Pretrained
 from mtsm.vision.backbones.backbone import Backbone
-from mtsm.vision.backbones.siglip import (
-    embed_patches,
-    load_patches_and_blocks,
-    tanh_gelu,
-    tower_config,
-)
+from mtsm.vision.backbones.siglip import embed_patches, tanh_gelu
 from mtsm.vision.backbones.vit import (
     VitBlock,
     dense_layer,
+    set_named_weights,
     standardize,
     to_patches,
-    weight_and_bias,
 )
-
-_TOWER = "model.vision_model"
+from mtsm.vision.backbones.vit_weights import smolvlm_weights, tower_config
 
 
 @keras.saving.register_keras_serializable(package="mtsm")
@@ -96,7 +89,7 @@ class SmolVlmTower(Backbone):
             shuffle=pretrained.config["scale_factor"],
             dtype=dtype,
         )
-        _load_weights(network, pretrained)
+        set_named_weights(network, smolvlm_weights(pretrained))
         return network
 
     def use_token_merging(self, schedule: Mapping[int, int]) -> None:
@@ -145,17 +138,10 @@ class TowerBlock(VitBlock):
     weights stay in its cache.
     """
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    def attend(self, parts: Tensor, bias: Tensor | None) -> Tensor:
+        query, key, value = ops.split(ops.expand_dims(parts, 1), 3, axis=-1)
         # Scaled before the split, or oneDNN's fusion with the bias gives each head the first's.
-        query = query * query.shape[-1] ** -0.5
-        heads = (ops.split(part, self.num_heads, axis=1) for part in (query, key, value))
+        query = query * (self.width // self.num_heads) ** -0.5
+        heads = (ops.split(part, self.num_heads, axis=-1) for part in (query, key, value))
         mixed = [attend(q, k, v, bias, is_scaled=True) for q, k, v in zip(*heads, strict=True)]
         return ops.concatenate(mixed, axis=-1)
-
-
-def _load_weights(network: SmolVlmTower, pretrained: Pretrained) -> None:
-    load_patches_and_blocks(network, pretrained, _TOWER)
-    gain, shift = weight_and_bias(pretrained, f"{_TOWER}.post_layernorm")
-    network.gain.assign(gain)
-    weight = pretrained["model.connector.modality_projection.proj.weight"]
-    network.connector.set_weights([weight.T, weight @ np.tile(shift, network.shuffle**2)])

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from mtsm.layers.base import Tensor, dense
 from mtsm.layers.heads import attend
-from mtsm.utils.pretrained import Pretrained
+from mtsm.utils.pretrained import NamedWeights
 from mtsm.vision.backbones.backbone import Backbone
-
-EPSILON = 1e-6
+from mtsm.vision.backbones.vit_weights import EPSILON
 
 
 class VitBlock(keras.layers.Layer):
@@ -35,18 +33,20 @@ class VitBlock(keras.layers.Layer):
 
     def self_attention(self, x: Tensor, length: Tensor, bias: Tensor | None = None) -> Tensor:
         """Return the rows after the block's first half."""
-        shape = -1, length, 3, self.num_heads, self.width // self.num_heads
-        parts = ops.reshape(self.query_key_value(standardize(x)), shape)
-        query, key, value = ops.unstack(ops.transpose(parts, (2, 0, 3, 1, 4)), 3)
-        mixed = self.attend(query, key, value, bias)
+        parts = ops.reshape(self.query_key_value(standardize(x)), (-1, length, 3 * self.width))
+        mixed = self.attend(parts, bias)
         return x + ops.cast(self.combine(ops.reshape(mixed, (-1, self.width))), "float32")
 
     def feed_forward(self, x: Tensor) -> Tensor:
         """Return them after its second."""
         return x + ops.cast(self.outer(self.inner(standardize(x))), "float32")
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-        """Take (images, heads, length, head width), and return (images, length, width)."""
+    def attend(self, parts: Tensor, bias: Tensor | None) -> Tensor:
+        """Take the queries, keys and values side by side, and return (images, length, width)."""
+        shape = -1, ops.shape(parts)[1], 3, self.num_heads, self.width // self.num_heads
+        query, key, value = ops.unstack(
+            ops.transpose(ops.reshape(parts, shape), (2, 0, 3, 1, 4)), 3
+        )
         return attend(query, key, value, bias)
 
 
@@ -126,20 +126,10 @@ def dense_layer(inputs: int, units: int, dtype: Any, activation: Any = None) -> 
     return dense(inputs, units, dtype, activation=activation, kernel_initializer="zeros")
 
 
-def weight_and_bias(pretrained: Pretrained, name: str) -> list[np.ndarray]:
-    """Return a PyTorch layer's two tensors."""
-    return [pretrained[f"{name}.weight"], pretrained[f"{name}.bias"]]
-
-
-def patch_kernel(pretrained: Pretrained, name: str) -> list[np.ndarray]:
-    """Return a patch convolution as the kernel and bias of a dense layer over `to_patches`."""
-    weight, bias = weight_and_bias(pretrained, name)
-    return [weight.transpose(2, 3, 1, 0).reshape(-1, len(weight)), bias]
-
-
-def after_norm(pretrained: Pretrained, norm: str, *names: str) -> list[np.ndarray]:
-    """Return one kernel and bias for some linear layers and the layer norm before them."""
-    gain, shift = weight_and_bias(pretrained, norm)
-    pairs = (weight_and_bias(pretrained, name) for name in names)
-    weight, bias = map(np.concatenate, zip(*pairs, strict=True))
-    return [(weight * gain).T, bias + weight @ shift]
+def set_named_weights(network: keras.Layer, weights: NamedWeights) -> None:
+    """Assign each array to the weight at its path, such as `blocks.0.inner.kernel`."""
+    for name, array in weights:
+        part: Any = network
+        for step in name.split("."):
+            part = part[int(step)] if step.isdigit() else getattr(part, step)
+        part.assign(array)
