@@ -20,7 +20,7 @@ from mtsm.runtimes.litert.network import Network, only_network
 from mtsm.settings.seams import BACKBONES, DECODERS, TOKENIZERS
 from mtsm.utils.files import file_digest, is_file
 from mtsm.utils.pretrained import NamedWeights, Pretrained
-from mtsm.vision.backbones.vit_weights import smolvlm_weights
+from mtsm.vision.backbones.vit_weights import smolvlm_weights, with_balanced_blocks
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def captioner_recipe(runs: Sequence[RunFolder]) -> Recipe:
     def weights() -> NamedWeights:
         yield from _trained_weights(RunFolder(paths[0]), key)
         yield from exported_weights(Pretrained(*text))
-        yield from smolvlm_weights(Pretrained(*tower))
+        yield from with_balanced_blocks(smolvlm_weights(Pretrained(*tower)))
 
     return Recipe(
         "the model",

@@ -14,7 +14,7 @@ from mtsm.runtimes.litert.network import only_network
 from mtsm.settings.groups import FeatureSettings
 from mtsm.utils.iteration import chunked
 from mtsm.utils.pretrained import Pretrained
-from mtsm.vision.backbones.vit_weights import text_tower_weights
+from mtsm.vision.backbones.vit_weights import text_tower_weights, with_balanced_blocks
 from mtsm.vision.regions import Extractor, Regions
 from mtsm.vision.text_windows import TextWindows
 from mtsm.vision.weights_digest import source_hash
@@ -67,7 +67,7 @@ class Embedder:
             key := (name, revision, folder),
             functools.partial(_stage_text_tower, name, revision),
             design=key,
-            weights=lambda: text_tower_weights(self._files.part(_TEXT_TOWER)),
+            weights=lambda: with_balanced_blocks(text_tower_weights(self._files.part(_TEXT_TOWER))),
         )
         return extractor_recipe(self._settings, {}, source_hash(folder)), text
 

@@ -34,7 +34,9 @@ from mtsm.runtimes.litert.search import search
 from mtsm.runtimes.litert.tracing import frozen_copy, require_plain_search, trace, trace_decoder
 from mtsm.utils.cache import cache_folder
 from mtsm.utils.saved_models import save_signatures
+from mtsm.vision.backbones.siglip import Siglip
 from mtsm.vision.backbones.smolvlm import SmolVlmTower
+from mtsm.vision.backbones.vit import balanced_for_int8
 from tests.helpers import (
     call,
     flip_a_bit,
@@ -184,6 +186,25 @@ def test_a_huge_channel_that_a_gain_damps_does_not_take_up_int8s_range():
     found, expected = converted(product(both), int8=True)("run", x=x)["y"], both(x)
     errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert 1e-3 < errors.min() <= errors.max() < 0.03
+
+
+def test_a_few_large_rows_of_a_kernel_do_not_take_up_int8s_range():
+    random, tower = np.random.default_rng(0), randomize(Siglip(64, 1, 2, 64))
+    x, (block,) = random.normal(size=(16, 64)).astype("float32"), tower.blocks
+    x[:, 1:] += 3 * np.tile([1, -1], 32)[1:]
+    x[:, 0] = x[:, 1:].mean(axis=1)  # The channel that is nearly 0 has the large row.
+    block.inner.kernel.assign(block.inner.kernel * (1 + 300 * np.eye(64, 1, dtype="float32")))
+    expected, weights = block.feed_forward(x), tower.get_weights()
+
+    def error():
+        found = converted(product(block.feed_forward), int8=True)("run", x=x)["y"]
+        return np.linalg.norm(found - expected)
+
+    with balanced_for_int8(tower):
+        np.testing.assert_allclose(block.feed_forward(x), expected, atol=1e-3)
+        balanced = error()
+    assert balanced < error() / 2
+    np.testing.assert_equal(tower.get_weights(), weights)
 
 
 def test_a_tokens_embedding_is_not_rounded_at_the_scale_of_the_largest():

@@ -16,7 +16,7 @@ from mtsm.settings.seams import BACKBONES
 from mtsm.utils.cores import map_sharing_cores, worker_count
 from mtsm.utils.iteration import chunked
 from mtsm.utils.pretrained import Pretrained
-from mtsm.vision.backbones.vit_weights import siglip_weights
+from mtsm.vision.backbones.vit_weights import siglip_weights, with_balanced_blocks
 from mtsm.vision.regions import IMAGES_AT_ONCE, Regions
 from mtsm.vision.weights_digest import Weights, digest
 
@@ -57,12 +57,13 @@ def in_int8(settings: FeatureSettings, changed_weights: Weights, source: str) ->
 def extractor_recipe(settings: FeatureSettings, changed_weights: Weights, source: str) -> Recipe:
     """Return how to make that folder. Of the backbones, only SigLIP 2 has a blank."""
     key = settings.with_changed_weights(digest(changed_weights)).model_dump(), source
+    files = Pretrained(settings.backbone, settings.backbone_revision)
     return Recipe(
         "the backbone",
         key,
         functools.partial(_stage, settings, changed_weights),
         design=key,
-        weights=lambda: siglip_weights(Pretrained(settings.backbone, settings.backbone_revision)),
+        weights=lambda: with_balanced_blocks(siglip_weights(files)),
         in_this_process=settings.backbone in BACKBONES.registered,
     )
 

@@ -22,6 +22,7 @@ from mtsm.runtimes.litert.tracing import require_plain_search, trace, trace_deco
 from mtsm.text.subwords import Subwords
 from mtsm.utils.pretrained import Pretrained
 from mtsm.utils.saved_models import save_signatures
+from mtsm.vision.backbones.vit import balanced_for_int8
 from mtsm.vision.region_extractor import RegionExtractor
 from mtsm.vision.text_tower import TextTower
 
@@ -33,8 +34,9 @@ def stage_extractor(extractor: RegionExtractor, folder: Path) -> ExtractorManife
     def extract(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"features": extractor.call(pixels)["features"]}
 
-    traced = trace(extract, {"pixels": tf.TensorSpec((1, side, side, 3), tf.uint8)})
-    save_signatures({EXTRACT: traced}, folder / EXTRACTOR)
+    with balanced_for_int8(extractor.backbone):
+        traced = trace(extract, {"pixels": tf.TensorSpec((1, side, side, 3), tf.uint8)})
+        save_signatures({EXTRACT: traced}, folder / EXTRACTOR)
     return ExtractorManifest(
         features=extractor.store_settings(),
         source=extractor.source_digest(),
@@ -76,5 +78,7 @@ def stage_text_tower(pretrained: Pretrained, folder: Path) -> Manifest:
     """Save the network from one text's embedded tokens to its embedding."""
     tower = TextTower(pretrained)
     specs = {"tokens": tf.TensorSpec((None, *tower.tokens_shape))}
-    save_signatures({RUN: trace(lambda tokens: {"vectors": tower(tokens)}, specs)}, folder / RUN)
+    with balanced_for_int8(tower):
+        traced = trace(lambda tokens: {"vectors": tower(tokens)}, specs)
+        save_signatures({RUN: traced}, folder / RUN)
     return Manifest()

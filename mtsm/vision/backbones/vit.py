@@ -1,6 +1,7 @@
 """What the vision transformers share. Normalisation gains are folded into the next kernel."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -10,7 +11,7 @@ from mtsm.layers.base import Tensor, dense
 from mtsm.layers.heads import attend
 from mtsm.utils.pretrained import NamedWeights
 from mtsm.vision.backbones.backbone import Backbone
-from mtsm.vision.backbones.vit_weights import EPSILON
+from mtsm.vision.backbones.vit_weights import EPSILON, balanced
 
 
 class VitBlock(keras.layers.Layer):
@@ -25,6 +26,7 @@ class VitBlock(keras.layers.Layer):
         self.combine = dense_layer(width, width, self.dtype_policy)
         self.inner = dense_layer(width, inner_width, self.dtype_policy, activation)
         self.outer = dense_layer(inner_width, width, self.dtype_policy)
+        self.attention_gain = self.feed_forward_gain = None  # See `balanced_for_int8`.
         self.built = True
 
     def call(self, x: Tensor, length: Tensor) -> Tensor:
@@ -33,13 +35,14 @@ class VitBlock(keras.layers.Layer):
 
     def self_attention(self, x: Tensor, length: Tensor, bias: Tensor | None = None) -> Tensor:
         """Return the rows after the block's first half."""
-        parts = ops.reshape(self.query_key_value(standardize(x)), (-1, length, 3 * self.width))
-        mixed = self.attend(parts, bias)
+        parts = self.query_key_value(standardize(x, self.attention_gain))
+        mixed = self.attend(ops.reshape(parts, (-1, length, 3 * self.width)), bias)
         return x + ops.cast(self.combine(ops.reshape(mixed, (-1, self.width))), "float32")
 
     def feed_forward(self, x: Tensor) -> Tensor:
         """Return them after its second."""
-        return x + ops.cast(self.outer(self.inner(standardize(x))), "float32")
+        inner = self.inner(standardize(x, self.feed_forward_gain))
+        return x + ops.cast(self.outer(inner), "float32")
 
     def attend(self, parts: Tensor, bias: Tensor | None) -> Tensor:
         """Take the queries, keys and values side by side, and return (images, length, width)."""
@@ -79,7 +82,7 @@ class VitBackbone(Backbone):
     def trainable_blocks(self, tokens: Tensor, top: int) -> Tensor:
         """Run the `top` blocks and the last normalisation."""
         x = run_blocks(self.blocks[len(self.blocks) - top :], tokens)
-        return standardize(x) * self.gain + self.bias
+        return standardize(x, self.gain) + self.bias
 
     def trainable_block_weights(self, top: int) -> list[keras.Variable]:
         """Return the weights that `trainable_blocks` uses."""
@@ -106,10 +109,27 @@ def run_blocks(blocks: Sequence[VitBlock], tokens: Tensor) -> Tensor:
     return ops.reshape(x, (images, length, width))
 
 
-def standardize(x: Tensor) -> Tensor:
-    """Return layer normalisation without its gain and bias."""
+def standardize(x: Tensor, gain: Tensor | None = None) -> Tensor:
+    """Return layer normalisation without its bias."""
     x = x - ops.mean(x, axis=-1, keepdims=True)
-    return x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + EPSILON)
+    scale = ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + EPSILON)
+    return (x if gain is None else x * gain) * scale  # LiteRT would fold a last gain into a kernel.
+
+
+@contextlib.contextmanager
+def balanced_for_int8(network: keras.Layer) -> Iterator[None]:
+    """Give any `VitBlock`s of its `blocks` their `balanced` weights, while it is converted."""
+    blocks = [x for x in getattr(network, "blocks", ()) if isinstance(x, VitBlock)]
+    with contextlib.ExitStack() as stack:
+        for block in blocks:
+            layers = {"attention_gain": block.query_key_value, "feed_forward_gain": block.inner}
+            for name, layer in layers.items():
+                gain, kernel = balanced(folded := layer.kernel.numpy())
+                stack.callback(layer.kernel.assign, folded)
+                stack.callback(setattr, block, name, None)
+                layer.kernel.assign(kernel)
+                setattr(block, name, gain)
+        yield
 
 
 def to_patches(x: Tensor, size: int) -> Tensor:

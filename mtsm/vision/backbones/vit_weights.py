@@ -3,6 +3,7 @@
 Keras and LiteRT's blank networks both take these. A name is the weight's path of attributes.
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from mtsm.errors import WeightsError
 from mtsm.utils.pretrained import NamedWeights, Pretrained
 
 EPSILON = 1e-6
+
+_MIGRATION = 0.75  # How much of the spread among a kernel's rows goes to its input.
 
 # A configuration leaves out the values that are transformers' defaults.
 _SIGLIP_DEFAULTS = {
@@ -64,6 +67,25 @@ def smolvlm_weights(pretrained: Pretrained) -> NamedWeights:
     weight = pretrained["model.connector.modality_projection.proj.weight"]
     shifts = np.tile(shift, pretrained.config["scale_factor"] ** 2)
     yield from _dense("connector", weight.T, weight @ shifts)
+
+
+def balanced(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split the kernel after a normalisation into a gain for its input, and what is left.
+
+    The product is the same, but in int8 a few large rows no longer take up the whole range. This is
+    SmoothQuant (Xiao et al., 2023), with the weights alone in place of calibration data.
+    """
+    gain = (kernel.std(axis=1) + EPSILON) ** _MIGRATION
+    return gain, kernel / gain[:, None]
+
+
+def with_balanced_blocks(weights: NamedWeights) -> NamedWeights:
+    """Yield a tower's weights as LiteRT holds them."""
+    for name, array in weights:
+        if re.fullmatch(r"blocks\.\d+\.(query_key_value|inner)\.kernel", name):
+            yield from zip((f"{name}.gain", name), balanced(array), strict=True)
+        else:
+            yield name, array
 
 
 def weight_and_bias(pretrained: Pretrained, name: str) -> list[np.ndarray]:
