@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtsm.decoding.arrays import Array, namespace_of
+from mtsm.decoding.arrays import BLOCK, Array, in_blocks, namespace_of
 from mtsm.decoding.constraints import Limits, constrain
 from mtsm.decoding.stepping import Candidates, StepFunction, run_steps
 from mtsm.text.tokenizer import SpecialIds
@@ -60,7 +60,7 @@ def _extend(
     per_beam = xp.minimum(beam_size, xp.shape(log_probabilities)[-1])
     token_scores, tokens = (
         xp.reshape(x, (images, beam_size, per_beam))
-        for x in xp.math.top_k(log_probabilities, per_beam)
+        for x in _top_tokens(log_probabilities, per_beam)
     )
     frozen = beams.finished[..., None]
     token_scores = xp.where(frozen, xp.where(xp.range(per_beam) == 0, 0.0, -np.inf), token_scores)
@@ -83,6 +83,17 @@ def _extend(
     token_scores = xp.concat([pick(beams.token_scores, parents), last_scores], axis=-1)
     finished = pick(beams.finished, parents) | (tokens == special.end) | (scores == -np.inf)
     return _Beams(token_ids, token_scores, scores, pick(lengths, parents), finished), parents
+
+
+def _top_tokens(scores: Array, count: Array) -> tuple[Array, Array]:
+    """Return `top_k` of the best blocks alone, since over all words it is slow on a CPU."""
+    xp = namespace_of(scores)
+    blocks, (rows, size) = in_blocks(scores, -np.inf), xp.unstack(xp.shape(scores))
+    best = xp.math.top_k(xp.reduce_max(blocks, -1), xp.minimum(count, xp.shape(blocks)[1]))[1]
+    chosen = xp.reshape(xp.gather(blocks, best, batch_dims=1), (rows, -1))
+    top, places = xp.math.top_k(chosen, count)
+    tokens = xp.gather(best, places // BLOCK, batch_dims=1) * BLOCK + places % BLOCK
+    return top, xp.minimum(tokens, size - 1)  # A dead beam may have picked the padding.
 
 
 def _stop_early(beams: _Beams, limits: Limits, length_penalty: Array) -> _Beams:

@@ -4,12 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtsm.decoding.arrays import Array, namespace_of
+from mtsm.decoding.arrays import BLOCK, Array, in_blocks, namespace_of
 from mtsm.decoding.constraints import Limits, constrain
 from mtsm.decoding.stepping import Candidates, StepFunction, run_steps
 from mtsm.text.tokenizer import SpecialIds
-
-_BLOCK = 128
 
 
 class Sampler(NamedTuple):
@@ -109,13 +107,12 @@ def _inverse_cdf(weights: Array, uniform_noise: Array) -> Array:
     """Sample each row by its inverse CDF, at `uniform_noise` (rows, 1)."""
     # A block first, and then a token in it: a cumulative sum over all words is slow on a CPU.
     xp = namespace_of(weights)
-    rows, size = xp.unstack(xp.shape(weights))
-    blocks = xp.reshape(xp.pad(weights, [[0, 0], [0, -size % _BLOCK]]), (rows, -1, _BLOCK))
+    blocks = in_blocks(weights, 0.0)
     totals = xp.reduce_sum(blocks, axis=-1)
     block, remainder = _locate(
         totals, uniform_noise * xp.reduce_sum(totals, axis=-1, keepdims=True)
     )
-    return block * _BLOCK + _locate(xp.gather(blocks, block, batch_dims=1), remainder)[0]
+    return block * BLOCK + _locate(xp.gather(blocks, block, batch_dims=1), remainder)[0]
 
 
 def _locate(weights: Array, target: Array) -> tuple[Array, Array]:

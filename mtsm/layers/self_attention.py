@@ -40,7 +40,8 @@ class SelfAttention(PackedLayer):
     def call_packed(
         self, x: Tensor, packing: Packing, geometry: Tensor | None = None, training: bool = False
     ) -> Tensor:
-        query, key, value = self._split(packing.unpack(self.query_key_value(x)))
+        parts = ops.split(packing.unpack(self.query_key_value(x)), 3, axis=-1)
+        query, key, value = (split_heads(part, self.num_heads) for part in parts)
         mixed = attend(query, key, value, self.logit_bias(packing, geometry))
         return self.combine(packing.pack(mixed))
 
@@ -63,11 +64,11 @@ class SelfAttention(PackedLayer):
         With `running`, `x` holds only those of the cache's rows.
         """
         x = self.query_key_value(x)
-        query, key, value = self._split(x[:, None] if running is None else running.unpack(x))
+        shape = -1, 3, self.num_heads, 1, self.width // self.num_heads
+        parts = ops.reshape(x if running is None else running.unpack(x), shape)
+        # A split of so few rows spends its time waking threads.
+        query, key, value = (ops.take(parts, index, axis=1) for index in range(3))
         keys = ops.concatenate([cache[0], key], axis=2)
         values = ops.concatenate([cache[1], value], axis=2)
         mixed = attend(query, keys, values)
         return self.combine(mixed[:, 0] if running is None else running.pack(mixed)), (keys, values)
-
-    def _split(self, projected: Tensor) -> list[Tensor]:
-        return [split_heads(part, self.num_heads) for part in ops.split(projected, 3, axis=-1)]

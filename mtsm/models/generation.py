@@ -14,6 +14,8 @@ from mtsm.decoding.search import plan_search
 from mtsm.decoding.stepping import Candidates, StepFunction
 from mtsm.features.batches import PROMPT_SPECS
 from mtsm.layers.base import Tensor
+from mtsm.layers.dense import projected_by
+from mtsm.models.few_rows import project_few_rows
 from mtsm.models.inputs import Inputs
 from mtsm.settings.groups import DecodeSettings
 from mtsm.text.avoiding import Avoided
@@ -171,7 +173,8 @@ class GenerativeModel:
     def _trace(self, search: Callable[..., Candidates], *optional: str) -> Any:
         def run(regions: Inputs, count: Tensor, limits: Any, option: Any, more: Any) -> Any:
             constraints, special = Limits(*limits, **more), self.vocabulary.special_ids
-            found = self.run_decoder(search, regions, count, constraints, option, special)
+            with projected_by(project_few_rows):
+                found = self.run_decoder(search, regions, count, constraints, option, special)
             return *found, found.token_scores
 
         # Every size is a tensor, so one trace serves all batches and settings.

@@ -108,3 +108,18 @@ def test_stopping_early_does_not_wait_for_a_beam_that_repeats_itself(xp, wanted,
     found = beam_search(step, state, as_array(np.int32(1)), 2, limits, 0.0, SPECIAL)
     assert len(positions) == steps
     assert np.isfinite(found.scores).tolist() == [[True, not wanted]]
+
+
+@pytest.mark.parametrize("as_array", [np.asarray, tf.constant])
+@pytest.mark.parametrize(("size", "beams"), [(300, 5), (1000, 3), (1000, 20)])
+def test_the_likeliest_words_of_a_large_vocabulary_win(as_array, size, beams):
+    logits = np.random.default_rng(size).normal(size=(2, size)).astype("float32")
+    logits[0, -2:], logits[:, SPECIAL.all] = (9, 8), -np.inf
+
+    def step(token_ids, position, state):
+        is_end = np.arange(size, dtype="float32") == END
+        return as_array(np.where(int(position), is_end, logits).repeat(beams, 0)), state
+
+    count, limits = as_array(np.int32(2)), Limits(1, 1, 0)
+    found = beam_search(step, as_array(np.zeros(2 * beams)), count, beams, limits, 0.0, SPECIAL)
+    np.testing.assert_array_equal(found.token_ids[..., 0], np.argsort(-logits)[:, :beams])

@@ -20,6 +20,7 @@ from mtsm.layers.packing import Packing
 from mtsm.layers.self_attention import SelfAttention
 from mtsm.models.captioner import Captioner
 from mtsm.models.decoders.transformer import TransformerDecoder
+from mtsm.models.few_rows import project_few_rows
 from mtsm.models.inputs import Inputs
 from mtsm.models.subclassing import overrides
 
@@ -141,7 +142,7 @@ def _recording() -> Iterator[dict[Dense, tf.Tensor]]:
     projections = {}
 
     def record(layer: Dense, x: tf.Tensor) -> tf.Tensor:
-        projections[layer] = layer.project(x)
+        projections[layer] = project_few_rows(layer, x)
         return projections[layer]
 
     with projected_by(record):
