@@ -22,7 +22,6 @@ import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 from speed import spread
@@ -34,14 +33,16 @@ TOKENS, SLOTS, LARGE = 12, 4, (6000, 4000)
 MTSM = sys.executable, "-m", "mtsm", "caption"
 
 
-def run(*command: object, **variables: str) -> tuple[float, float]:
+def run(*command: object, folder: Path | None = None, **variables: str) -> tuple[float, float]:
     """Return a command's seconds, and its peak gigabytes."""
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), env=os.environ | variables, **quiet)
-    _, process.returncode, usage = os.wait4(process.pid, 0)
-    if process.returncode:
-        sys.exit(f"This failed: {command}")
+    words, started = list(map(str, command)), time.perf_counter()
+    with tempfile.TemporaryFile("w+") as log:
+        environment = os.environ | variables
+        process = subprocess.Popen(words, cwd=folder, env=environment, stdout=log, stderr=log)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(f"{words} failed:\n{log.read()[-2000:]}")
     return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
 
 

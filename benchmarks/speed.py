@@ -32,12 +32,9 @@ ROWS = {
     "beam_search": f"Beam {workload.BEAMS}, {workload.DECODING_IMAGES} images",
     "scst": f"SCST step, {workload.DECODING_IMAGES} images",
     "regions": f"Files to regions, {PHOTOS_A_RUN} photos",
-    "captions": "Files to captions, all photos; the peer runs the backbone alone",
-    "lm_greedy": f"`general` from files to text, greedy, {PHOTOS_A_RUN} photos",
-    "lm_beams": f"The same with {workload.LM_BEAMS} beams",
+    "captions": f"Files to captions, {2 * PHOTOS_A_RUN} photos; the peer runs the backbone alone",
 }
-LANGUAGE_MODEL = {"lm_greedy", "lm_beams"}  # Only when they are named: they take minutes.
-FROM_FILES = {"regions", "captions", *LANGUAGE_MODEL}
+FROM_FILES = {"regions", "captions"}
 TRAINING = {"cross_entropy", "scst"}  # It stays in floating point.
 PEERS = {
     "float32": "PyTorch, float32",
@@ -73,7 +70,9 @@ def inputs_of(row: str, regions: str, options: argparse.Namespace) -> Sequence[A
     if row in FROM_FILES:
         paths = sorted(options.photos.glob("*.jpg"))
         if row == "captions":
-            return [(options.model, paths)] * (workload.WARM_UP_RUNS + options.runs)
+            return [(options.model, paths[: 2 * PHOTOS_A_RUN])] * (
+                workload.WARM_UP_RUNS + options.runs
+            )
         groups = list(chunked(paths, PHOTOS_A_RUN))[: options.runs]
         return [paths[-2:]] * workload.WARM_UP_RUNS + groups
     images = workload.TRAINING_IMAGES if row == "cross_entropy" else workload.DECODING_IMAGES
@@ -118,9 +117,7 @@ def peers_of(precision: str, row: str, options: argparse.Namespace) -> list[str]
     onnx = ["onnx_float32", "onnx_int8"] * (row == "captions")
     if precision == "float32":
         return ["float32", *onnx]
-    has_bfloat16 = "_bf16" in Path("/proc/cpuinfo").read_text()
-    best = ["mixed_bfloat16"] * (has_bfloat16 and row in LANGUAGE_MODEL)
-    return ["float32", *best, *["int8"] * (row == "beam_search"), *onnx]
+    return ["float32", *["int8"] * (row == "beam_search"), *onnx]
 
 
 def compare(precision: str, options: argparse.Namespace) -> None:
@@ -172,7 +169,7 @@ def main() -> None:
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="Of another version.")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    given = {"regions": options.photos, "captions": options.model} | dict.fromkeys(LANGUAGE_MODEL)
+    given = {"regions": options.photos, "captions": options.model}
     options.rows = options.rows or [row for row in ROWS if given.get(row, True)]
     if FROM_FILES & {*options.rows} and not (options.photos and any(options.photos.glob("*.jpg"))):
         parser.error("The rows from files need --photos, a folder with .jpg files in it.")

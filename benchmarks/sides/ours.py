@@ -1,6 +1,5 @@
 """mtsm's side of the benchmark, through the public interface that every release has."""
 
-import functools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,23 +72,9 @@ class Side:
         captioner = mtsm.load(runs[0][0], precision=self.precision)
         clock.each(captioner.caption, [paths for _, paths in runs])
 
-    def lm_greedy(self, groups: Sequence[list[Path]], clock: Clock, beams: int = 1) -> None:
-        lengths: dict[str, Any] = {"min_length": workload.LENGTH, "max_length": workload.LENGTH}
-        captioner = self._language_model
-        if "whole_sentences" in captioner.runtime.decoding.model_dump():  # A release may lack it.
-            lengths["whole_sentences"] = False
-        clock.each(lambda paths: captioner.caption(paths, beam_size=beams, **lengths), groups)
-
-    def lm_beams(self, groups: Sequence[list[Path]], clock: Clock) -> None:
-        self.lm_greedy(groups, clock, workload.LM_BEAMS)
-
     def matmul(self, runs: range, clock: Clock) -> None:
         matrix = tf.random.normal([workload.MATRIX_SIZE] * 2, dtype=self.model.compute_dtype)
         clock.each(lambda _: matrix @ matrix, runs)
-
-    @functools.cached_property
-    def _language_model(self) -> mtsm.ImageCaptioner[mtsm.Captioner]:
-        return mtsm.load("general", precision=self.precision)
 
     def _stored(self, batches: list[Batch], folder: Path) -> tuple[mtsm.Dataset, mtsm.FeatureStore]:
         imported = mtsm.Settings().override({"features.imported": "generated"})

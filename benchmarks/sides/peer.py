@@ -13,8 +13,6 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from mtsm.runs.folder import RunFolder
 from mtsm.settings.groups import FeatureSettings, ModelSettings
-from mtsm.settings.presets import get_preset
-from mtsm.text.subwords import Subwords
 from sides import workload
 from sides.onnx_runtime import in_onnx_runtime
 from sides.workload import END_ID, PAD_ID, START_ID, Batch, Clock
@@ -176,30 +174,6 @@ class Side:
             network = in_onnx_runtime(network, batches[0], "int8" in self.precision, self.threads)
         with torch.inference_mode():
             clock.each(lambda _: list(map(network, batches)), runs)
-
-    def lm_greedy(self, groups: Sequence[list[Path]], clock: Clock, beams: int = 1) -> None:
-        """SmolVLM without adapters, on one squashed image without tiles, in one batch."""
-        settings, chat = get_preset("mtsm-lm").features, Subwords().chat()
-        model = transformers.Idefics3ForConditionalGeneration.from_pretrained(
-            settings.backbone, revision=settings.backbone_revision, dtype=self.dtype
-        ).eval()
-        image = [model.config.image_token_id] * settings.grid**2
-        prompt = [*chat.before_image, *image, *chat.after_image, chat.last]
-
-        def caption(paths: list[Path]) -> torch.Tensor:
-            images = (ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths)
-            squares = [image.resize((settings.image_size,) * 2) for image in images]
-            pixels = _stacked(squares) / 127.5 - 1
-            ids = torch.tensor([prompt] * len(paths))
-            inputs = {"attention_mask": torch.ones_like(ids), "input_ids": ids}
-            inputs["pixel_values"] = pixels[:, None].to(self.dtype)
-            return model.generate(**inputs, **_LENGTHS, num_beams=beams)
-
-        with torch.inference_mode():
-            clock.each(caption, groups)
-
-    def lm_beams(self, groups: Sequence[list[Path]], clock: Clock) -> None:
-        self.lm_greedy(groups, clock, workload.LM_BEAMS)
 
     def matmul(self, runs: range, clock: Clock) -> None:
         matrix = torch.randn([workload.MATRIX_SIZE] * 2, dtype=self.dtype)

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any
 from mtsm.errors import ConversionError, SettingsError
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.runs.folder import DEFAULT_MODEL, RunFolder
-from mtsm.runs.in_int8 import captioner_recipe, load_in_int8
-from mtsm.runtimes.litert.cache import has_room_for
+from mtsm.runs.in_int8 import load_in_int8
 from mtsm.runtimes.local import LocalRuntime
 from mtsm.runtimes.runtime import Request, Runtime
 from mtsm.settings.groups import FeatureSettings
 from mtsm.settings.seams import RUNTIMES, resolve
 from mtsm.text.prompts import refuse_prompt
-from mtsm.utils.cache import cache_folder
 from mtsm.utils.devices import has_usable_gpu, log_devices
 from mtsm.utils.files import PathLike, is_file
 from mtsm.utils.garbage import garbage_collection_paused
@@ -97,8 +95,6 @@ def load_runs(
 
     if logs_devices:
         log_devices()
-    if precision == "auto" and _is_general_on_cpu(runs):
-        logger.warning("There is no room for int8 in %s, so it runs in Keras.", cache_folder())
     return load_in_keras(runs, precision and resolve_precision(precision), as_ensemble)
 
 
@@ -158,7 +154,7 @@ def _is_general_on_cpu(runs: Sequence[RunFolder]) -> bool:
 
 def _is_int8(runs: Sequence[RunFolder], precision: str | None) -> bool:
     if precision == "auto":
-        return _is_general_on_cpu(runs) and has_room_for(captioner_recipe(runs))
+        return _is_general_on_cpu(runs)
     return (precision or runs[0].read_settings().features.precision) == "int8"
 
 

@@ -1,8 +1,10 @@
 """Dividing the processor's cores among networks that run at the same time."""
 
+import contextvars
 import functools
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -11,6 +13,7 @@ Output = TypeVar("Output")
 _MANY_CORES = 8
 
 _extra_callers: list[int] = []  # For each `map_sharing_cores` that is running: its threads but one.
+_caller_has_left = contextvars.ContextVar[threading.Event]("caller_has_left")
 
 
 def map_sharing_cores(
@@ -18,11 +21,21 @@ def map_sharing_cores(
 ) -> list[Output]:
     """Map on some threads, whose networks split the cores. That beats taking turns on all."""
     _extra_callers.append(extra := max(min(threads, len(items)) - 1, 0))
-    try:
-        with ThreadPoolExecutor(threads) as pool:
+    has_left = threading.Event()
+    with ThreadPoolExecutor(
+        threads, initializer=_caller_has_left.set, initargs=(has_left,)
+    ) as pool:
+        try:
             return list(pool.map(function, items))
-    finally:
-        _extra_callers.remove(extra)
+        finally:
+            has_left.set()
+            _extra_callers.remove(extra)
+
+
+def stop_if_abandoned() -> None:
+    """End a thread of `map_sharing_cores` whose caller has left, as after Ctrl-C."""
+    if (has_left := _caller_has_left.get(None)) and has_left.is_set():
+        raise CancelledError
 
 
 def share_of_cores(callers: int = 1) -> int:

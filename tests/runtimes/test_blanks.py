@@ -99,6 +99,14 @@ def test_a_full_disk_leaves_nothing_behind(with_toy_blank, tmp_path):
     np.testing.assert_allclose(run(recipe), toy(IDS, **weights), atol=0.6)
 
 
+def test_it_runs_without_a_cache_and_says_so(with_toy_blank, monkeypatch, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("MTSM_CACHE", str(tmp_path / "file" / "cache"))
+    weights = weights_of(1)
+    np.testing.assert_allclose(run(recipe_of(weights, 1)), toy(IDS, **weights), atol=0.6)
+    assert "The cache cannot keep it" in caplog.text
+
+
 def test_the_package_has_a_blank_for_each_of_its_networks_and_no_other(script):
     blanks = {recipe.blank for recipe in script.shipped_recipes()}
     assert blanks == set(cache.BLANKS.iterdir()), "Run scripts/make_blanks.py."
@@ -121,15 +129,12 @@ def test_only_a_run_of_generals_design_gets_its_blank(tmp_path):
     assert not captioner_recipe([GENERAL, GENERAL]).blank.is_file()
 
 
-def test_the_default_is_int8_only_for_general_on_a_cpu_with_room(monkeypatch, tmp_path):
+def test_the_default_is_int8_only_for_general_on_a_cpu(monkeypatch):
     def chosen(*runs):
         return load_on_demand(runs, default_precision(runs)).runtime.precision
 
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
     assert [chosen(x) for x in ("general", "paper")] == ["int8", "float32"]
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("MTSM_CACHE", str(tmp_path / "file" / "cache"))
-    assert chosen("general") == "auto"
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["GPU"])
     assert chosen("general") == "float32"
 

@@ -36,7 +36,7 @@ from mtsm.utils.cache import cache_folder
 from mtsm.utils.saved_models import save_signatures
 from mtsm.vision.backbones.siglip import Siglip
 from mtsm.vision.backbones.smolvlm import SmolVlmTower
-from mtsm.vision.backbones.vit import balanced_for_int8
+from mtsm.vision.backbones.vit import balance_for_int8
 from tests.helpers import (
     call,
     flip_a_bit,
@@ -194,17 +194,25 @@ def test_a_few_large_rows_of_a_kernel_do_not_take_up_int8s_range():
     x[:, 1:] += 3 * np.tile([1, -1], 32)[1:]
     x[:, 0] = x[:, 1:].mean(axis=1)  # The channel that is nearly 0 has the large row.
     block.inner.kernel.assign(block.inner.kernel * (1 + 300 * np.eye(64, 1, dtype="float32")))
-    expected, weights = block.feed_forward(x), tower.get_weights()
+    expected = block.feed_forward(x)
 
     def error():
         found = converted(product(block.feed_forward), int8=True)("run", x=x)["y"]
         return np.linalg.norm(found - expected)
 
-    with balanced_for_int8(tower):
-        np.testing.assert_allclose(block.feed_forward(x), expected, atol=1e-3)
-        balanced = error()
-    assert balanced < error() / 2
-    np.testing.assert_equal(tower.get_weights(), weights)
+    before = error()
+    balance_for_int8(tower)
+    np.testing.assert_allclose(block.feed_forward(x), expected, atol=1e-3)
+    assert error() < before / 2
+
+
+def test_an_export_that_is_overwritten_keeps_the_weights_that_it_was_opened_with(tmp_path):
+    layer, x = dense(), np.ones((1, 64), "float32")
+    save_signatures(product(layer), tmp_path / RUN)
+    convert_folder(tmp_path, Manifest(), int8=False)
+    network, path = only_network(tmp_path), tmp_path / "run.tflite"
+    path.write_bytes(bytes(path.stat().st_size))
+    np.testing.assert_allclose(network(RUN, x=x)["y"], layer(x), atol=1e-4)
 
 
 def test_a_tokens_embedding_is_not_rounded_at_the_scale_of_the_largest():

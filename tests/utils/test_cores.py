@@ -1,6 +1,10 @@
 import builtins
 import io
 import os
+import threading
+import time
+
+import pytest
 
 from mtsm.utils import cores
 
@@ -19,3 +23,21 @@ def test_threads_stay_within_a_container_s_quota(monkeypatch):
     )
     monkeypatch.setattr(cores, "_usable_cores", cores._usable_cores.__wrapped__)
     assert cores.share_of_cores() == 3
+
+
+def test_workers_stop_when_their_caller_is_interrupted():
+    has_begun, steps = threading.Event(), []
+
+    def work(is_first):
+        if is_first:
+            has_begun.wait()
+            raise KeyboardInterrupt
+        has_begun.set()
+        for step in range(2000):
+            cores.stop_if_abandoned()
+            steps.append(step)
+            time.sleep(0.01)
+
+    with pytest.raises(KeyboardInterrupt):
+        cores.map_sharing_cores(work, [True, False], 2)
+    assert len(steps) < 2000

@@ -9,6 +9,7 @@ from mtsm.utils.pretrained import NamedWeights, Pretrained
 EMBEDDING = "model.text_model.embed_tokens.weight"
 GAIN = "model.text_model.norm.weight"
 OUTPUT = "lm_head.weight"
+INT8_MAX = 127
 
 # In the order of `LlamaBlockWeights`. Matrices that take the same input are joined.
 _BLOCK = (
@@ -19,7 +20,6 @@ _BLOCK = (
     ["mlp.gate_proj", "mlp.up_proj"],
     ["mlp.down_proj"],
 )
-_INT8_MAX = 127
 
 
 def block_arrays(pretrained: Pretrained) -> Iterator[list[np.ndarray]]:
@@ -33,8 +33,8 @@ def with_row_scales(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return rows of one size, and their scales, since int8 gives a whole table one scale."""
     largest = np.abs(rows).max(axis=1, keepdims=True)
     # The scales are a table too. In whole steps, int8 holds them exactly.
-    step = largest.max() / _INT8_MAX
-    scales = step * np.ceil(largest / step).clip(1, _INT8_MAX)
+    step = largest.max() / INT8_MAX
+    scales = step * np.ceil(largest / step).clip(1, INT8_MAX)
     return rows / scales, scales
 
 

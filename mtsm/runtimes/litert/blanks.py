@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mtsm.models.decoders.llama_checkpoint import INT8_MAX
 from mtsm.runtimes.litert.network import seal
 from mtsm.settings.seams import LITERT_MANIFEST
 from mtsm.utils.pretrained import NamedWeights
@@ -23,7 +24,6 @@ from mtsm.utils.progress import progress_bar
 BLANKS = Path(__file__).with_name("blank")
 SLOTS = "slots.json"
 
-_INT8_MAX = 127
 _LEAST_RANGE = 1e-6  # The converter's, for a row of zeros.
 
 
@@ -56,7 +56,7 @@ class Slot(NamedTuple):
         if not self.scales:
             return [(self.start, values)]
         largest = np.abs(values).max(axis=1 if self.by_row else None, keepdims=True)
-        scales = np.maximum(largest, _LEAST_RANGE) / _INT8_MAX
+        scales = np.maximum(largest, _LEAST_RANGE) / INT8_MAX
         counts = np.rint(steps := values / scales, out=steps).astype(np.int8)
         return [(self.start, counts), *((start, scales) for start in self.scales)]
 

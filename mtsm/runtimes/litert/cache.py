@@ -1,6 +1,5 @@
 """LiteRT folders in int8, made on first use and kept in the user's cache."""
 
-import contextlib
 import hashlib
 import logging
 import os
@@ -18,15 +17,13 @@ from mtsm.runtimes.litert.blanks import BLANKS, MisfitError, fill
 from mtsm.runtimes.litert.converter import convert_folder
 from mtsm.runtimes.litert.manifest import Manifest
 from mtsm.utils.cache import cache_folder, claim
-from mtsm.utils.files import atomic_path, clear_scratch
+from mtsm.utils.files import atomic_path, clear_scratch, no_room_as_error
 from mtsm.utils.pretrained import NamedWeights
 from mtsm.utils.processes import in_own_process
 
 # Raise it when a change to the networks' code should reach the folders that users have cached, and
 # then run `scripts/make_blanks.py`.
 CONVERSION_FORMAT = 2
-
-_ROOM = 500e6  # Bytes, for `general` and its recogniser.
 
 Opened = TypeVar("Opened")
 
@@ -55,11 +52,6 @@ class Recipe(NamedTuple):
     in_this_process: bool = False
 
     @property
-    def folder(self) -> Path:
-        """Its place in the cache."""
-        return cache_folder() / "int8" / _digest(self.what, self.key) / "folder"
-
-    @property
     def blank(self) -> Path:
         """Where the package has its blank, if it has one."""
         return BLANKS / f"{_digest(self.what, self.design)}.zip"
@@ -67,16 +59,24 @@ class Recipe(NamedTuple):
 
 def cached(recipe: Recipe, load: Callable[[Path], Opened]) -> Opened:
     """Load a recipe's folder, after making it if need be."""
-    if recipe.key is None:
-        logger.info("Converting %s to int8.", recipe.what)
-        with tempfile.TemporaryDirectory() as scratch:
-            convert_folder(folder := Path(scratch, "folder"), recipe.stage(folder), int8=True)
-            return load(folder)
-    (entry := (folder := recipe.folder).parent).mkdir(parents=True, exist_ok=True)
+    if recipe.key is not None:
+        try:
+            return _from_cache(recipe, load)
+        except OSError as error:
+            logger.warning("The cache cannot keep %s. Set MTSM_CACHE. (%s)", recipe.what, error)
+    logger.info("Converting %s to int8.", recipe.what)
+    with tempfile.TemporaryDirectory() as scratch, no_room_as_error(scratch):
+        _make(recipe, folder := Path(scratch, "folder"))
+        return load(folder)
+
+
+def _from_cache(recipe: Recipe, load: Callable[[Path], Opened]) -> Opened:
+    entry = cache_folder() / "int8" / _digest(recipe.what, recipe.key)
+    entry.mkdir(parents=True, exist_ok=True)
     claim(entry)
-    # A second process waits for the first one's work. An image of a container may be read-only.
-    is_final = folder.exists() and not os.access(entry, os.W_OK)
-    with contextlib.nullcontext() if is_final else filelock.FileLock(entry / ".lock"):
+    if (folder := entry / "folder").exists() and not os.access(entry, os.W_OK):
+        return load(folder)  # A container's image may be read-only.
+    with filelock.FileLock(entry / ".lock"):  # A second process waits for the first one's work.
         if folder.exists():
             try:
                 return load(folder)
@@ -86,18 +86,13 @@ def cached(recipe: Recipe, load: Callable[[Path], Opened]) -> Opened:
         logger.info("Converting %s to int8, once. The result is kept in %s", recipe.what, entry)
         clear_scratch(entry)
         with atomic_path(folder) as new:
-            if not _filled(recipe, new):
-                _convert(recipe, new)
+            _make(recipe, new)
     return load(folder)
 
 
-def has_room_for(recipe: Recipe) -> bool:
-    """Say whether the cache has the folder, or could take it."""
-    nearest = next(
-        path for path in (recipe.folder, *recipe.folder.parents) if os.path.lexists(path)
-    )
-    is_writable = nearest.is_dir() and os.access(nearest, os.W_OK)
-    return nearest == recipe.folder or (is_writable and shutil.disk_usage(nearest).free > _ROOM)
+def _make(recipe: Recipe, folder: Path) -> None:
+    if not _filled(recipe, folder):
+        _convert(recipe, folder)
 
 
 def _filled(recipe: Recipe, folder: Path) -> bool:
@@ -113,7 +108,7 @@ def _filled(recipe: Recipe, folder: Path) -> bool:
 
 def _convert(recipe: Recipe, folder: Path) -> None:
     # A process of its own keeps TensorFlow, and the float networks, out of this one.
-    if recipe.in_this_process or "tensorflow" in sys.modules:
+    if recipe.key is None or recipe.in_this_process or "tensorflow" in sys.modules:
         manifest = recipe.stage(folder)
     else:
         manifest = in_own_process("The conversion", recipe.stage, folder)

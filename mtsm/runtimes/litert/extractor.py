@@ -80,5 +80,4 @@ def _stage(settings: FeatureSettings, changed_weights: Weights, folder: Path) ->
     from mtsm.runtimes.litert.staging import stage_extractor
     from mtsm.vision.region_extractor import RegionExtractor
 
-    extractor = RegionExtractor(settings, changed_weights=changed_weights)
-    return stage_extractor(extractor.with_precision("float32"), folder)
+    return stage_extractor(RegionExtractor(settings, changed_weights=changed_weights), folder)

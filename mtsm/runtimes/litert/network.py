@@ -15,7 +15,8 @@ import numpy as np
 from mtsm.errors import ExportError
 from mtsm.runtimes.litert.manifest import RUN, Manifest
 from mtsm.settings.seams import LITERT_MANIFEST
-from mtsm.utils.cores import share_of_cores
+from mtsm.utils.cache import cache_folder
+from mtsm.utils.cores import share_of_cores, stop_if_abandoned
 from mtsm.utils.files import is_file, write_json
 from mtsm.utils.memory import release_mapped_pages
 from mtsm.utils.stderr import stderr_silenced
@@ -34,17 +35,23 @@ class Network:
     """Runs a file's signatures. Calls that overlap each get an interpreter of their own.
 
     Args:
-        path: It is held open, so it may be deleted. Each interpreter packs its own weights.
+        path: It may be deleted afterwards. Each interpreter packs its own weights.
         callers: How many calls divide the cores, even while only one runs.
     """
 
     def __init__(self, path: Path, callers: int = 1) -> None:
-        self._descriptor, self._callers = os.open(path, os.O_RDONLY), callers
-        weakref.finalize(self, os.close, self._descriptor)
+        self._callers, self._is_announced = callers, False
+        self._file: int | bytes
+        if path.is_relative_to(cache_folder()):
+            self._file = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._file)
+        else:  # A user may copy a new export over it, which would change a mapped file's weights.
+            self._file = path.read_bytes()
         # Each interpreter's signatures, by its number of threads.
         self._idle: dict[int, list[dict[str, Any]]] = collections.defaultdict(list)
 
     def __call__(self, signature: str, /, **inputs: Any) -> Arrays:
+        stop_if_abandoned()
         with self._runners() as runners:
             return runners[signature](
                 **{name: np.asarray(x, order="C") for name, x in inputs.items()}
@@ -68,8 +75,8 @@ class Network:
         except IndexError:
             for more in range(threads + 1, max(self._idle) + 1):  # A job's first image came alone.
                 self._idle[more].clear()
-            with stderr_silenced():
-                runners = _load(self._descriptor, threads)
+            with contextlib.nullcontext() if self._is_announced else stderr_silenced():
+                runners, self._is_announced = _load(self._file, threads), True
         yield runners
         self._idle[threads].append(runners)
 
@@ -104,14 +111,16 @@ def _checksum(path: Path) -> str:
         return f"{functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks, 0):08x}"
 
 
-def _load(descriptor: int, threads: int) -> dict[str, Any]:
+def _load(file: int | bytes, threads: int) -> dict[str, Any]:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(f"/dev/fd/{descriptor}", num_threads=threads)
+    source = {"model_path": f"/dev/fd/{file}"} if isinstance(file, int) else {"model_content": file}
+    interpreter = Interpreter(**source, num_threads=threads)
     # Allocate while LiteRT's start-up message is silenced. A model may refuse free axes of size 1.
     with contextlib.suppress(RuntimeError):
         interpreter.allocate_tensors()
-    release_mapped_pages(descriptor)  # From now on it reads its packed copy.
+    if isinstance(file, int):
+        release_mapped_pages(file)  # From now on it reads its packed copy.
     return {
         name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()
     }

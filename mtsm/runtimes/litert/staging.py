@@ -22,28 +22,31 @@ from mtsm.runtimes.litert.tracing import require_plain_search, trace, trace_deco
 from mtsm.text.subwords import Subwords
 from mtsm.utils.pretrained import Pretrained
 from mtsm.utils.saved_models import save_signatures
-from mtsm.vision.backbones.vit import balanced_for_int8
+from mtsm.vision.backbones.vit import balance_for_int8
 from mtsm.vision.region_extractor import RegionExtractor
 from mtsm.vision.text_tower import TextTower
 
 
 def stage_extractor(extractor: RegionExtractor, folder: Path) -> ExtractorManifest:
-    """Save the network from one square image to its features."""
-    regions, side = extractor.extract(np.zeros((1, 1, 3), np.uint8))[0], extractor.square_side
-
-    def extract(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"features": extractor.call(pixels)["features"]}
-
-    with balanced_for_int8(extractor.backbone):
-        traced = trace(extract, {"pixels": tf.TensorSpec((1, side, side, 3), tf.uint8)})
-        save_signatures({EXTRACT: traced}, folder / EXTRACTOR)
-    return ExtractorManifest(
-        features=extractor.store_settings(),
-        source=extractor.source_digest(),
+    """Save the network from one square image to its features. It is a copy's, in float32."""
+    settings = extractor.settings.model_dump() | {"precision": "float32"}
+    copy = RegionExtractor(settings, changed_weights=extractor.changed_weights())
+    regions, side = copy.extract(np.zeros((1, 1, 3), np.uint8))[0], copy.square_side
+    manifest = ExtractorManifest(
+        features=copy.store_settings(),
+        source=copy.source_digest(),
         image_side=side,
         boxes=regions.boxes.tolist(),
         labels=regions.labels,
     )
+
+    def extract(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"features": copy.call(pixels)["features"]}
+
+    balance_for_int8(copy.backbone)
+    traced = trace(extract, {"pixels": tf.TensorSpec((1, side, side, 3), tf.uint8)})
+    save_signatures({EXTRACT: traced}, folder / EXTRACTOR)
+    return manifest
 
 
 def stage_captioner(model: GenerativeModel, extractor: RegionExtractor, folder: Path) -> Manifest:
@@ -78,7 +81,6 @@ def stage_text_tower(pretrained: Pretrained, folder: Path) -> Manifest:
     """Save the network from one text's embedded tokens to its embedding."""
     tower = TextTower(pretrained)
     specs = {"tokens": tf.TensorSpec((None, *tower.tokens_shape))}
-    with balanced_for_int8(tower):
-        traced = trace(lambda tokens: {"vectors": tower(tokens)}, specs)
-        save_signatures({RUN: traced}, folder / RUN)
+    balance_for_int8(tower)
+    save_signatures({RUN: trace(lambda tokens: {"vectors": tower(tokens)}, specs)}, folder / RUN)
     return Manifest()

@@ -1,7 +1,6 @@
 """What the vision transformers share. Normalisation gains are folded into the next kernel."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -26,7 +25,7 @@ class VitBlock(keras.layers.Layer):
         self.combine = dense_layer(width, width, self.dtype_policy)
         self.inner = dense_layer(width, inner_width, self.dtype_policy, activation)
         self.outer = dense_layer(inner_width, width, self.dtype_policy)
-        self.attention_gain = self.feed_forward_gain = None  # See `balanced_for_int8`.
+        self.attention_gain = self.feed_forward_gain = None  # See `balance_for_int8`.
         self.built = True
 
     def call(self, x: Tensor, length: Tensor) -> Tensor:
@@ -116,20 +115,14 @@ def standardize(x: Tensor, gain: Tensor | None = None) -> Tensor:
     return (x if gain is None else x * gain) * scale  # LiteRT would fold a last gain into a kernel.
 
 
-@contextlib.contextmanager
-def balanced_for_int8(network: keras.Layer) -> Iterator[None]:
-    """Give any `VitBlock`s of its `blocks` their `balanced` weights, while it is converted."""
-    blocks = [x for x in getattr(network, "blocks", ()) if isinstance(x, VitBlock)]
-    with contextlib.ExitStack() as stack:
-        for block in blocks:
-            layers = {"attention_gain": block.query_key_value, "feed_forward_gain": block.inner}
-            for name, layer in layers.items():
-                gain, kernel = balanced(folded := layer.kernel.numpy())
-                stack.callback(layer.kernel.assign, folded)
-                stack.callback(setattr, block, name, None)
-                layer.kernel.assign(kernel)
-                setattr(block, name, gain)
-        yield
+def balance_for_int8(network: keras.Layer) -> None:
+    """Give any `VitBlock`s among its `blocks` their `balanced` weights, which no run can store."""
+    for block in (x for x in getattr(network, "blocks", ()) if isinstance(x, VitBlock)):
+        layers = {"attention_gain": block.query_key_value, "feed_forward_gain": block.inner}
+        for name, layer in layers.items():
+            gain, kernel = balanced(layer.kernel.numpy())
+            layer.kernel.assign(kernel)
+            setattr(block, name, gain)
 
 
 def to_patches(x: Tensor, size: int) -> Tensor:
