@@ -26,11 +26,11 @@ COMMANDS = (
     "caption photos --keywords --csv captions.csv",
     "apply captions.csv --xmp",
     "caption photos --html page.html --check",
-    "score captions.csv data.csv",
     "import arrays --out imported",
     "extract data.csv --preset mtsm-fast",
     "train data.csv --preset mtsm-fast --out run --set train.epochs=2 --set train.min_steps=0",
-    "evaluate run data.csv --split train",
+    "evaluate run data.csv --split train --out results.json",
+    "score results.json data.csv",
     "report run --out report.html",
     "export run",
 )

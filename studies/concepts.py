@@ -130,6 +130,8 @@ class Study:
             firsts = [concepts[0]["name"] if concepts else "" for concepts in lists]
             right = np.mean(np.equal(firsts, expected))
             print(f"With {len(names)} names, the first concept is right for {right:.0%}.")
+        firsts = [next((x["name"] for x in own if x["name"] in scenes), "") for own in lists]
+        print(f"The first of those names is right for {np.mean(np.equal(firsts, expected)):.0%}.")
 
 
 if __name__ == "__main__":

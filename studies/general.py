@@ -51,7 +51,8 @@ def from_store(captioner: mtsm.ImageCaptioner[Any], paths: Sequence[Path], **opt
     """Return the files' results by way of the feature store, so that a tower sees each once."""
     examples = tuple(mtsm.Example(str(path), str(path), "val", (), path) for path in paths)
     dataset = mtsm.Dataset(examples, "folder", Path())
-    store = mtsm.extract_features(dataset, captioner.extractor)
+    runtime: Any = captioner.runtime  # In int8 the captioner has no Keras extractor.
+    store = mtsm.extract_features(dataset, runtime.extractor)
     embeddings = default_matcher(captioner.runtime.precision).stored_embeddings(dataset, False)
     stored = (Extracted(store[x.key()], x.path, embeddings[x.path]) for x in examples)
     return list(caption_each(captioner.runtime, stored, **options))

@@ -10,7 +10,7 @@ from mtsm.inference.caption import Caption
 from mtsm.runtimes.runtime import DOUBTFUL_BELOW, Attention
 
 # A later sentence is optional, so a new noun needs more support than it takes not to be underlined.
-KEPT_FROM = 0.8
+KEPT_FROM = 0.85
 
 _SENTENCE = re.compile(r"""(?:"[^"]*"|.)+?(?:(?<=[.!?])|(?<=[.!?]")|$)(?= [A-Z]|$)""")
 _INTRODUCED = re.compile(r"\b(?:an?|also) (?:\w+ )?$", re.IGNORECASE)
