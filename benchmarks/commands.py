@@ -27,7 +27,7 @@ COMMANDS = (
     "apply captions.csv --xmp",
     "caption photos --html page.html --check",
     "import arrays --out imported",
-    "extract data.csv --preset mtsm-fast",
+    "extract data.csv --preset mtsm-fast --out store",
     "train data.csv --preset mtsm-fast --out run --set train.epochs=2 --set train.min_steps=0",
     "evaluate run data.csv --split train --out results.json",
     "score results.json data.csv",
@@ -74,7 +74,9 @@ if __name__ == "__main__":
         mtsm.load_dataset(options.dataset).examples,
         (options.images, 10 * options.images),
     )
-    mtsm.load(precision="int8").caption(every[0].path, check=True, attention=True)  # A first run.
+    # A first run, and not in this process, whose peak memory its children would report as theirs.
+    first = f"import mtsm; mtsm.load(precision='int8').caption({str(every[0].path)!r}, "
+    run(sys.executable, "-c", f"{first}check=True, attention=True)")
     print("| | {} images, seconds | GB | {} images, seconds | GB |".format(*sizes))
     print("|---|---|---|---|---|")
     columns = [measure(every[:: len(every) // size][:size]) for size in sizes]
