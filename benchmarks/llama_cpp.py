@@ -93,6 +93,12 @@ def seconds_a_photo(work: Callable[[Sequence[Path]], object], photos: Sequence[P
     return (time.perf_counter() - started) / len(photos)
 
 
+def peer_seconds(build: Path, tower: Path, photos: Sequence[Path]) -> float:
+    with peer_server(build, tower) as caption:
+        caption(photos[:2])
+        return seconds_a_photo(caption, photos[2:])
+
+
 def enlarged(photos: Sequence[Path], folder: Path) -> list[Path]:
     for photo in photos:
         Image.open(photo).convert("RGB").resize(LARGE).save(folder / photo.name, quality=92)
@@ -107,21 +113,13 @@ def row(name: str, ours: Sequence[float], theirs: Sequence[float]) -> None:
 def main(build: Path, photos: Path, images: int, runs: int) -> None:
     every = sorted(photos.glob("*.jpg"))
     paths = every[:: len(every) // (images * runs)]
-    towers = sorted(build.glob("mmproj-*.gguf")) * 2  # The first time, it may come from the disk.
-    tower = min(towers, key=lambda one: peer_once(build, one, paths[0]))
+    tower = min(build.glob("mmproj-*.gguf"), key=lambda one: peer_seconds(build, one, paths[:6]))
     print(f"| | mtsm | llama.cpp with {tower.name} | Its figure over mtsm's |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        first, cold, peer = zip(
-            *(
-                (
-                    run(*MTSM, photo, MTSM_CACHE=f"{scratch}/{number}"),
-                    run(*MTSM, photo, MTSM_CACHE=f"{scratch}/{number}"),
-                    peer_once(build, tower, photo),
-                )
-                for number, photo in enumerate(paths[: 2 * runs - 1])
-            ),
-            strict=True,
-        )
+        first = [run(*MTSM, paths[n], MTSM_CACHE=f"{scratch}/{n}") for n in range(runs)]
+        # The first pair may have to read from the disk.
+        pairs = [(run(*MTSM, x), peer_once(build, tower, x)) for x in paths[: 3 * runs + 1]][1:]
+        cold, peer = zip(*pairs, strict=True)
         for name, own in ("The first photo ever", first), ("One photo, cold", cold):
             for index, unit in enumerate(["seconds", "peak GB"]):
                 row(f"{name}, {unit}", *([x[index] for x in side] for side in (own, peer)))

@@ -40,6 +40,8 @@ def new_process() -> ProcessPoolExecutor:
 def measure(model: str, photos: list[Path], runs: int) -> None:
     if not mtsm.RunFolder.find(model).manifest.is_file():  # An export has one precision.
         precisions = [mtsm.load(model).runtime.fixed["precision"]]
+    elif mtsm.RunFolder.find(model).read_settings().features.litert_obstacle:
+        precisions = ["float32"]
     else:
         precisions = ["float32", "int8"]
         with new_process() as process:  # A first conversion takes more memory than captioning.

@@ -28,6 +28,7 @@ from mtsm.cli.command import HELP_OPTIONS
 def main() -> None:
     """Train image captioners, caption photos, score captions and export models."""
     atexit.register(gc.freeze)  # Collecting TensorFlow's objects at the exit takes a second.
+    gc.set_threshold(50_000)  # Imports make many objects, and hardly any garbage.
 
 
 _MODULES = (

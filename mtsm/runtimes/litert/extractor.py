@@ -26,7 +26,7 @@ class LiteRtExtractor:
 
     def __init__(self, folder: Path) -> None:
         self._manifest = manifest = ExtractorManifest.read(folder)
-        self.settings, self._network = manifest.features, open_network(folder, manifest, EXTRACTOR)
+        self.settings, self.network = manifest.features, open_network(folder, manifest, EXTRACTOR)
 
     def extract(self, images: ImageSource | Iterable[ImageSource]) -> list[Regions]:
         """Return each image's regions."""
@@ -45,7 +45,7 @@ class LiteRtExtractor:
     def _regions(self, pixels: np.ndarray) -> Regions:
         square = square_image(pixels, self._manifest.image_side, self.settings.resize)
         boxes, labels = np.array(self._manifest.boxes, np.float32), list(self._manifest.labels)
-        features = self._network(EXTRACT, pixels=square[None])["features"][0]
+        features = self.network(EXTRACT, pixels=square[None])["features"][0]
         return Regions(boxes, labels, np.ones(len(labels), np.float32), features)
 
 

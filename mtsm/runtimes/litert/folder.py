@@ -1,6 +1,6 @@
 """Captioning with a LiteRT folder, exported or in the cache. TensorFlow is not imported."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,14 @@ from mtsm.runtimes.litert.manifest import DECODER, IMAGE_TOWER, RUN, SUBWORDS, C
 from mtsm.runtimes.litert.network import Network, checked_file, open_network
 from mtsm.runtimes.litert.search import search
 from mtsm.runtimes.local import LocalRuntime
-from mtsm.runtimes.runtime import Request
+from mtsm.runtimes.runtime import Generated, Request
 from mtsm.text.prompts import prompt_inputs, refuse_prompt
 from mtsm.text.subwords import Subwords
 from mtsm.text.tokenizer import Tokenizer, restore_tokenizer
 from mtsm.utils.cores import map_sharing_cores, worker_count
+from mtsm.vision.regions import Regions
 
+_TOWER_LOADS_WITHIN_SECONDS = 2
 _PROMPT_OPTIONS = {"prompt", "adapter_scale", "hints"}
 
 
@@ -31,13 +33,14 @@ class LiteRtFolder(LocalRuntime):
     """
 
     name = "A LiteRT folder"
+    extractor: LiteRtExtractor
     attention_network: Callable[[], Network | None] | None = None
 
     def __init__(self, folder: Path) -> None:
         manifest = CaptionerManifest.read(folder)
         # A language model's steps are too small to share, so each worker takes some of the images.
         self._workers = worker_count() if manifest.prompt else 1
-        with ThreadPoolExecutor(1) as pool:  # The files are read while the tokenizer is parsed.
+        with ThreadPoolExecutor(2) as pool:  # The files are checked while the tokenizer is parsed.
             decoder = pool.submit(open_network, folder, manifest, DECODER, self._workers)
             extractor = pool.submit(LiteRtExtractor, folder)
             self.vocabulary = _tokenizer(folder, manifest)
@@ -64,6 +67,21 @@ class LiteRtFolder(LocalRuntime):
             return self._prompt
         inputs = prompt_inputs(self.vocabulary, request.decoding, request.prompts)
         return self._prompt | {"cue_id": inputs["cue_id"]} if self._has_fixed_prompt else inputs
+
+    def generate(self, images: Sequence[Any], request: Request) -> list[Generated]:
+        if self.decoder.has_run.is_set() or len(images) > 1 or isinstance(images[0], Regions):
+            return super().generate(images, request)
+
+        def load_decoder() -> None:
+            """Loading holds Python's lock, so the time for it is while the tower computes."""
+            if self.extractor.network.has_run.wait(_TOWER_LOADS_WITHIN_SECONDS):
+                self.decoder.load()
+
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(load_decoder)  # The search meets any error again.
+            regions = self.extractor.extract(images)
+        self.on_progress(1)
+        return super().generate(regions, request)
 
     def images_at_once(self) -> int:
         return max(super().images_at_once(), 2 * worker_count())

@@ -3,7 +3,9 @@
 import collections
 import contextlib
 import functools
+import mmap
 import os
+import threading
 import weakref
 import zlib
 from collections.abc import Iterator
@@ -41,6 +43,7 @@ class Network:
 
     def __init__(self, path: Path, callers: int = 1) -> None:
         self._callers, self._is_announced = callers, False
+        self.has_run = threading.Event()  # Set as its first call begins to compute.
         self._file: int | bytes
         if path.is_relative_to(cache_folder()):
             self._file = os.open(path, os.O_RDONLY)
@@ -53,9 +56,15 @@ class Network:
     def __call__(self, signature: str, /, **inputs: Any) -> Arrays:
         stop_if_abandoned()
         with self._runners() as runners:
+            self.has_run.set()
             return runners[signature](
                 **{name: np.asarray(x, order="C") for name, x in inputs.items()}
             )
+
+    def load(self) -> None:
+        """Have an interpreter ready for the next call."""
+        with self._runners():
+            pass
 
     def inputs(self, signature: str) -> dict[str, Spec]:
         """Return each input's shape and type."""
@@ -106,9 +115,11 @@ def seal(folder: Path, manifest: dict[str, Any]) -> None:
 
 
 def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        chunks = iter(functools.partial(file.read, 2**20), b"")
-        return f"{functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks, 0):08x}"
+    if not path.stat().st_size:
+        return ""
+    # In one call, so that another thread has Python meanwhile.
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return f"{zlib.crc32(content):08x}"
 
 
 def _load(file: int | bytes, threads: int) -> dict[str, Any]:
