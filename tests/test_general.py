@@ -69,7 +69,8 @@ def test_a_detailed_caption_is_long_unless_there_is_nothing_to_say():
 def test_offline_with_nothing_cached_the_error_says_what_to_fetch(tmp_path):
     photo = demo_photo("coffee.png")
     command = [sys.executable, "-m", "mtsm", "caption", photo, "--model", "general"]
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    caches = dict.fromkeys(["HF_HUB_CACHE", "HF_ASSETS_CACHE", "MTSM_CACHE"], str(tmp_path))
+    offline = os.environ | caches | {"HF_HUB_OFFLINE": "1"}
     done = subprocess.run(command, env=offline, capture_output=True, text=True)
     assert done.returncode == 1
     assert "hf download google/siglip2-base-patch16-224" in done.stderr
