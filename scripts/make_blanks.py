@@ -103,7 +103,8 @@ def make_blank(recipe: Recipe, folder: Path, out: Path) -> None:
 
 def shipped_recipes() -> list[Recipe]:
     runs, embedder = [RunFolder(DEFAULT_MODEL)], default_matcher("int8").embedder
-    return [captioner_recipe(runs), attention_recipe(runs), *embedder.recipes()]
+    captioner = captioner_recipe(runs)
+    return [captioner, attention_recipe(runs, captioner), *embedder.recipes()]
 
 
 if __name__ == "__main__":

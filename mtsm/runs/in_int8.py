@@ -34,14 +34,14 @@ def load_in_int8(runs: Sequence[RunFolder]) -> LiteRtFolder:
     settings = runs[0].read_settings()
     if reason := settings.features.litert_obstacle:
         raise ConversionError(f"LiteRT cannot run this model: {reason}.")
-    runtime = cached(captioner_recipe(runs), LiteRtFolder)
-    recipe = attention_recipe(runs)
+    recipe = captioner_recipe(runs)
+    runtime, of_attention = cached(recipe, LiteRtFolder), attention_recipe(runs, recipe)
 
     @functools.cache
     def attention_network() -> Network | None:
         """It is converted separately, so that only galleries wait for it."""
         try:
-            return cached(recipe, only_network)
+            return cached(of_attention, only_network)
         except ConversionError as error:
             logger.warning("%s In int8 it shows no attention.", error)
             return None
@@ -74,9 +74,9 @@ def captioner_recipe(runs: Sequence[RunFolder]) -> Recipe:
     )
 
 
-def attention_recipe(runs: Sequence[RunFolder]) -> Recipe:
-    """Return how to make the network for their attention."""
-    recipe, paths = captioner_recipe(runs), [run.path.absolute() for run in runs]
+def attention_recipe(runs: Sequence[RunFolder], recipe: Recipe) -> Recipe:
+    """Return how to make the network for their attention, from their `captioner_recipe`."""
+    paths = [run.path.absolute() for run in runs]
     stage = functools.partial(_stage_attention, paths, recipe.key)
     return recipe._replace(what="the model's attention", stage=stage, files=dict)
 

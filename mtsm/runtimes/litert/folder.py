@@ -88,17 +88,16 @@ class LiteRtFolder(LocalRuntime):
 
     def search(self, inputs: dict[str, Any], request: Request) -> Candidates:
         def search_part(rows: np.ndarray) -> Candidates:
-            prefixes, prompts = ([x[row] for row in rows] if x else () for x in request[2:])
+            texts = request.prefixes, request.prompts
+            prefixes, prompts = ([x[row] for row in rows] if x else () for x in texts)
             own = {name: x[rows] for name, x in inputs.items()}
             own |= self.prompt_inputs(request._replace(prompts=prompts))
             plan = plan_search(request.decoding, prefixes, self.vocabulary)
             return search(self.decoder, own, plan, self.vocabulary.special_ids)
 
         # A seed's samples must not depend on the number of cores.
-        images, workers = (
-            len(inputs["features"]),
-            1 if request.decoding.is_sampling else self._workers,
-        )
+        workers = 1 if request.decoding.is_sampling else self._workers
+        images = len(inputs["features"])
         parts = np.array_split(np.arange(images), min(workers, images))
         found = [(*x, x.token_scores) for x in map_sharing_cores(search_part, parts, workers)]
         return Candidates.of(*map(np.concatenate, zip(*found, strict=True)))

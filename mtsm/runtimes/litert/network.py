@@ -42,7 +42,7 @@ class Network:
     """
 
     def __init__(self, path: Path, callers: int = 1) -> None:
-        self._callers, self._is_announced = callers, False
+        self._callers = callers
         self.has_run = threading.Event()  # Set as its first call begins to compute.
         self._file: int | bytes
         if path.is_relative_to(cache_folder()):
@@ -84,8 +84,8 @@ class Network:
         except IndexError:
             for more in range(threads + 1, max(self._idle) + 1):  # A job's first image came alone.
                 self._idle[more].clear()
-            with contextlib.nullcontext() if self._is_announced else stderr_silenced():
-                runners, self._is_announced = _load(self._file, threads), True
+            with contextlib.nullcontext() if self.has_run.is_set() else stderr_silenced():
+                runners = _load(self._file, threads)
         yield runners
         self._idle[threads].append(runners)
 
