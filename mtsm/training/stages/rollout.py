@@ -159,6 +159,9 @@ def _with_gradient(projection: tf.Tensor, *operands: Any) -> tf.Tensor:
             to_x, to_kernel = tf.matmul(own, kernel, transpose_b=True), tf.matmul(x, own, True)
             return to_x, to_kernel, tf.raw_ops.BiasAddGrad(out_backprop=upstream)
 
-        return tf.identity(projection), gradient
+        # Only the gradient uses the operands, so Grappler would let the optimiser change a weight
+        # before it is read.
+        with tf.control_dependencies([x, kernel, bias]):
+            return tf.identity(projection), gradient
 
     return recorded(*map(keras.ops.convert_to_tensor, operands))
