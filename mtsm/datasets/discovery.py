@@ -16,7 +16,7 @@ from mtsm.datasets.read_options import ReadOptions
 from mtsm.datasets.splits import split_lists
 from mtsm.datasets.splits.assignment import canonical_split, split_in_name
 from mtsm.datasets.tables.columns import NoCaptionsError
-from mtsm.datasets.tables.table import SAMPLE_ROWS, is_caption_name, is_image_name
+from mtsm.datasets.tables.table import SAMPLE_ROWS, is_image_name
 from mtsm.errors import DatasetError
 from mtsm.images.finding import walk_files
 from mtsm.utils.files import is_file
@@ -208,10 +208,9 @@ def _with_their_images(files: list[CaptionFile], options: ReadOptions) -> list[C
 
     def is_plain(file: CaptionFile) -> bool:
         """Bare stems beside any text need not be captions, unless a name says so."""
-        titles = file.columns["captions"].split(", ")
         is_named = re.search("(?i)caption|description", file.path.stem)
         has_suffix = is_image_name(file.records[0].name)
-        return bool(is_named or has_suffix or any(map(is_caption_name, titles)))
+        return bool(is_named or has_suffix or strays.names_captions(file))
 
     kept = files
     for test in (has_images, is_plain) if len(files) > 1 and files[0].columns else ():

@@ -50,7 +50,7 @@ def are_photos_the_data(
         return False
     captioned = len({x.name for x in records if x.location or options.names_a_file(x.name)})
     # A file needs half as many captions as the photos have, or more if it does not name them.
-    needed = captioned * (2 if all(map(_names_captions, files)) else 1)
+    needed = captioned * (2 if all(map(names_captions, files)) else 1)
     if any(file.first_sidecar and takeout.read(file.first_sidecar) for file in files):
         needed = 0  # The descriptions include Takeout's, and know which of them mtsm wrote.
     found, photos = described.count(folder, needed, with_drafts=captioned > 0)
@@ -63,13 +63,14 @@ def are_photos_the_data(
     return True
 
 
-def _names_captions(file: CaptionFile) -> bool:
+def names_captions(file: CaptionFile) -> bool:
+    """Say whether its format, or a column's title, marks its texts as captions."""
     return not file.columns or any(map(is_caption_name, file.columns["captions"].split(", ")))
 
 
 def has_prose(file: CaptionFile) -> bool:
     """Say whether its captions are named so, or are more than labels such as "Side view"."""
-    if _names_captions(file):
+    if names_captions(file):
         return True
     texts = [text for record in file.records[:SAMPLE_ROWS] for text in record.captions]
     return is_mostly(lambda text: text.count(" ") > 1 or not text.isascii(), texts)
