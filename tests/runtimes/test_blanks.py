@@ -193,3 +193,16 @@ def test_captions_do_not_depend_on_the_number_of_workers(monkeypatch):
         return [x.text for x in (*found, *captioner.caption(photos, temperature=1, seed=0))]
 
     assert captions(1) == captions(2)
+
+
+@pytest.mark.slow
+def test_a_caption_does_not_depend_on_the_other_photos(monkeypatch):
+    monkeypatch.setattr(folder, "worker_count", lambda: 1)
+    captioner = mtsm.load(precision="int8")
+    photos = list(map(demo_photo, ["coffee.png", "chelsea.png", "rocket.jpg"]))
+    prompts = ["What is it?", "Say what this picture shows, " * 4, "Describe the picture briefly."]
+    for own in [None] * 3, prompts:
+        together = captioner.caption(photos, prompt=own[0] and own, max_length=12)
+        for photo, prompt, caption in zip(photos, own, together, strict=True):
+            (alone,) = captioner.caption(photo, prompt=prompt, max_length=12)
+            assert (caption.text, caption.score) == (alone.text, alone.score)

@@ -23,6 +23,7 @@ from mtsm.vision.regions import Regions
 
 _TOWER_LOADS_WITHIN_SECONDS = 2
 _PROMPT_OPTIONS = {"prompt", "adapter_scale", "hints"}
+_PROMPT_BLOCK = 28  # Tokens. One block holds the instruction and nearly any two hints.
 
 
 class LiteRtFolder(LocalRuntime):
@@ -91,22 +92,41 @@ class LiteRtFolder(LocalRuntime):
             texts = request.prefixes, request.prompts
             prefixes, prompts = ([x[row] for row in rows] if x else () for x in texts)
             own = {name: x[rows] for name, x in inputs.items()}
-            own |= self.prompt_inputs(request._replace(prompts=prompts))
+            own |= _in_whole_blocks(self.prompt_inputs(request._replace(prompts=prompts)))
             plan = plan_search(request.decoding, prefixes, self.vocabulary)
             return search(self.decoder, own, plan, self.vocabulary.special_ids)
 
-        # A seed's samples must not depend on the number of cores.
-        workers = 1 if request.decoding.is_sampling else self._workers
-        images = len(inputs["features"])
-        parts = np.array_split(np.arange(images), min(workers, images))
-        found = [(*x, x.token_scores) for x in map_sharing_cores(search_part, parts, workers)]
-        return Candidates.of(*map(np.concatenate, zip(*found, strict=True)))
+        parts = self._parts(len(inputs["features"]), request)
+        found = map_sharing_cores(search_part, parts, min(self._workers, len(parts)))
+        order = np.argsort(np.concatenate(parts))
+        columns = zip(*((*x, x.token_scores) for x in found), strict=True)
+        return Candidates.of(*(np.concatenate(x)[order] for x in columns))
+
+    def _parts(self, images: int, request: Request) -> list[np.ndarray]:
+        """Divide the images among the workers. In a part, all prompts take as many blocks."""
+        if request.decoding.is_sampling:  # A seed's samples must not depend on the cores.
+            return [np.arange(images)]
+        mask = self.prompt_inputs(request).get("prompt_mask", np.ones((1, 0)))
+        blocks = np.broadcast_to(np.ceil(mask.sum(axis=1) / _PROMPT_BLOCK), images)
+        groups = (np.flatnonzero(blocks == count) for count in np.unique(blocks))
+        return [x for rows in groups for x in np.array_split(rows, min(self._workers, len(rows)))]
 
     def attention_weights(self, inputs: dict[str, Any]) -> np.ndarray | None:
         if not (network := self.attention_network and self.attention_network()):
             return None
         features = inputs["features"].astype(np.float32)
         return network(RUN, **inputs | {"features": features})["weights"]
+
+
+def _in_whole_blocks(prompt: dict[str, Any]) -> dict[str, Any]:
+    """Pad a prompt by its own length, so that an image's caption does not depend on its batch.
+
+    Padding changes the order of attention's sums, and int8 turns a last bit into another word.
+    """
+    if "prompt_mask" not in prompt:
+        return prompt
+    padding = (0, 0), (0, -prompt["prompt_mask"].shape[1] % _PROMPT_BLOCK)
+    return prompt | {name: np.pad(prompt[name], padding) for name in ("prompt_ids", "prompt_mask")}
 
 
 def _tokenizer(folder: Path, manifest: CaptionerManifest) -> Tokenizer:
