@@ -138,7 +138,15 @@ def _lines(path: Path) -> list[str]:
         raise click.UsageError(f"The encoding of {path} is not clear. Save it as UTF-8.")
     if not (text := next(iter(texts))).strip():
         raise click.UsageError(f"{path} has no names. Write one on each line.")
-    return text.splitlines()
+    if text.startswith("{\\rtf"):
+        raise click.UsageError(f"{path} is rich text. Save it as plain text.")
+    lines = [line.strip(" \t,;") for line in text.splitlines()]  # A sheet's empty columns.
+    if several := next((line for line in lines if {*line} & {*",;\t"}), None):
+        raise click.UsageError(
+            f"{path} has a comma, a semicolon or a tab in {several!r:.60}. Write one name on each "
+            "line, without those."
+        )
+    return lines
 
 
 def _name(runs: tuple[PathLike, ...], server: str | None) -> str:

@@ -196,7 +196,7 @@ progress = click.option(
 style = click.option(
     "--style",
     type=click.Choice(["sentence", "detailed"]),
-    help="One sentence, or two to five.  [default: sentence]",
+    help="One sentence, or up to five.  [default: sentence]",
 )
 avoid = click.option(
     "--avoid", metavar="WORD,WORD", help="Keep these words and their plurals out of the captions."

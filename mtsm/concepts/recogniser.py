@@ -42,6 +42,9 @@ class Recogniser:
     """Concepts in a tree, with their texts' embeddings.
 
     They are kept in preorder, so that a concept and all its kinds are one range.
+
+    Attributes:
+        twins: For each of a user's names that the tree has already, that concept.
     """
 
     def __init__(
@@ -55,6 +58,10 @@ class Recogniser:
         self.vectors /= np.linalg.norm(self.vectors, axis=1, keepdims=True)
         facets = np.array([entry.facet for entry in self.entries])
         self._is_own, self._is_thing = facets == OWN, np.isin(facets, ["things", OWN])
+        names = [x.casefold() for x in self.names]
+        shipped = {names[index]: index for index in np.flatnonzero(~self._is_own)}
+        own = np.flatnonzero(self._is_own)
+        self.twins = {index: shipped[names[index]] for index in own if names[index] in shipped}
         # A user's names compete with all, and take nothing from the others: a jay stays a bird.
         everything = np.where(self._is_own, len(facets), np.sum(~self._is_own))
         self._rivals = np.zeros_like(everything), everything
@@ -127,12 +134,13 @@ class Recogniser:
 
         With one of each, two names for one thing never stand together.
         """
-        xp, hints, own = namespace_of(confidences), [], np.arange(len(self.names))
+        xp, hints, nodes = namespace_of(confidences), [], np.arange(len(self.names))
+        nodes[list(self.twins)] = list(self.twins.values())  # A user's "dog" yields to a pug.
         parents = np.maximum(self.parents, 0)
         has_rival = (np.array(self.parents) >= 0) & self._can_be_hint[parents]
         least = _KIND_FROM * xp.gather(confidences, parents, axis=1) * has_rival
         is_sure = (confidences >= xp.maximum(least, HINTED_FROM)) & self._can_be_hint
-        is_last = is_sure & (_sums(xp.cast(is_sure, xp.int32), own + 1, self.ends) == 0)
+        is_last = is_sure & (_sums(xp.cast(is_sure, xp.int32), nodes + 1, self.ends[nodes]) == 0)
         for group in self._is_thing, ~self._is_thing:
             merits = xp.where(is_last & group, confidences + self._is_own, 0.0)  # Own names first.
             best = xp.argmax(merits, 1, xp.int32)

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from mtsm.concepts.nouns import find_nouns
+from mtsm.concepts.nouns import find_nouns, form_of
 from mtsm.concepts.recogniser import Recogniser
 from mtsm.concepts.vocabulary import broader_terms
 
@@ -51,6 +51,12 @@ class Recognition:
                 nouns.append(Noun(start, end, concept, float(self._named[concept])))
         return nouns
 
+    def shows_any(self, names: Sequence[str]) -> bool:
+        """Say whether one of them may be in the image. A person goes by any other word as well."""
+        senses, entries = self.recogniser.senses, self.recogniser.entries
+        meant = (index for name in names for index in senses.get(form_of(name), ()))
+        return any(self._unnamed[x] >= LISTED_FROM and entries[x].facet != "people" for x in meant)
+
     def concepts(self, caption: str = "") -> list[Concept]:
         """Return the surest first. The caption's nouns are candidates too.
 
@@ -63,7 +69,9 @@ class Recognition:
         for index in reversed(np.flatnonzero(values >= LISTED_FROM)):  # Kinds before their parents.
             broader = recogniser.broader(index)
             values[broader] = np.maximum(values[broader], values[index])
-            implied.update(broader if values[index] >= SURE_FROM else ())
+            # Where a user's spelling replaces the name, it cannot stand for its broader terms.
+            if values[index] >= SURE_FROM and index not in recogniser.twins.values():
+                implied.update(broader)
         for index in np.argsort(-values, kind="stable")[: np.sum(values >= LISTED_FROM)]:
             if index not in implied:
                 concept = Concept(name=recogniser.names[index], confidence=float(values[index]))
@@ -73,9 +81,9 @@ class Recognition:
 
 def keywords_of(concepts: Sequence[Concept]) -> dict[str, float]:
     """Return the sure concepts and their broader terms, each with its confidence."""
-    keywords: dict[str, float] = {}
+    keywords: dict[str, tuple[str, float]] = {}
     for concept in concepts:
         if concept["confidence"] >= SURE_FROM:
             for name in concept["name"], *reversed(broader_terms(concept["name"])):
-                keywords.setdefault(name, concept["confidence"])
-    return dict(list(keywords.items())[:MAX_CONCEPTS])
+                keywords.setdefault(name.casefold(), (name, concept["confidence"]))
+    return dict(list(keywords.values())[:MAX_CONCEPTS])

@@ -22,7 +22,7 @@ from mtsm.inference.recognising import own_names, recogniser_for, with_concepts
 from mtsm.inference.reranking import candidate_count, reranked
 from mtsm.runtimes.embedder import embed_images
 from mtsm.runtimes.runtime import Attention, Generated, Request, Runtime
-from mtsm.text.prefixes import one_for_each
+from mtsm.text.prefixes import as_typed, one_for_each
 from mtsm.text.prompts import hinted_prompt
 from mtsm.text.sentences import NO_SENTENCE
 from mtsm.text.subwords import CAPTION_PROMPT
@@ -95,6 +95,7 @@ class _Loop:
         if options.rerank:
             changes["num_captions"] = candidate_count(decoding)
         self.is_pruned = decoding.style == "detailed" and decoding.is_hinted
+        self.is_asked = decoding.prompt != runtime.decoding.prompt
         self.recognises = decoding.is_hinted or options.check or any(asked.values())
         self.request = runtime.request(prefixes, prompts if has_own_prompts else (), **changes)
 
@@ -181,8 +182,13 @@ class _Loop:
 
     def _add_concepts(self, images: list[_Image]) -> None:
         for image in images:
-            caption = pruned(image.caption, image.recognition) if self.is_pruned else image.caption
-            image.caption = with_concepts(caption, image.recognition, self.options.keywords)
+            caption, seen, typed = image.caption, image.recognition, as_typed(image.prefix or "")
+            caption = pruned(caption, seen, len(typed)) if self.is_pruned else caption
+            # Only words that the model chose freely are evidence. An answer can say "no dog", and
+            # a squirrel that may not be named becomes a dog.
+            is_free = not self.is_asked and not seen.shows_any(self.request.decoding.avoid)
+            evidence = caption.text[len(typed) :] if is_free else ""
+            image.caption = with_concepts(caption, seen, evidence, self.options.keywords)
 
     def _check(self, images: list[_Image]) -> None:
         if self.options.check:

@@ -57,9 +57,14 @@ def with_hints(dataset: Dataset, precision: str, progress: bool = False) -> Data
     return dataclasses.replace(dataset, examples=tuple(examples))
 
 
-def with_concepts(caption: Caption, recognition: Recognition, wants_keywords: bool) -> Caption:
-    """Return the caption with the image's concepts, and with the support of each of its nouns."""
-    concepts, nouns = recognition.concepts(caption.text), recognition.nouns(caption.text)
+def with_concepts(
+    caption: Caption, recognition: Recognition, evidence: str, wants_keywords: bool
+) -> Caption:
+    """Return the caption with the image's concepts, and with the support of each of its nouns.
+
+    The nouns of `evidence` are candidates for the concepts.
+    """
+    concepts, nouns = recognition.concepts(evidence), recognition.nouns(caption.text)
     words, start = [], 0
     for word in caption.words:
         end = start + len(word.text)

@@ -57,12 +57,17 @@ def encode_prefixes(texts: Sequence[str], tokenizer: Tokenizer, max_length: int)
     )
 
 
+def as_typed(prefix: str) -> str:
+    """Return a prefix as a caption begins with it."""
+    return " ".join(prefix.split())
+
+
 def spell(token_ids: Sequence[int], prefix: str, tokenizer: Tokenizer) -> list[str]:
     """Return each token's text, with the prefix as typed: a vocabulary may lack its words."""
     parts = tokenizer.spell(token_ids)
     if not prefix.strip():
         return parts
-    count, typed = len(next(iter(tokenizer.to_ids([prefix])))), " ".join(prefix.split())
+    count, typed = len(next(iter(tokenizer.to_ids([prefix])))), as_typed(prefix)
     if "".join(parts[:count]) == typed:
         return parts
     if not count:  # Punctuation, which the vocabulary drops.

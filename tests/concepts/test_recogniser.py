@@ -60,6 +60,21 @@ def test_a_users_name_wins_and_the_thing_stays_what_it_is():
     assert set(keywords_of(recognition.concepts())) == {"Felix", "cat", "animal"}
 
 
+@pytest.mark.parametrize(
+    ("name", "hint", "keywords"),
+    [
+        ("Setter", "Setter", {"Setter", "dog", "animal"}),
+        ("setter", "setter", {"setter", "dog", "animal"}),
+        ("Dog", "setter", {"setter", "Dog", "animal"}),
+    ],
+)
+def test_a_users_name_that_the_tree_has_takes_nothing_away(name, hint, keywords):
+    recogniser = TOY.with_own([name], lambda _: [np.eye(5)[0]])
+    recognition = Recognition(recogniser, looking_like([0.9, 0.04, 0.02, 0.02, 0.02]))
+    assert recognition.hints == (hint,)
+    assert set(keywords_of(recognition.concepts())) == keywords
+
+
 def test_a_graph_gives_the_shipped_recognisers_probabilities_and_hints():
     recogniser, random = Recogniser.shipped(), np.random.default_rng(0)
     facets = np.array([entry.facet for entry in recogniser.entries])

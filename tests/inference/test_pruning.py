@@ -5,6 +5,7 @@ import pytest
 
 import mtsm
 from mtsm.concepts.recognition import Recognition
+from mtsm.inference.caption import Candidate
 from mtsm.inference.pruning import pruned
 from mtsm.runtimes.runtime import Attention, Word
 from tests.concepts.toys import looking_like, recogniser_of
@@ -34,3 +35,16 @@ def test_the_text_its_words_and_its_attention_lose_the_same_sentences(marked):
     assert caption.text == " ".join(word.text for word in caption.words) == expected
     assert "".join(caption.attention.words) == expected
     assert "".join(tokens[row] for row in caption.attention.weights[:, 0]) == expected
+
+
+def test_a_sentence_that_the_user_began_stays():
+    prefix = "Day 3. Our cat is away. A cat"
+    caption = mtsm.Caption(f"{prefix} sits on a stove. A cat sleeps.", 0, REGIONS)
+    assert pruned(caption, SEEN, len(prefix)).text == f"{prefix} sits on a stove."
+
+
+def test_candidates_that_differed_in_a_dropped_sentence_become_one():
+    texts = "A stove. A cat sits.", "A stove. A cat sleeps.", "A big stove."
+    candidates = tuple(Candidate(text, -index) for index, text in enumerate(texts))
+    caption = pruned(mtsm.Caption(texts[0], 0, REGIONS, candidates), SEEN)
+    assert caption.candidates == (("A stove.", 0), ("A big stove.", -2))

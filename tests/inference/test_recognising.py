@@ -2,10 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mtsm
+from mtsm.concepts.recogniser import Recogniser
 from mtsm.errors import SettingsError
+from mtsm.inference.loop import Extracted, caption_each
+from mtsm.runtimes.runtime import Generated, Hypothesis
+from tests.concepts.toys import looking_like, recogniser_of
+from tests.fake_runtime import REGIONS, Counting
 from tests.helpers import call, json_lines
 
 
@@ -34,7 +40,7 @@ def test_a_file_of_names_adds_to_the_vocabulary(encoding, trained_run, matcher, 
     red, _, blue = matcher.embedder.embed_images(walls)
     vectors = {"this is a photo of Röd wall.": red, "this is a photo of Blå.": blue}
     monkeypatch.setattr(matcher.embedder, "embed_texts", lambda x: list(map(vectors.get, x)))
-    Path("names.txt").write_bytes(" Röd  wall\r\n\r\nBlå\r\nröd WALL".encode(encoding))
+    Path("names.txt").write_bytes(" Röd  wall\r\n\r\nBlå,,\r\nröd WALL".encode(encoding))
     options = "--model", trained_run, "--concepts", "names.txt", "--keywords", "--json"
     lines = json_lines(call("caption", *walls, *options))
     own = [{"Röd wall", "Blå"} & set(line["keywords"]) for line in lines]
@@ -53,6 +59,46 @@ def test_a_file_of_names_adds_to_the_vocabulary(encoding, trained_run, matcher, 
 def test_wrong_names_are_refused_before_any_image_is_read(captioner, names, message):
     with pytest.raises(SettingsError, match=message):
         captioner.caption_each(["missing.png"], concepts=names)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("robin, blue jay, wren", "has a comma"),
+        ("name;price\nmug;4", "'name;price'"),
+        ("mug\t4", "or a tab"),
+        ("{\\rtf1\\ansi\n\\f0 robin}", "is rich text"),
+    ],
+)
+def test_a_file_that_is_no_plain_list_is_refused(text, message, trained_run, walls):
+    Path("names.txt").write_text(text)
+    options = "--model", trained_run, "--concepts", "names.txt"
+    assert message in call("caption", *walls, *options, status=2).output
+
+
+class Certain(Counting):
+    options = frozenset({"keywords", "prefix", "prompt", "avoid"})
+
+    def generate(self, images, request):
+        return [Generated(REGIONS, [Hypothesis("A dog on a bench", -1, False)])]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, {"dog", "bench"}),
+        ({"avoid": "unicorn"}, {"dog", "bench"}),
+        ({"prefix": " A  dog"}, {"bench"}),
+        ({"avoid": "squirrels"}, set()),
+        ({"prompt": "Is there a dog?"}, set()),
+    ],
+)
+def test_only_a_freely_chosen_noun_becomes_a_keyword(options, expected, monkeypatch):
+    toy = recogniser_of(dict(zip(["squirrel", "dog", "bench"], np.eye(3), strict=True)))
+    monkeypatch.setattr(Recogniser, "shipped", lambda: toy)
+    image = Extracted(REGIONS, embedding=looking_like([0.7, 0.15, 0.15]))
+    (caption,) = caption_each(Certain(None), [image], keywords=True, **options)
+    assert {"squirrel", "dog", "bench"} & set(caption.keywords) == {"squirrel", *expected}
 
 
 def test_only_a_language_model_takes_hints(colours, tiny_settings):
