@@ -19,7 +19,6 @@ from general import change_in_naming, from_store
 from results import table
 
 import mtsm
-from mtsm.inference.loop import Extracted, caption_each
 
 
 @dataclasses.dataclass
@@ -90,9 +89,7 @@ def language(trial: Trial) -> dict[str, mtsm.Scores]:
 def teacher(trial: Trial) -> dict[str, mtsm.Scores]:
     """The students learn from images of the test split, which `general` has not been trained on."""
     general, images = mtsm.load("general", precision=trial.precision), trial.every("test", 2)
-    store = mtsm.extract_features(images, general.extractor)
-    stored = (Extracted(store[store.key_of(one) or ""]) for one in images)
-    captions: Any = caption_each(general.runtime, stored, num_captions=3)
+    captions = from_store(general, [one.path for one in images], num_captions=3)
     taught = [tuple(candidate.text for candidate in one.candidates) for one in captions]
     labels = {
         "one-reference": [one.captions[:1] for one in images],
