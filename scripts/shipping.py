@@ -13,7 +13,7 @@ import h5py
 
 import mtsm
 from mtsm.runs.manifest import Manifest
-from mtsm.settings.groups import parse_changes
+from mtsm.settings.as_text import parse_changes
 from mtsm.utils.files import atomic_path
 
 _WEIGHTS = "model.weights.h5"

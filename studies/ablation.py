@@ -18,7 +18,7 @@ import mtsm
 from mtsm.evaluation.scoring import quick_scores
 from mtsm.images.finding import walk_images
 from mtsm.runtimes.keras import KerasRuntime
-from mtsm.settings.groups import parse_changes
+from mtsm.settings.as_text import parse_changes
 
 
 class Row(NamedTuple):

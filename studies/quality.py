@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 from results import Point, Results, table
 
 import mtsm
-from mtsm.settings.groups import parse_changes
+from mtsm.settings.as_text import parse_changes
 
 UNMASKED = "fc-sa, no mask"
 SEEDS = {"fc4": 4, "fc-sa": 4}

@@ -15,7 +15,7 @@ import mtsm
 from mtsm.cli import options
 from mtsm.cli.main import main
 from mtsm.errors import SettingsError
-from mtsm.settings.groups import parse_changes
+from mtsm.settings.as_text import parse_changes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "docs/notebook.ipynb"]

@@ -152,7 +152,7 @@ def short_name(dataset: Path) -> str:
 def _parse_changes(
     ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]
 ) -> dict[str, str]:
-    from mtsm.settings.groups import parse_changes
+    from mtsm.settings.as_text import parse_changes
 
     try:
         return parse_changes(values)

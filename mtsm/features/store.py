@@ -15,7 +15,8 @@ from mtsm.datasets.dataset import Example
 from mtsm.errors import ImageError, StoreError
 from mtsm.features.shard import Shard
 from mtsm.images.loading import was_misread
-from mtsm.settings.groups import FeatureSettings, differences
+from mtsm.settings.as_text import differences
+from mtsm.settings.groups import FeatureSettings
 from mtsm.utils.cache import cache_folder, claim
 from mtsm.utils.files import PathLike, is_vacant, local_path, read_manifest, write_json
 from mtsm.vision.regions import Regions

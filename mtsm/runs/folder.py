@@ -17,7 +17,8 @@ from mtsm.errors import ModelError, RunError, SettingsError, WeightsError
 from mtsm.runs.hub import fetch_run, is_hub_address
 from mtsm.runs.locations import located, shareable
 from mtsm.runs.manifest import Manifest
-from mtsm.settings.groups import Settings, explain
+from mtsm.settings.as_text import explain
+from mtsm.settings.groups import Settings
 from mtsm.settings.presets import PRESETS
 from mtsm.settings.seams import GENERAL, LITERT_MANIFEST, PAPER, SHIPPED
 from mtsm.utils.files import (

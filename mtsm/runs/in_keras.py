@@ -7,7 +7,7 @@ from mtsm.errors import SettingsError
 from mtsm.inference.captioner import ImageCaptioner
 from mtsm.models.ensemble import Ensemble
 from mtsm.runs.folder import RunFolder
-from mtsm.settings.groups import differences
+from mtsm.settings.as_text import differences
 
 
 def load_in_keras(

@@ -3,13 +3,14 @@
 import difflib
 import enum
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import Field
 
 from mtsm.errors import SettingsError
+from mtsm.settings.as_text import explain
 from mtsm.settings.rewards import CUSTOM_REWARD, parse_reward
 from mtsm.settings.seams import BACKBONES, DECODERS, PRECISIONS, SMOLVLM, TOKENIZERS
 
@@ -389,35 +390,3 @@ class Settings(_Frozen):
     def override_group(self, group: str, changes: Mapping[str, Any]) -> "Settings":
         """Return a copy with `{"key": value}` applied to one group."""
         return self.override({f"{group}.{key}": value for key, value in changes.items()})
-
-
-def parse_changes(texts: Iterable[str]) -> dict[str, str]:
-    """Return what `Settings.override` takes, from the values of `--set GROUP.KEY=VALUE`."""
-    changes = {}
-    for text in texts:
-        name, equals, value = text.partition("=")
-        if not equals:
-            raise SettingsError(f"{text!r} is not GROUP.KEY=VALUE, such as model.width=128.")
-        changes[name.strip()] = value.strip()
-    return changes
-
-
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str = "") -> str:
-    """Describe each value that differs, for an error message. Empty if none does."""
-    return "; ".join(
-        f"{prefix}{name} is {stored[name]!r} there and {value!r} here"
-        for name, value in wanted.items()
-        if stored[name] != value
-    )
-
-
-def explain(error: pydantic.ValidationError) -> str:
-    """Return a sentence for each wrong value."""
-    return "\n".join(map(_explain, error.errors()))
-
-
-def _explain(error: Mapping[str, Any]) -> str:
-    name = ".".join(map(str, error["loc"])).removeprefix("settings.")
-    if error["type"] == "value_error":
-        return f"In the {name} settings, {error['ctx']['error']}."
-    return f"{name} cannot be {error['input']!r}. {error['msg']}."

@@ -8,7 +8,8 @@ from mtsm.errors import SettingsError
 from mtsm.models.captioner import Captioner
 from mtsm.models.tuned_captioner import TunedCaptioner
 from mtsm.runs.folder import RunFolder
-from mtsm.settings.groups import Settings, differences
+from mtsm.settings.as_text import differences
+from mtsm.settings.groups import Settings
 from mtsm.training import resuming
 from mtsm.utils.files import quoted
 

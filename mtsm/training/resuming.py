@@ -14,7 +14,8 @@ from mtsm.models.saving.archive import ModelSpec
 from mtsm.runs.checkpoints import Checkpoints
 from mtsm.runs.folder import CROSS_ENTROPY, SCST, RunFolder
 from mtsm.runs.manifest import Manifest, TrainingData
-from mtsm.settings.groups import Settings, differences
+from mtsm.settings.as_text import differences
+from mtsm.settings.groups import Settings
 from mtsm.utils.files import is_vacant
 
 _FREE = ["train.checkpoint_minutes", "train.accumulation_steps", "train.xla", "train.distribute"]

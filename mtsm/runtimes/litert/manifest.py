@@ -8,7 +8,8 @@ import pydantic
 
 from mtsm import __version__
 from mtsm.errors import ExportError
-from mtsm.settings.groups import DecodeSettings, FeatureSettings, explain
+from mtsm.settings.as_text import explain
+from mtsm.settings.groups import DecodeSettings, FeatureSettings
 from mtsm.settings.seams import LITERT_MANIFEST
 from mtsm.text.tokenizer import SpecialIds
 from mtsm.utils.files import read_manifest
